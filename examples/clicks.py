@@ -1,4 +1,4 @@
-"""From a click log with no header, as Criteo's comes, to a model that answers requests.
+"""Trains a click-through model on a headerless Criteo-style log, and serves requests with it.
 
 pip install torch
 python examples/clicks.py
@@ -17,8 +17,8 @@ COUNTS = [f"count_{at}" for at in range(13)]
 KINDS = [f"kind_{at}" for at in range(26)]
 
 
-def write_made_up(path, rows=20_000):
-    """Tabs part a click, counts with heavy tails, and categories as hexadecimal. A tenth of the cells are empty."""
+def write_synthetic(path, rows=20_000):
+    """Writes tab-separated clicks, heavy-tailed counts and hexadecimal categories. A tenth of the fields are empty."""
     rng = np.random.default_rng(0)
     counts = rng.lognormal(2, 1.5, (rows, len(COUNTS))).astype(int) - 1
     kinds = rng.zipf(1.7, (rows, len(KINDS))) % 1000
@@ -33,7 +33,7 @@ def write_made_up(path, rows=20_000):
 
 
 class ClickModel(torch.nn.Module):
-    """Wide and deep: a weight for each category, beside a network over the counts and small embeddings."""
+    """Wide and deep: one weight per category, plus a network over the counts and small embeddings."""
 
     def __init__(self, codes, width=4):
         super().__init__()
@@ -52,7 +52,7 @@ class ClickModel(torch.nn.Module):
 
 
 def serve(folder, requests):
-    """The chance of a click for each request. It needs only the two files that training saved."""
+    """Returns the click probability for each request, using only the two files that training saved."""
     prepare = sheaf.Preparation.from_json((folder / "prepare.json").read_text())
     saved = torch.load(folder / "model.pt")
     model = ClickModel(saved["codes"])
@@ -63,14 +63,14 @@ def serve(folder, requests):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a click log; by default clicks.tsv is made up")
-    parser.add_argument("--buckets", type=int, default=1000, help="the codes that each category is hashed into")
+    parser.add_argument("source", nargs="?", help="a click log; by default a synthetic clicks.tsv is written")
+    parser.add_argument("--buckets", type=int, default=1000, help="the number of hash buckets per categorical column")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--out", type=Path, default="click_model")
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    data = sheaf.Dataset(args.source or write_made_up("clicks.tsv"), format="tsv", names=["click", *COUNTS, *KINDS])
+    data = sheaf.Dataset(args.source or write_synthetic("clicks.tsv"), format="tsv", names=["click", *COUNTS, *KINDS])
     data = data.compute({"count_*": "ln(1 + greatest(coalesce(_, 0), 0))"}).stack("dense", "count_*").scale("dense")
     hashed = sheaf.Vocabulary([], reserved=1, unknown=0, buckets=args.buckets)
     train, test = data.encode("kind_*", hashed).stack("codes", "kind_*", "int64").split(0.1)
@@ -90,7 +90,7 @@ def main():
     torch.save({"codes": hashed.size, "weights": model.state_dict()}, args.out / "model.pt")
     blank = dict.fromkeys(COUNTS + KINDS)
     requests = [blank | {"count_0": 2}, blank | {"count_0": 900, "kind_3": "0badcafe"}]
-    print("for two requests it predicts", [round(chance, 3) for chance in serve(args.out, requests)])
+    print("for two requests it predicts", [round(probability, 3) for probability in serve(args.out, requests)])
 
     with torch.no_grad():
         batches = sheaf.Loader(test, 4096, cast={"click": "float32"}, to="torch")

@@ -12,11 +12,13 @@ import numpy as np
 import sheaf
 import torch
 
-ENVS, GAMMA, SOLVED = 8, 0.99, 475
+ENVS = 8
+GAMMA = 0.99
+SOLVED = 475
 
 
 def play(network, episodes=20, seed=1000):
-    """The mean return of greedy episodes from starts that training has not seen."""
+    """Returns the mean return of greedy episodes, from initial states that training has not seen."""
     envs = gym.make_vec("CartPole-v1", episodes)
     obs, _ = envs.reset(seed=seed)
     returns, playing = np.zeros(episodes), np.ones(episodes, bool)
@@ -34,14 +36,15 @@ def act(network, obs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=10_000, help="the most steps of each environment")
+    parser.add_argument("--steps", type=int, default=10_000, help="the maximum steps per environment")
     steps = parser.parse_args().steps
     torch.manual_seed(0)
     torch.set_num_threads(1)
     rng = np.random.default_rng(0)
     layers = [torch.nn.Linear(4, 128), torch.nn.ReLU(), torch.nn.Linear(128, 128), torch.nn.ReLU()]
     network = torch.nn.Sequential(*layers, torch.nn.Linear(128, 2))
-    target, optimiser = copy.deepcopy(network), torch.optim.Adam(network.parameters(), lr=1e-3)
+    target = copy.deepcopy(network)
+    optimiser = torch.optim.Adam(network.parameters(), lr=1e-3)
 
     specs = {
         "obs": sheaf.Spec((4,)),
@@ -64,7 +67,7 @@ def main():
         action = np.where(explore, rng.integers(2, size=ENVS), act(network, obs))
         next_obs, reward, terminated, truncated, _ = envs.step(action)
         values = [obs, action, reward, next_obs, terminated, truncated]
-        # The step after an episode's end only resets that environment, so it is left out.
+        # The step after an episode ends only resets that environment, so it is masked out.
         replay.add(dict(zip(specs, values, strict=True)), mask=~resetting)
         obs, resetting = next_obs, terminated | truncated
         if len(replay) < 1000:
@@ -74,13 +77,13 @@ def main():
         with torch.no_grad():
             best = network(batch["next_obs"]).argmax(1, keepdim=True)
             future = target(batch["next_obs"]).gather(1, best)[:, 0] * ~batch["terminated"]
-            wanted = batch["reward"] + batch["discount"] * future
+            td_target = batch["reward"] + batch["discount"] * future
         value = network(batch["obs"]).gather(1, batch["action"][:, None])[:, 0]
-        loss = (info.weight * torch.nn.functional.huber_loss(value, wanted, reduction="none")).mean()
+        loss = (info.weight * torch.nn.functional.huber_loss(value, td_target, reduction="none")).mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-        replay.update_priorities(info.index, (value - wanted).abs())
+        replay.update_priorities(info.index, (value - td_target).abs())
 
         if step % 100 == 0:
             target.load_state_dict(network.state_dict())

@@ -1,4 +1,4 @@
-"""Fine-tunes a chat model on a JSON Lines file with transformers' Trainer. It learns only the assistant's turns.
+"""Fine-tunes a chat model on a JSON Lines file with transformers' Trainer, training only on the assistant's turns.
 
 pip install torch transformers accelerate
 python examples/finetune_chat.py
@@ -22,14 +22,14 @@ def tiny_model(words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", default=SAMPLES / "chats.jsonl", help="a list of messages a row")
+    parser.add_argument("source", nargs="?", default=SAMPLES / "chats.jsonl", help="one chat per row")
     parser.add_argument("--column", default="messages")
-    parser.add_argument("--model", help="a name on the Hub or a folder; by default a tiny one starts from nothing")
+    parser.add_argument("--model", help="a Hub name or a folder; by default a tiny model is trained from scratch")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--rate", type=float, default=3e-3)
-    parser.add_argument("--max-tokens", type=int, default=1024, help="of a batch, and so of a chat")
+    parser.add_argument("--max-tokens", type=int, default=1024, help="per batch, and so also per chat")
     parser.add_argument("--out", default="chat-model")
-    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    parser.add_argument("--resume", action="store_true", help="resume from the last checkpoint in --out")
     args = parser.parse_args()
     transformers.set_seed(0)
 

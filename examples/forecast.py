@@ -1,4 +1,4 @@
-"""A forecaster, from a raw CSV with gaps to a back-test by date and a dated forecast.
+"""Trains a forecaster on a raw CSV with gaps, back-tests it by date, and writes a dated forecast.
 
 pip install torch matplotlib
 python examples/forecast.py
@@ -14,10 +14,12 @@ import sheaf
 import torch
 
 
-def write_made_up(path, count=100, days=400):
-    """Shops that open on different days, with a weekly rhythm and a slower wave. One row in twenty is missing."""
+def write_synthetic(path, count=100, days=400):
+    """Writes shops that open on different days, with weekly and slower seasonality. One row in twenty is missing."""
     rng = np.random.default_rng(0)
-    level, period, opens = rng.uniform(10, 1000, count), rng.uniform(15, 40, count), rng.integers(0, 150, count)
+    level = rng.uniform(10, 1000, count)
+    period = rng.uniform(15, 40, count)
+    opens = rng.integers(0, 150, count)
     with open(path, "w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["series", "time", "value"])
@@ -30,7 +32,7 @@ def write_made_up(path, count=100, days=400):
 
 
 def predict(network, batch):
-    """The network sees and gives changes from the last value, in units of their usual size."""
+    """The network's inputs and outputs are changes from the last value, scaled by their mean absolute size."""
     past, real = batch["past_y"], batch["past_y_mask"]
     changes = (past - past[:, -1:]) * real
     scale = changes.abs().sum(1, True) / real.sum(1, True).clamp(min=1) + 0.01 * past[:, -1:].abs() + 1e-6
@@ -54,7 +56,7 @@ def plot(batch, forecast, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a long table; by default shops.csv is made up")
+    parser.add_argument("source", nargs="?", help="a long-format table; by default a synthetic shops.csv is written")
     defaults = dict(series="series", time="time", target="value", every="1d", past=84, future=14, steps=3000)
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
@@ -65,7 +67,7 @@ def main():
     torch.manual_seed(0)
 
     columns = {"series": args.series, "time": args.time, "y": args.target}
-    source = args.source or write_made_up("shops.csv")
+    source = args.source or write_synthetic("shops.csv")
     data = sheaf.Dataset(source, columns=columns).group_by("series", order_by="time", every=args.every)
     train, test = data.calendar("weekday").split_time(args.cut)
 
@@ -85,7 +87,7 @@ def main():
         schedule.step()
     network.requires_grad_(False)
 
-    # The future steps have their dates and weekdays, and no value yet.
+    # The appended future steps have dates and weekdays, but no target value.
     ahead = data.extend(args.future).calendar("weekday")
     (batch,) = loader(ahead, len(ahead), known=("weekday", "time"), to="numpy", sample="next")
     numbers = {name: torch.from_numpy(batch[name]) for name in ("past_y", "past_y_mask", "future_weekday")}

@@ -1,4 +1,4 @@
-"""A small model in the manner of CLIP, which learns from WebDataset shards which caption goes with which image.
+"""Trains a small CLIP-style model on WebDataset shards to match images with their captions.
 
 pip install torch pillow tokenizers
 python examples/image_text.py
@@ -16,13 +16,15 @@ import numpy as np
 import sheaf
 import torch
 
-SIZE, WIDTH, TOKEN_BUCKETS = 32, 64, 1 << 12
+SIZE = 32
+WIDTH = 64
+TOKEN_BUCKETS = 1 << 12
 COLOURS = {"red": (230, 40, 40), "green": (40, 210, 60), "blue": (60, 90, 250), "yellow": (240, 230, 50)}
 SHAPES = {"disc": 40, "square": 4, "triangle": 3}
 
 
-def made_up(folder, rows_in_shard=200):
-    """Captioned shapes, with a shard for each colour, so that only a shuffle across shards mixes the colours."""
+def synthetic_data(folder, rows_in_shard=200):
+    """Writes captioned shapes with one shard per colour, so that only shuffling across shards mixes the colours."""
     from PIL import Image, ImageDraw
     from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -58,7 +60,7 @@ class Towers(torch.nn.Module):
         self.tokens = torch.nn.Embedding(TOKEN_BUCKETS, WIDTH)
 
     def forward(self, batch):
-        """How well each image goes with each caption."""
+        """Returns the similarity of each image to each caption."""
         images = self.images(batch["jpg"])
         captions = (self.tokens(batch["input_ids"] % TOKEN_BUCKETS) * batch["input_ids_mask"][..., None]).sum(1)
         return 10 * torch.nn.functional.normalize(images) @ torch.nn.functional.normalize(captions).T
@@ -69,7 +71,7 @@ def same_caption(batch):
 
 
 def held_out_error(source, tokenizer, args):
-    """How often an image picks a wrong caption of its batch, when trained and at random."""
+    """Returns how often an image is matched to a wrong caption in its batch, after training and by chance."""
     pairs = sheaf.Dataset(source, columns=["jpg", "txt"], cache=args.cache).tokenize("txt", tokenizer, max_length=77)
     train, test = pairs.split(0.2)
     floats = {"dtype": "float32", "mean": 0.45, "std": 0.25}
@@ -102,14 +104,14 @@ def held_out_error(source, tokenizer, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="shards with jpg and txt members; by default some are made up")
+    parser.add_argument("source", nargs="?", help="shards with jpg and txt members; synthetic by default")
     parser.add_argument("--tokenizer", default="openai/clip-vit-base-patch32")
-    parser.add_argument("--cache", help="a folder that keeps the shards' indexes for later runs")
+    parser.add_argument("--cache", help="a folder that caches the shards' indexes for later runs")
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        source, tokenizer = (args.source, args.tokenizer) if args.source else made_up(Path(scratch))
+        source, tokenizer = (args.source, args.tokenizer) if args.source else synthetic_data(Path(scratch))
         error, naive = held_out_error(source, tokenizer, args)
     print(f"held-out error {error:.3f}, at random {naive:.3f}")
 

@@ -1,8 +1,8 @@
-"""A small classifier that trains on a folder of pictures, or on the same as Parquet, with random crops and flips.
+"""Trains a small classifier with random crops and flips, on a folder of images or on the same images in Parquet.
 
 pip install torch pillow pyarrow
 python examples/images.py
-python examples/images.py my_pictures --format images
+python examples/images.py my_images --format images
 python examples/images.py 'imagenette/train-*.parquet'
 """
 
@@ -18,8 +18,8 @@ import torch
 SIZE = 32
 
 
-def made_up(folder, count=900):
-    """Shapes on a noisy ground, in a folder for each class, and the same files in one Parquet file."""
+def synthetic_data(folder, count=900):
+    """Writes shapes on a noisy background, as one folder per class and also as one Parquet file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     from PIL import Image, ImageDraw
@@ -27,13 +27,13 @@ def made_up(folder, count=900):
     rng, rows = np.random.default_rng(0), []
     for number in range(count):
         label = ["disc", "square", "triangle"][number % 3]
-        picture = Image.fromarray(rng.integers(0, 90, (*rng.integers(48, 64, 2), 3), np.uint8))
-        circle = (*(np.array(picture.size) / 2 + rng.uniform(-4, 4, 2)), rng.uniform(13, 19))
+        image = Image.fromarray(rng.integers(0, 90, (*rng.integers(48, 64, 2), 3), np.uint8))
+        circle = (*(np.array(image.size) / 2 + rng.uniform(-4, 4, 2)), rng.uniform(13, 19))
         corners, colour = {"disc": 40, "square": 4, "triangle": 3}[label], tuple(rng.integers(140, 256, 3).tolist())
-        ImageDraw.Draw(picture).regular_polygon(circle, corners, fill=colour)
+        ImageDraw.Draw(image).regular_polygon(circle, corners, fill=colour)
         path = folder / "shapes" / label / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path)
+        image.save(path)
         rows.append({"image": {"bytes": path.read_bytes(), "path": path.name}, "label": label})
     pq.write_table(pa.Table.from_pylist(rows), folder / "shapes.parquet")
     return [(folder / "shapes", "images"), (folder / "shapes.parquet", None)]
@@ -45,7 +45,7 @@ def block(inputs, outputs):
 
 
 def held_out_error(source, format, args):
-    """That of the trained model, and that of always guessing the commonest class."""
+    """Returns the error rate of the trained model, and of always predicting the most common class."""
     columns = {"image": args.image, "label": args.label}
     data = sheaf.Dataset(source, format=format, columns=columns).encode("label")
     train, test = data.split(0.2)
@@ -73,14 +73,14 @@ def held_out_error(source, format, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="one picture a row; by default some are made up")
-    parser.add_argument("--format", help="images, for a folder with a folder of pictures for each class")
+    parser.add_argument("source", nargs="?", help="one image per row; synthetic by default")
+    parser.add_argument("--format", help="images, for a folder with one subfolder of images per class")
     for name, default in {"image": "image", "label": "label", "steps": 300}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        for source, format in [(args.source, args.format)] if args.source else made_up(Path(scratch)):
+        for source, format in [(args.source, args.format)] if args.source else synthetic_data(Path(scratch)):
             error, naive = held_out_error(source, format, args)
             print(f"{Path(source).name}: held-out error {error:.3f}, with the commonest class {naive:.3f}")
 

@@ -1,4 +1,4 @@
-"""A small transformer that trains on packed documents, with no attention or label across their ends.
+"""Trains a small transformer on packed documents, with no attention or labels across document boundaries.
 
 pip install torch
 python examples/language_model.py
@@ -12,13 +12,17 @@ import numpy as np
 import sheaf
 import torch
 
-LENGTH, WIDTH, HEADS, IGNORED = 128, 64, 4, -100
+LENGTH = 128
+WIDTH = 64
+HEADS = 4
+IGNORED = -100
 
 
-def made_up(count=10_000, words=64):
+def synthetic_data(count=10_000, words=64):
     """Documents in which each word has a few likely successors."""
     rng = np.random.default_rng(0)
-    successors, text = rng.integers(words, size=(words, 4)), rng.integers(words, size=(count, 200))
+    successors = rng.integers(words, size=(words, 4))
+    text = rng.integers(words, size=(count, 200))
     for at in range(1, text.shape[1]):
         text[:, at] = successors[text[:, at - 1], rng.choice(4, count, p=[0.7, 0.1, 0.1, 0.1])]
     return {"input_ids": [row[: 2 + int(rng.lognormal(3.3, 0.7))] for row in text]}
@@ -32,7 +36,7 @@ class Model(torch.nn.Module):
         self.layers, self.head = torch.nn.TransformerEncoder(layer, 2, None, False), torch.nn.Linear(WIDTH, words)
 
     def forward(self, batch):
-        """The loss of each label."""
+        """Returns the loss for each label."""
         segments = batch["segment_ids"]
         hidden = ~(segments[:, :, None] == segments[:, None, :]).tril().repeat_interleave(HEADS, 0)
         states = self.layers(self.words(batch["tokens"]) + self.positions(batch["position_ids"]), hidden)
@@ -43,7 +47,7 @@ class Model(torch.nn.Module):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a list of token ids a row; by default some are made up")
+    parser.add_argument("source", nargs="?", help="one list of token ids per row; synthetic by default")
     parser.add_argument("--column", default="input_ids")
     parser.add_argument("--steps", type=int, default=600)
     args = parser.parse_args()
@@ -51,7 +55,9 @@ def main():
 
     # A vocabulary renumbers the tokens that occur, which keeps the model small.
     names = ["tokens", "labels"]
-    data = sheaf.Dataset(args.source or made_up(), columns=dict.fromkeys(names, args.column)).encode(names, shared=True)
+    data = sheaf.Dataset(args.source or synthetic_data(), columns=dict.fromkeys(names, args.column)).encode(
+        names, shared=True
+    )
     options = {"pack": sheaf.Pack(LENGTH, overflow="split", blank_first=["labels"]), "shuffle": True, "to": "torch"}
     train, test = (
         sheaf.Loader(part, 16, pad={"labels": sheaf.Pad(fill=IGNORED)}, **options) for part in data.split(0.1)

@@ -1,4 +1,4 @@
-"""Pre-trains a small BERT on raw text. The engine masks other tokens in each epoch.
+"""Pre-trains a small BERT on raw text. The loader masks different tokens in each epoch.
 
 pip install torch transformers accelerate
 python examples/masked_lm.py
@@ -18,7 +18,7 @@ LENGTH = 128
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", default=SAMPLES / "notes.jsonl", help="a text a row")
+    parser.add_argument("source", nargs="?", default=SAMPLES / "notes.jsonl", help="one text per row")
     parser.add_argument("--column", default="text")
     parser.add_argument("--tokenizer", default=SAMPLES / "tokenizer")
     parser.add_argument("--steps", type=int, default=300)

@@ -1,4 +1,4 @@
-"""A linear forecaster on one multivariate series, with the usual 70/10/20 cut and scaling from the training part.
+"""Trains a linear forecaster on one multivariate series, with a 70/10/20 split and scaling fitted on the training set.
 
 pip install torch
 python examples/multivariate.py
@@ -16,8 +16,8 @@ import torch
 PAST, FUTURE = 96, 24
 
 
-def write_made_up(path, hours=4000):
-    """Five noisy sensors with daily and slower waves, on very different scales."""
+def write_synthetic(path, hours=4000):
+    """Writes five noisy sensors with daily and slower seasonality, on very different scales."""
     rng, time = np.random.default_rng(0), np.arange(hours)[:, None]
     waves = np.sin(2 * np.pi * time / 24 + rng.uniform(0, 6, 5)) + np.sin(2 * np.pi * time / rng.uniform(50, 200, 5))
     values = (3 + waves + rng.normal(0, 0.1, waves.shape)) * 10.0 ** np.arange(5)
@@ -31,7 +31,7 @@ def write_made_up(path, hours=4000):
 
 
 def loaders(source, time):
-    """Those of the training, validation and test parts. The later ones look back into the earlier."""
+    """Returns the training, validation and test loaders. Later splits use earlier ones as context."""
     series = sheaf.Dataset(source).group_by([], order_by=time)
     parts = series.stack("x", [name for name in series.spec if name != time]).scale("x").split_time(0.7, 0.8)
     windows = sheaf.Windows.forecast("x", past=PAST, future=FUTURE, min_past=PAST)
@@ -50,13 +50,15 @@ def squared_error(forecast, loader):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a table with one row a step; by default sensors.csv is made up")
+    parser.add_argument(
+        "source", nargs="?", help="one time step per row; by default a synthetic sensors.csv is written"
+    )
     parser.add_argument("--time", default="date")
     parser.add_argument("--epochs", type=int, default=10)
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    train, valid, test = loaders(args.source or write_made_up("sensors.csv"), args.time)
+    train, valid, test = loaders(args.source or write_synthetic("sensors.csv"), args.time)
     model, best = torch.nn.Linear(PAST, FUTURE), (float("inf"), None)
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(args.epochs):

@@ -1,4 +1,4 @@
-"""A policy that learns chunks of coming actions from cameras and states, and is tested on other episodes.
+"""Trains a policy to predict action chunks from cameras and states, and tests it on held-out episodes.
 
 pip install torch pyarrow "arrow-sheaf[video]"
 python examples/policy.py
@@ -16,7 +16,10 @@ import sheaf
 import torch
 from torch import nn
 
-STATE, CHUNK, SIDE, FPS = "observation.state", 16, 48, 30
+STATE = "observation.state"
+CHUNK = 16
+SIDE = 48
+FPS = 30
 
 
 def record(root, episodes=80):
@@ -33,11 +36,11 @@ def record(root, episodes=80):
         with av.open(str(root / f"videos/{episode}.mp4"), "w") as video:
             stream = video.add_stream("libx264", FPS, {"preset": "ultrafast"}, width=64, height=64)
             for frame in range(rng.integers(20, 40)):
-                spots = [np.exp(-20 * ((grid - place) ** 2).sum(-1)) for place in (goal, hand, hand)]
+                spots = [np.exp(-20 * ((grid - point) ** 2).sum(-1)) for point in (goal, hand, hand)]
                 video.mux(stream.encode(av.VideoFrame.from_ndarray((255 * np.stack(spots, -1)).astype(np.uint8))))
                 action = np.tanh(2 * (goal - hand)) @ [[0.04, 0.03], [-0.03, 0.04]] + rng.normal(0, 0.002, 2)
-                place = {"episode_index": episode, "frame_index": frame, "timestamp": frame / FPS, "task_index": 0}
-                rows.append(place | {STATE: hand, "action": action})
+                indices = {"episode_index": episode, "frame_index": frame, "timestamp": frame / FPS, "task_index": 0}
+                rows.append(indices | {STATE: hand, "action": action})
                 hand = hand + action
             video.mux(stream.encode())
         pq.write_table(pa.Table.from_pylist(rows), root / f"data/{episode}.parquet")
@@ -53,30 +56,32 @@ def record(root, episodes=80):
 
 
 class Policy(nn.Module):
-    """Finds a few points in each picture, and maps them and the states to a chunk of actions."""
+    """Finds a few keypoints in each image, and maps the keypoints and the states to a chunk of actions."""
 
     POINTS = 8
 
     def __init__(self, cameras, states, actions):
         super().__init__()
         self.cameras = cameras
-        self.eye = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, self.POINTS, 3, padding=1))
+        self.encoder = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, self.POINTS, 3, padding=1))
         side = torch.linspace(-1, 1, SIDE // 4)
-        self.register_buffer("places", torch.cartesian_prod(side, side))
+        self.register_buffer("coordinates", torch.cartesian_prod(side, side))
         inputs = 2 * self.POINTS * len(cameras) + 2 * states
-        self.brain = nn.Sequential(
+        self.head = nn.Sequential(
             nn.Linear(inputs, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, CHUNK * actions)
         )
 
     def forward(self, batch):
-        points = [(8 * self.eye(batch[camera][:, 0])).flatten(2).softmax(2) @ self.places for camera in self.cameras]
+        points = [
+            (8 * self.encoder(batch[camera][:, 0])).flatten(2).softmax(2) @ self.coordinates for camera in self.cameras
+        ]
         inputs = torch.cat([part.flatten(1) for part in [*points, batch[STATE]]], 1)
-        return self.brain(inputs).view_as(batch["action"])
+        return self.head(inputs).view_as(batch["action"])
 
 
 def train_and_test(data, steps):
     cameras = [name for name in data.spec if name.startswith("observation.image")]
-    parts = data.scale([STATE, "action"]).split(0.1)  # Both are scaled by the training episodes.
+    parts = data.scale([STATE, "action"]).split(0.1)  # Scaling is fitted on the training episodes.
     options = {
         "windows": sheaf.Windows({STATE: [-1, 0], "action": range(CHUNK)} | {camera: [0] for camera in cameras}),
         "pad": sheaf.Pad(fill="edge"),
@@ -86,7 +91,7 @@ def train_and_test(data, steps):
     policy = Policy(cameras, data.spec[STATE].shape[-1], data.spec["action"].shape[-1])
 
     def errors(batch):
-        """Those past an episode's end do not count."""
+        """Actions past the end of an episode are masked out."""
         return (policy(batch) - batch["action"]).abs()[batch["action_mask"]]
 
     optimiser = torch.optim.Adam(policy.parameters())
@@ -105,7 +110,7 @@ def train_and_test(data, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("root", nargs="?", help="a LeRobot dataset's folder or URL; by default one is made up")
+    parser.add_argument("root", nargs="?", help="a LeRobot dataset's folder or URL; synthetic by default")
     parser.add_argument("--steps", type=int, default=2000)
     args = parser.parse_args()
     torch.manual_seed(0)

@@ -11,7 +11,12 @@ import numpy as np
 import sheaf
 import torch
 
-ENVS, STEPS, EPOCHS, GAMMA, LAMBDA, CLIP = 8, 64, 10, 0.98, 0.9, 0.2
+ENVS = 8
+STEPS = 64
+EPOCHS = 10
+GAMMA = 0.98
+LAMBDA = 0.9
+CLIP = 0.2
 
 
 def network(outputs):
@@ -21,7 +26,7 @@ def network(outputs):
 
 @torch.no_grad()
 def play(actor, episodes=50):
-    """The mean return of greedy episodes from starts that training has not seen."""
+    """Returns the mean return of greedy episodes, from initial states that training has not seen."""
     envs = gym.make_vec("CartPole-v1", episodes)
     obs, _ = envs.reset(seed=1000)
     returns, playing = np.zeros(episodes), np.ones(episodes, bool)
@@ -34,19 +39,20 @@ def play(actor, episodes=50):
 
 def advantages(rollout):
     """Generalised advantage estimates, which stop at each episode's end."""
-    surprise, ended = rollout["reward"] + GAMMA * rollout["next_value"] - rollout["value"], rollout["ended"]
+    advantage = rollout["reward"] + GAMMA * rollout["next_value"] - rollout["value"]
+    ended = rollout["ended"]
     for step in reversed(range(STEPS - 1)):
-        surprise[step] += GAMMA * LAMBDA * surprise[step + 1] * ~ended[step]
-    return surprise
+        advantage[step] += GAMMA * LAMBDA * advantage[step + 1] * ~ended[step]
+    return advantage
 
 
 def loss_of(batch, actor, critic):
-    advantage, wanted = batch["advantage"], batch["advantage"] + batch["value"]
+    advantage, returns = batch["advantage"], batch["advantage"] + batch["value"]
     advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     policy = torch.distributions.Categorical(logits=actor(batch["obs"]))
     ratio = (policy.log_prob(batch["action"]) - batch["log_prob"]).exp()
     gain = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-    losses = 0.5 * (critic(batch["obs"])[:, 0] - wanted) ** 2 - gain
+    losses = 0.5 * (critic(batch["obs"])[:, 0] - returns) ** 2 - gain
     return losses[batch["real"]].mean()
 
 
@@ -71,7 +77,7 @@ def main():
             for step in range(STEPS):
                 policy = torch.distributions.Categorical(logits=actor(obs))
                 action = policy.sample()
-                # The step after an episode's end only resets that environment, so nothing is learnt from it.
+                # The step after an episode ends only resets that environment, so it is excluded from the loss.
                 rollout[step] = {"obs": obs, "action": action, "value": critic(obs)[:, 0], "real": ~ended}
                 next_obs, reward, terminated, truncated, _ = envs.step(action.numpy())
                 obs, ended = torch.from_numpy(next_obs), terminated | truncated

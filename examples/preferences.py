@@ -26,13 +26,13 @@ def tiny_model(words):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", nargs="?", default=SAMPLES / "preferences.jsonl", help="with chosen and rejected")
-    parser.add_argument("--model", help="a name on the Hub or a folder; by default a tiny one starts from nothing")
+    parser.add_argument("--model", help="a Hub name or a folder; by default a tiny model is trained from scratch")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--rate", type=float, default=3e-3)
     parser.add_argument("--beta", type=float, default=0.1)
     parser.add_argument("--out", default="preferred-model")
-    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    parser.add_argument("--resume", action="store_true", help="resume from the last checkpoint in --out")
     args = parser.parse_args()
     transformers.set_seed(0)
 

@@ -36,10 +36,10 @@ class Model(lightning.LightningModule):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", default=SAMPLES / "notes.jsonl", help="a document a row")
+    parser.add_argument("source", nargs="?", default=SAMPLES / "notes.jsonl", help="one document per row")
     parser.add_argument("--column", default="text")
     parser.add_argument("--tokenizer", default=SAMPLES / "tokenizer")
-    parser.add_argument("--cache", help="a folder in which the ids are kept for later epochs and runs")
+    parser.add_argument("--cache", help="a folder that caches the token ids for later epochs and runs")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--resume", metavar="CHECKPOINT")

@@ -1,4 +1,4 @@
-"""A next-item recommender, from an event log and a table of items. It learns against sampled negatives.
+"""Trains a next-item recommender with sampled negatives, from an event log and a table of items.
 
 pip install torch
 python examples/recommender.py
@@ -12,8 +12,11 @@ import numpy as np
 import sheaf
 import torch
 
-PAST, TOP, NEGATIVES = 8, 10, 64
-PADDING, UNKNOWN = 0, 1
+PAST = 8
+TOP = 10
+NEGATIVES = 64
+PADDING = 0
+UNKNOWN = 1
 
 
 def write_csv(path, header, rows):
@@ -22,8 +25,8 @@ def write_csv(path, header, rows):
     return path
 
 
-def write_made_up(users=2000, items=300):
-    """People mostly go on to one of the next few items of a genre. The log is in order of time."""
+def write_synthetic(users=2000, items=300):
+    """Users mostly move on to one of the next few items of a genre. The log is sorted by time."""
     rng, events = np.random.default_rng(0), []
     for user in range(users):
         item = rng.integers(items)
@@ -42,20 +45,20 @@ class Recommender(torch.nn.Module):
         torch.nn.init.normal_(self.candidates.weight, std=0.1)
 
     def forward(self, batch, candidates):
-        """The score of each candidate. They are `[rows, count]`, or `[count]` for all rows alike."""
+        """Returns each candidate's score. `candidates` is `[rows, count]`, or `[count]` if shared by all rows."""
         state = self.recurrent(self.items(batch["item"]) + self.genres(batch["genre"]))[0][:, -1]
         return (self.candidates(candidates) @ state[:, :, None])[:, :, 0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sources", nargs="*", help="the events and the items; by default they are made up")
+    parser.add_argument("sources", nargs="*", help="the events and the items; synthetic by default")
     parser.add_argument("--max-items", type=int, default=280)
     parser.add_argument("--steps", type=int, default=1000)
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    events, items = args.sources or write_made_up()
+    events, items = args.sources or write_synthetic()
     train, test = (
         sheaf.Dataset(events)
         .join(items, on="item")
@@ -77,7 +80,7 @@ def main():
     optimiser = torch.optim.Adam(model.parameters(), 1e-2)
     negatives = sheaf.Negatives("next", NEGATIVES)
     for batch in loader(train, 128, negatives, sample="random", total=128 * args.steps):
-        # The true item comes first, so the loss is that of picking candidate 0.
+        # The true item comes first, so the target class is 0.
         scores = model(batch, torch.cat([batch["next"], batch["next_negatives"][:, 0]], 1))
         optimiser.zero_grad()
         (-scores.log_softmax(1)[:, 0] * (batch["next"][:, 0] != UNKNOWN)).mean().backward()

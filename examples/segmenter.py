@@ -1,4 +1,4 @@
-"""A small segmenter that trains on a folder of images and masks, which are cropped and flipped together.
+"""Trains a small segmentation model on a folder of images and masks, which are cropped and flipped together.
 
 pip install torch pillow
 python examples/segmenter.py
@@ -14,11 +14,12 @@ import numpy as np
 import sheaf
 import torch
 
-SIZE, IGNORED = 32, 255
+SIZE = 32
+IGNORED = 255
 
 
-def made_up(folder, count=200):
-    """Reddish, greenish and bluish shapes on a noisy ground, with a palette PNG of their classes."""
+def synthetic_data(folder, count=200):
+    """Writes reddish, greenish and bluish shapes on a noisy background, with palette PNG masks of their classes."""
     from PIL import Image, ImageDraw
 
     rng = np.random.default_rng(0)
@@ -39,7 +40,7 @@ def made_up(folder, count=200):
 
 
 def pairs(folder):
-    """Each mask with the image of the same name."""
+    """Pairs each mask with the image of the same name."""
     images = {path.stem: f"images/{path.name}" for path in (folder / "images").iterdir()}
     masks = sorted((folder / "masks").iterdir())
     return sheaf.Dataset([{"image": images[path.stem], "mask": f"masks/{path.name}"} for path in masks])
@@ -51,7 +52,7 @@ def block(inputs, outputs):
 
 
 def held_out_error(folder, args):
-    """The share of pixels that the trained model gets wrong, and that of always guessing the commonest class."""
+    """Returns the pixel error rate of the trained model, and of always predicting the most common class."""
     train, test = pairs(folder).split(0.2)
     common = {"along": {"mask": ("mask", IGNORED)}, "root": folder, "dtype": "float32", "mean": 0.4, "std": 0.25}
     augment = sheaf.Image(SIZE, crop="random_resized", scale=(0.4, 1), flip=0.5, jitter=0.2, **common)
@@ -75,13 +76,13 @@ def held_out_error(folder, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", nargs="?", type=Path, help="holds images/ and masks/; by default some are made up")
+    parser.add_argument("folder", nargs="?", type=Path, help="contains images/ and masks/; synthetic by default")
     parser.add_argument("--classes", type=int, default=4)
     parser.add_argument("--steps", type=int, default=200)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        error, naive = held_out_error(args.folder or made_up(Path(scratch)), args)
+        error, naive = held_out_error(args.folder or synthetic_data(Path(scratch)), args)
     print(f"held-out pixels wrong {error:.3f}, with the commonest class {naive:.3f}")
 
 

@@ -1,4 +1,4 @@
-"""A classifier on a raw table with nulls, categories and a rare class, which saves its preparation for serving.
+"""Trains a classifier on a raw table with nulls, categories and a rare class, and saves its preprocessing for serving.
 
 pip install torch
 python examples/tabular.py
@@ -14,8 +14,8 @@ import sheaf
 import torch
 
 
-def write_made_up(path, count=20_000):
-    """One row in ten has the label. A tenth of the numbers are missing."""
+def write_synthetic(path, count=20_000):
+    """Writes a table in which one row in ten is in the rare class, and a tenth of the numbers are missing."""
     rng = np.random.default_rng(0)
     numbers, plans = rng.normal(size=(count, 8)), rng.choice(["basic", "plus", "team"], count)
     towns = rng.zipf(1.5, count)
@@ -48,7 +48,7 @@ class Classifier(torch.nn.Module):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a table; by default customers.csv is made up")
+    parser.add_argument("source", nargs="?", help="a table; by default a synthetic customers.csv is written")
     parser.add_argument("--numbers", nargs="+", default=["num_*"])
     parser.add_argument("--categories", nargs="+", default=["cat_*"])
     parser.add_argument("--label", default="label")
@@ -57,8 +57,8 @@ def main():
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    # The categories and the statistics are fitted on the training part.
-    source = args.source or write_made_up("customers.csv")
+    # The vocabularies and the statistics are fitted on the training set.
+    source = args.source or write_synthetic("customers.csv")
     data = sheaf.Dataset(source).encode(args.categories, sheaf.Vocabulary(unknown=0, min_count=5)).encode(args.label)
     data = data.stack("codes", args.categories, "int64").stack("x", args.numbers).scale("x", fill=0)
     train, test = data.select(["x", "codes", args.label]).split(0.2, stratify=args.label)
@@ -73,7 +73,7 @@ def main():
         torch.nn.functional.cross_entropy(model(batch), batch[args.label]).backward()
         optimiser.step()
 
-    # A server needs only the model and the saved text.
+    # A server needs only the model and the saved JSON.
     prepare = sheaf.Preparation.from_json(args.preparation.read_text())
     (batch,) = sheaf.Loader(prepare(sheaf.Dataset(source).drop(args.label).take(range(5))), 5, to="torch")
     print("for the first rows it predicts", prepare.invert(args.label, model(batch).argmax(1)))

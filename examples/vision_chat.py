@@ -1,10 +1,10 @@
-"""Fine-tunes a vision-language model on chats about images. sheaf decodes them, and the model's processor collates.
+"""Fine-tunes a vision-language model on chats about images. sheaf decodes the images, and the processor collates.
 
 pip install torch torchvision transformers accelerate
 python examples/vision_chat.py
 python examples/vision_chat.py chats.jsonl --model HuggingFaceTB/SmolVLM-256M-Instruct --rate 2e-5
 
-A row has `image`, a path below the file's folder, and `messages`, whose last is the reply that is learned.
+Each row has `image`, a path relative to the file's folder, and `messages`, whose last entry is the reply to train on.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def tiny_model(processor):
 
 
 def collate(processor, rows):
-    """The processor's batch, with labels for what follows each prompt."""
+    """Returns the processor's batch, with labels for the tokens after each prompt."""
     images, chats = [[row["image"]] for row in rows], [row["messages"] for row in rows]
     process = partial(processor, images=images, padding=True, padding_side="right", return_tensors="pt")
     batch = process(text=processor.apply_chat_template(chats), add_special_tokens=False)
@@ -58,12 +58,12 @@ def collate(processor, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", nargs="?", default=SAMPLES / "image_chats.jsonl")
-    parser.add_argument("--model", help="a name on the Hub or a folder; by default a tiny one starts from nothing")
+    parser.add_argument("--model", help="a Hub name or a folder; by default a tiny model is trained from scratch")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--rate", type=float, default=1e-2)
     parser.add_argument("--out", default="vision-model")
-    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    parser.add_argument("--resume", action="store_true", help="resume from the last checkpoint in --out")
     args = parser.parse_args()
     transformers.set_seed(0)
 

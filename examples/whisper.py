@@ -15,11 +15,11 @@ import transformers
 
 SAMPLES = Path(__file__).parents[1] / "data"
 #: The encoder has one position for every two frames.
-POSITIONS_A_SECOND = 50
+POSITIONS_PER_SECOND = 50
 
 
 def tiny_model(tokenizer):
-    """It hears one second at a time."""
+    """Returns a tiny Whisper whose input is one second long."""
     end = tokenizer.eos_token_id
     tokens = {f"{name}_token_id": end for name in ["pad", "bos", "eos", "decoder_start"]}
     layers = {"layers": 1, "attention_heads": 4, "ffn_dim": 64}
@@ -27,7 +27,7 @@ def tiny_model(tokenizer):
     config = transformers.WhisperConfig(
         vocab_size=len(tokenizer),
         d_model=48,
-        max_source_positions=POSITIONS_A_SECOND,
+        max_source_positions=POSITIONS_PER_SECOND,
         begin_suppress_tokens=None,
         **tokens,
         **sizes,
@@ -38,8 +38,8 @@ def tiny_model(tokenizer):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", default=SAMPLES / "speech")
-    parser.add_argument("--column", default="text", help="of the transcripts")
-    parser.add_argument("--model", help="a name on the Hub or a folder; by default a tiny one starts from nothing")
+    parser.add_argument("--column", default="text", help="the column of transcripts")
+    parser.add_argument("--model", help="a Hub name or a folder; by default a tiny model is trained from scratch")
     parser.add_argument("--language", help="such as en; a multilingual --model needs it")
     parser.add_argument("--batch-size", type=int, default=12)
     parser.add_argument("--steps", type=int, default=200)
@@ -61,7 +61,7 @@ def main():
     # Whisper's own tokenizer puts its start and end tokens around each text.
     ending = {} if args.model else {"append": "eos"}
     clips = sheaf.Dataset(args.folder, format="audio").tokenize(args.column, tokenizer, into="labels", **ending)
-    seconds = config.max_source_positions / POSITIONS_A_SECOND
+    seconds = config.max_source_positions / POSITIONS_PER_SECOND
     audio = sheaf.Audio(16_000, seconds=seconds, features="whisper", bands=config.num_mel_bins)
     options = {"decode": {"audio": audio}, "cast": {"labels": "int64"}, "to": "torch", "device": device}
     loader = sheaf.Loader(clips, args.batch_size, shuffle=True, **options)
@@ -69,7 +69,7 @@ def main():
     optimizer, losses = torch.optim.AdamW(model.parameters(), args.rate), []
     model.train()
     for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), args.steps):
-        # The model puts the start token before the labels itself.
+        # The model prepends the start token to the labels itself.
         labels = batch["labels"][:, 1:] if args.model else batch["labels"]
         loss = model(batch["audio"], labels=labels).loss
         optimizer.zero_grad()

@@ -73,7 +73,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """`sheaf.torch` and the other adapters import their framework on first use."""
+        """Imports `sheaf.torch` and the other adapters, and with them their framework, on first use."""
         if name in ("jax", "lightning", "ray", "torch", "transformers"):
             return _importlib.import_module(f"sheaf.{name}")
         raise AttributeError(f"module 'sheaf' has no attribute {name!r}")

@@ -1,7 +1,7 @@
-"""Finds ranks that run different epochs, and so would overlap and lose rows.
+"""Detects ranks that run different epochs, which would duplicate some rows and lose others.
 
-A collective would hang whenever one rank alone looks at a batch. So each rank keeps a log of the epochs that it has
-begun in the process group's store, and compares that with the next rank's.
+A collective operation would hang whenever a single rank peeks at a batch. Instead, each rank logs the epochs that it
+has started in the process group's store, and compares its log with the next rank's.
 """
 
 import contextlib
@@ -16,17 +16,17 @@ from sheaf.errors import SheafValueError
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store
 
-#: How long the next rank is given to catch up.
-_PATIENCE_SECONDS = 3.0
-#: Ranks part ways at the start of a run, so later epochs are not logged.
+#: How long to wait for the next rank to catch up.
+_TIMEOUT_SECONDS = 3.0
+#: Ranks that diverge do so early in a run, so later epochs are not logged.
 _MAX_LOGGED = 64
 
 
 class _Entry(TypedDict):
-    #: What decides the epoch's batches, by name.
+    #: The settings that determine the epoch's batches, by name.
     settings: dict[str, str]
     taken: int
-    #: Whether the loader left it unfinished, and went on to the next without being told which.
+    #: Whether the loader left this epoch unfinished and advanced to the next without a `set_epoch`.
     abandoned: bool
 
 
@@ -34,7 +34,7 @@ _Log = dict[str, _Entry]
 
 
 class Agreement:
-    """One epoch of this rank, which the others must run too."""
+    """Checks that the other ranks run the same epoch as this rank."""
 
     def __init__(self, settings: dict[str, str]) -> None:
         self._entry = _Entry(settings=settings, taken=0, abandoned=False)
@@ -43,14 +43,14 @@ class Agreement:
         self._compare()
 
     def count(self, *, is_last: bool) -> None:
-        """Counts a batch. Only a few compare the logs."""
+        """Counts a batch. The logs are compared only at powers of two and at the last batch."""
         self._entry["taken"] += 1
         self._is_finished = is_last
         if is_last or self._entry["taken"].bit_count() == 1:
             self._compare()
 
     def leave(self) -> None:
-        """The loader goes on to its next epoch."""
+        """Records that the loader is advancing to its next epoch."""
         if not self._is_finished:
             self._entry["abandoned"] = True
             self._compare()
@@ -64,7 +64,7 @@ class Agreement:
         with contextlib.suppress(RuntimeError):
             _store().set(f"sheaf/{distributed.get_rank()}", json.dumps(own))
         rank = (distributed.get_rank() + 1) % distributed.get_world_size()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         conflict = None
         while (other := _read(rank)) is not None:
             conflict = self._conflict(own, other, rank)
@@ -79,25 +79,25 @@ class Agreement:
     def _conflict(self, own: _Log, other: _Log, rank: int) -> str | None:
         entry, seen = self._entry, other.get(self._key)
         if seen is not None:
-            first, second = sorted([entry, seen], key=lambda one: one["taken"])
+            first, second = sorted([entry, seen], key=lambda item: item["taken"])
             if not first["abandoned"] or second["abandoned"] or first["taken"] == second["taken"]:
                 return None
             return (
                 f"rank {distributed.get_rank() if first is entry else rank} alone left an epoch after "
-                f"{first['taken']} of its batches, and is now an epoch ahead: after a look at a batch, call "
+                f"{first['taken']} of its batches, and is now an epoch ahead: after peeking at a batch, call "
                 "set_epoch on every rank"
             )
         if len(other) >= _MAX_LOGGED:
             return None
         ours = entry["settings"]
         for theirs in (found["settings"] for key, found in other.items() if key not in own):
-            # Until this epoch ends, the other rank may just be looking at a loader of other data.
+            # Until this epoch ends, the other rank may only be peeking at a loader over different data.
             if theirs["data"] == ours["data"] or self._is_finished:
                 names = [name for name in sorted(ours | theirs) if ours.get(name) != theirs.get(name)]
                 found = " and ".join(f"{name} ({ours.get(name)} here, {theirs.get(name)} there)" for name in names)
                 return (
                     f"this rank and rank {rank} differ in {found}: give every rank the same data, options, seed and "
-                    "state, or world_size=1 for a loader that is one rank's own"
+                    "state, or world_size=1 for a loader that only this rank uses"
                 )
         return None
 
@@ -107,7 +107,7 @@ def _store() -> "Store":
 
 
 def _read(rank: int) -> _Log | None:
-    """None if there is no store to ask, as when the rank that held it has ended."""
+    """Returns None if the store is unavailable, for example because the rank that hosted it has exited."""
     try:
         store, key = _store(), f"sheaf/{rank}"
         log: _Log = json.loads(store.get(key)) if store.check([key]) else {}

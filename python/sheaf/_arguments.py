@@ -1,15 +1,15 @@
-"""Checks arguments and gives each one form. The errors are sheaf's own."""
+"""Validates and normalizes arguments, raising sheaf's own exception types."""
 
 import numbers
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, SupportsIndex, TypeGuard
+from typing import SupportsIndex, TypeGuard
 
 from sheaf._types import ArrowStream, ColumnPath, ColumnPaths
 from sheaf.errors import SheafTypeError, SheafValueError
 
-#: How deep columns, options and trees may be nested.
+#: The maximum nesting depth of columns, options and trees.
 MAX_DEPTH = 64
 
 
@@ -17,9 +17,9 @@ def is_arrow_stream(value: object) -> TypeGuard[ArrowStream]:
     return hasattr(value, "__arrow_c_stream__")
 
 
-def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
-    is_one_thing = isinstance(value, str | bytes | Mapping) or is_arrow_stream(value)
-    return isinstance(value, Iterable) and not is_one_thing
+def is_collection(value: object) -> TypeGuard[Iterable[object]]:
+    is_single_value = isinstance(value, str | bytes | Mapping) or is_arrow_stream(value)
+    return isinstance(value, Iterable) and not is_single_value
 
 
 def place(value: object, expected: str) -> str:
@@ -30,7 +30,7 @@ def place(value: object, expected: str) -> str:
 
 def text(value: object, option: str) -> str:
     if not isinstance(value, str):
-        raise SheafTypeError(f"{option} is a string, found {type(value).__name__}")
+        raise SheafTypeError(f"{option} must be a string, found {type(value).__name__}")
     return value
 
 
@@ -40,12 +40,12 @@ def optional_text(value: object, option: str) -> str | None:
 
 def number(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise SheafTypeError(f"{name} is a number, found {value!r}")
+        raise SheafTypeError(f"{name} must be a number, found {value!r}")
     return float(value)
 
 
 def integer(value: object, name: str) -> int:
-    """Whatever Python takes as an index, a bool included."""
+    """Accepts anything that Python accepts as an index, including a bool."""
     try:
         return operator.index(value)  # type: ignore[arg-type]
     except TypeError:
@@ -59,12 +59,12 @@ def unsigned(value: object, name: str, bits: int = 63) -> int:
     return checked
 
 
-def whole_number(value: object, name: str, least: int, most: int) -> int:
-    """An integer that is no bool, with both ends allowed."""
+def whole_number(value: object, name: str, minimum: int, maximum: int) -> int:
+    """Accepts an integer, but not a bool, within the inclusive bounds."""
     if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise SheafTypeError(f"{name} is an integer, found {value!r}")
-    if not least <= operator.index(value) <= most:
-        raise SheafValueError(f"{name} is from {least} to {most}, found {value}")
+        raise SheafTypeError(f"{name} must be an integer, found {value!r}")
+    if not minimum <= operator.index(value) <= maximum:
+        raise SheafValueError(f"{name} must be from {minimum} to {maximum}, found {value}")
     return operator.index(value)
 
 
@@ -74,27 +74,27 @@ def paths(value: ColumnPaths | None, option: str) -> list[ColumnPath]:
     if isinstance(value, str | tuple):
         return [value]
     if isinstance(value, bytes | Mapping) or not isinstance(value, Iterable):
-        raise SheafTypeError(f"{option} is a path or a list of paths, found {type(value).__name__}")
+        raise SheafTypeError(f"{option} must be a path or a list of paths, found {type(value).__name__}")
     return list(value)
 
 
 def columns(value: ColumnPaths | Mapping[str, ColumnPath], option: str) -> list[tuple[str | None, ColumnPath]]:
-    """Each path, with its new name if it has one."""
+    """Returns a `(new name or None, path)` pair for each column."""
     if not isinstance(value, Mapping):
         return [(None, path) for path in paths(value, option)]
     if not all(isinstance(name, str) for name in value):
-        raise SheafTypeError(f"the keys of {option} are the new names, found {list(value)}")
+        raise SheafTypeError(f"the keys of {option} must be the new names, found {list(value)}")
     return list(value.items())
 
 
 def by_path(
     entries: object, option: str, *, nested: bool = True, parent: tuple[str, ...] = ()
 ) -> Iterator[tuple[ColumnPath, object]]:
-    """The entries of a dict. With `nested`, those of the dicts within it come under their full paths."""
+    """Yields the entries of a dict. With `nested`, entries of inner dicts are yielded under their full paths."""
     if entries is None:
         return
     if not isinstance(entries, Mapping):
-        raise SheafTypeError(f"{option} is a dict, found {type(entries).__name__}")
+        raise SheafTypeError(f"{option} must be a dict, found {type(entries).__name__}")
     if len(parent) > MAX_DEPTH:
         raise SheafValueError(f"{option} is nested more than {MAX_DEPTH} deep, which is the limit")
     for key, value in entries.items():
@@ -111,4 +111,4 @@ def storage_options(options: object) -> list[tuple[str, str]]:
 
 
 def cache(folder: object) -> str | None:
-    return None if folder is None else os.path.abspath(place(folder, "cache is a folder"))
+    return None if folder is None else os.path.abspath(place(folder, "cache must be a folder"))

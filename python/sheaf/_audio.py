@@ -1,4 +1,4 @@
-"""How a column of audio is decoded."""
+"""Options for decoding an audio column."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -10,23 +10,26 @@ from sheaf._types import Place
 
 @dataclass(frozen=True, repr=False)
 class Audio(DecoderOptions):
-    """How a loader's `decode=` turns a column of audio into float32 waveforms or log-mel features.
+    """Decodes an audio column to float32 waveforms or log-mel features. Pass it in a loader's `decode=`.
 
-    A cell is the bytes of a WAV, FLAC, MP3, Ogg Vorbis, Opus or M4A file, its path, Hugging Face's struct of both, or
-    a struct of `path`, `start` and `duration` in seconds. A clip is mixed to mono, resampled, cropped, normalised and
-    turned into features, in that order. `<column>_mask` marks its real samples or frames.
+    Each value is the bytes of a WAV, FLAC, MP3, Ogg Vorbis, Opus or M4A file, a path to such a file, a Hugging Face
+    struct of `bytes` and `path`, or a struct of `path`, `start` and `duration` in seconds. Each clip is mixed to mono,
+    resampled, cropped, normalized and converted to features, in that order. `<column>_mask` is true for the samples or
+    frames that are not padding.
 
     Args:
-        rate: The samples a second that every clip is resampled to.
-        seconds: The length that every clip is padded or cut to. Without it, a batch is padded to its longest.
-        crop: Which part of a longer clip is kept.
-        mono: Whether the channels are averaged into `[T]`. Otherwise a clip is `[C, T]`.
-        normalize: Gives each clip zero mean and unit variance, as wav2vec2 takes it. With `"kaldi"` that is done to
-            each band, as Speech2Text takes it.
-        features: Whisper's log-mel as `[bands, frames]`, or Kaldi's filterbank as `[frames, bands]`.
-        bands: The mel bands of the features.
-        root: The folder or URL under which paths are found. By default it is the dataset's own folder.
-        damaged: For a null or undecodable cell: an error, or zeros with a mask that is all false.
+        rate: The sample rate in Hz that every clip is resampled to.
+        seconds: The duration that every clip is padded or cropped to. By default, a batch is padded to its longest
+            clip.
+        crop: Which part of a longer clip to keep.
+        mono: Whether to average the channels, giving shape `[T]`. Otherwise a clip has shape `[C, T]`.
+        normalize: Normalizes each clip to zero mean and unit variance, as wav2vec2 expects. With `features="kaldi"`,
+            each band is normalized separately, as Speech2Text expects.
+        features: `"whisper"` for Whisper's log-mel spectrogram as `[bands, frames]`, or `"kaldi"` for Kaldi's
+            filterbank features as `[frames, bands]`.
+        bands: The number of mel bands.
+        root: The folder or URL that relative paths are resolved against. By default, the dataset's folder.
+        damaged: For a null or undecodable value, `"error"` raises, and `"mask"` returns zeros with an all-false mask.
 
     Examples:
         >>> clips = sheaf.Dataset("data/speech", format="audio")

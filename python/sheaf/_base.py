@@ -1,4 +1,4 @@
-"""What the classes that hold a dataset's steps share."""
+"""The base of the mixin classes that define a dataset's steps."""
 
 from typing import Self
 
@@ -8,7 +8,7 @@ from sheaf._map import Function
 
 class DatasetBase:
     _core: _native.CoreDataset
-    #: Those of its `map` steps, which the engine holds only weakly.
+    #: Keeps the functions of `map` steps alive, because the engine references them only weakly.
     _functions: tuple[Function, ...]
 
     @classmethod
@@ -19,5 +19,5 @@ class DatasetBase:
         return dataset
 
     def _after(self, core: _native.CoreDataset, *functions: Function) -> Self:
-        """The dataset of `core`, which is a step over this one."""
+        """Wraps `core`, which is this dataset with one more step."""
         return self._of(core, *self._functions, *functions)

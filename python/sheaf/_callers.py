@@ -1,4 +1,4 @@
-"""Refuses uses of a loader in which a framework would batch it again, shard it again, or repeat its rows."""
+"""Rejects uses of a loader in which a framework would batch it again, shard it again, or repeat its rows."""
 
 import inspect
 import sys
@@ -7,25 +7,26 @@ from types import FrameType, SimpleNamespace
 
 from sheaf.errors import SheafValueError
 
-_ADAPTERS = ("sheaf.lightning", "sheaf.transformers")
-#: These only pass a call on.
-_BETWEEN = ("sheaf.", "torch.", "torchdata.", "lightning.fabric.", "lightning_fabric.")
+_TRAINER = "sheaf._trainers.trainer"
+_ADAPTERS = ("sheaf.lightning", "sheaf._trainers.training", _TRAINER)
+#: Modules that only forward a call.
+_PASS_THROUGH = ("sheaf.", "torch.", "torchdata.", "lightning.fabric.", "lightning_fabric.")
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
 
 def check_caller(loader: object, world_size: int | None) -> None:
-    """Frameworks tell a dataset nothing of themselves, so this looks at who is asking for its length or batches."""
+    """Inspects the call stack, because frameworks do not identify themselves to a dataset."""
     frames = list(_calling_frames())
     modules = [frame.f_globals.get("__name__") or "" for frame in frames]
-    caller = next((name for name in modules if name in _ADAPTERS or not name.startswith(_BETWEEN)), "")
-    if caller.startswith("transformers.trainer") and "sheaf.transformers" not in modules:
+    caller = next((name for name in modules if name in _ADAPTERS or not name.startswith(_PASS_THROUGH)), "")
+    if caller.startswith("transformers.trainer") and _TRAINER not in modules:
         raise SheafValueError(
             "transformers' Trainer would batch and shard a loader again, and replay batches on resuming: "
             "use sheaf.transformers.Trainer"
         )
     if caller == "accelerate.data_loader" and (world_size or 1) > 1:
         raise SheafValueError(
-            "Accelerate would shard this loader's share again, and lose most batches: "
+            "Accelerate would shard this loader's shard again, and lose most batches: "
             "leave the loader out of accelerator.prepare"
         )
     if caller.startswith(_LIGHTNING) and _innermost_loop(modules) == "fit_loop":
@@ -42,9 +43,9 @@ def check_caller(loader: object, world_size: int | None) -> None:
 
 
 def check_ranks_given(options: SimpleNamespace) -> None:
-    """Among several processes, a loader that is not told its share would give each the same rows."""
-    is_untold = options.shuffle if options.world_size is None else options.rank is None and options.world_size > 1
-    if is_untold and (processes := _count_processes()) > 1:
+    """Rejects a loader with no rank in a multi-process job, since every process would get the same rows."""
+    lacks_rank = options.shuffle if options.world_size is None else options.rank is None and options.world_size > 1
+    if lacks_rank and (processes := _count_processes()) > 1:
         raise SheafValueError(
             f"this is one of {processes} processes, and the loader would give each the same rows: pass rank= and "
             "world_size=, or use sheaf.torch.Loader, which finds them; world_size=1 gives every row to each"
@@ -60,7 +61,7 @@ def _count_processes() -> int:
 
 def _calling_frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
-    # From the caller's caller on: a frame that lists itself would keep every frame's objects until a collection.
+    # Skip this function's frames: a frame that references itself keeps every frame's locals alive until a collection.
     frame = frame and frame.f_back and frame.f_back.f_back
     while frame is not None:
         yield frame
@@ -73,7 +74,7 @@ def _innermost_loop(modules: list[str]) -> str | None:
 
 
 def _stacks_batches(fetcher: FrameType, loader: object) -> bool:
-    """With a `collate_fn` of the user's own, a list of batches may be just what is wanted."""
+    """A custom `collate_fn` is allowed, because it may well expect a list of batches."""
     arguments = fetcher.f_locals
     return (
         arguments.get("dataset") is loader

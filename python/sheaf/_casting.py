@@ -1,4 +1,4 @@
-"""Converting and moving the arrays of a tree."""
+"""Casts the arrays of a tree, and moves them between frameworks and devices."""
 
 import functools
 import inspect
@@ -17,25 +17,28 @@ Dtypes = Casts | Callable[[NumpyDType], DType | None] | DType | None
 
 
 def default_dtype(dtype: DType) -> NumpyDType:
-    """The dtype to train in: int32 for int32 and int64, and float32 for bool, float16 and float32. float64 stays.
+    """Returns the default training dtype for an input dtype.
+
+    int32 and int64 map to int32. bool, float16 and float32 map to float32. float64 is unchanged.
 
     Args:
-        dtype: One of those. Any other is an error.
+        dtype: One of the dtypes above. Any other raises an error.
     """
     return numpy_dtype(_native.default_dtype(dtype))
 
 
 def cast(tree: object, dtypes: Dtypes = None, *, to: Framework = "numpy", device: Device | None = None) -> Tree:
-    """A new tree whose arrays are copies, in other dtypes or another framework. Other leaves stay as they are.
+    """Returns a tree with each array copied to another dtype, framework or device. Other leaves are unchanged.
 
-    Floats may round; any other change of a value is an error. A PyTorch tensor that stays one keeps its gradient.
+    Floats may be rounded; any other change of value raises an error. A cast from one PyTorch tensor to another keeps
+    the gradient.
 
     Args:
-        tree: An array, or nested containers of them.
-        dtypes: A dict whose keys are paths or dtypes, a function from an array's dtype to the one it should have, or
-            one dtype for all.
-        to: The framework whose arrays it gives.
-        device: The device of PyTorch or JAX that they go to.
+        tree: An array, or nested containers of arrays.
+        dtypes: A dict from paths or source dtypes to target dtypes, a function from an array's dtype to its target
+            dtype, or one dtype for all arrays.
+        to: The framework of the returned arrays.
+        device: The PyTorch or JAX device to put the arrays on.
 
     Examples:
         >>> sheaf.cast({"x": np.array([1, 2]), "name": "a"}, {"int64": "float32"})
@@ -44,20 +47,20 @@ def cast(tree: object, dtypes: Dtypes = None, *, to: Framework = "numpy", device
     return _native.cast_tree(tree, dtypes, str(to), device)
 
 
-def choose_dtypes(tree: object, found: list[Array], places: list[int], dtypes: Dtypes) -> list[str | None]:
-    """The dtype that each leaf at `places` is to have. The native module asks."""
+def choose_dtypes(tree: object, found: list[Array], positions: list[int], dtypes: Dtypes) -> list[str | None]:
+    """Returns the target dtype of each leaf at `positions`. Called by the native module."""
     if isinstance(dtypes, Mapping):
         names = leaf_names(_native.flatten(tree, None)[1].containers())
-        arrays = [(names[place], found[place].dtype) for place in places]
-        return _native.cast_targets(arrays, dtypes)  # type: ignore[arg-type]  # To NumPy a dict is a dtype too.
+        arrays = [(names[position], found[position].dtype) for position in positions]
+        return _native.cast_targets(arrays, dtypes)  # type: ignore[arg-type]  # NumPy accepts a dict as a dtype.
     if callable(dtypes) and not isinstance(dtypes, type):
-        chosen = [dtypes(numpy_dtype(dtype_name(found[place].dtype))) for place in places]
+        chosen = [dtypes(numpy_dtype(dtype_name(found[position].dtype))) for position in positions]
         return [None if dtype is None else dtype_name(dtype) for dtype in chosen]
-    return [dtype_name(dtypes)] * len(places) if places else []
+    return [dtype_name(dtypes)] * len(positions) if positions else []
 
 
 def cast_in_torch(leaf: Array, target: str | None, device: Device | None) -> Array | None:
-    """None unless a trip through main memory would cut a tensor's gradient, or take it off its device for nothing."""
+    """Casts in PyTorch if a host copy would detach the gradient or needlessly leave the device. Otherwise None."""
     if target_of(leaf)[0] != "torch" or (leaf.is_cpu and not leaf.requires_grad):
         return None
     if target not in (None, dtype_name(leaf.dtype)) and "float" not in str(target):
@@ -74,14 +77,14 @@ def cast_inputs(
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """A decorator that applies `cast` to a function's arguments.
 
-    A method's `self`, and an argument with no array in it, are passed as they are.
+    A method's `self`, and arguments that contain no array, are passed through unchanged.
 
     Args:
-        dtypes: As for `cast`. A path begins with an argument's name.
-        to: The framework whose arrays the function gets.
-        device: The device of PyTorch or JAX that they go to.
-        caster: Converts each array in place of `cast`.
-        callback: Is shown each result.
+        dtypes: As in `cast`. A path starts with the argument's name.
+        to: The framework of the arrays that the function receives.
+        device: The PyTorch or JAX device to put the arrays on.
+        caster: A function that converts each array, used instead of `cast`.
+        callback: A function that is called with each result.
     """
     for name, hook in [("caster", caster), ("callback", callback)]:
         if hook is not None and not callable(hook):

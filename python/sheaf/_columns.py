@@ -1,4 +1,4 @@
-"""Says what the objects in a dict of columns are, where the native module cannot tell. The core lays them out."""
+"""Classifies the Python objects in a dict of columns for the native module, which converts them to Arrow."""
 
 import datetime
 import importlib.util
@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from sheaf._arguments import MAX_DEPTH
 from sheaf._frameworks import is_array, is_instance
 from sheaf._types import Array, ArrowArray
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -23,11 +24,11 @@ Described = tuple[Literal["plain", "numbers", "time", "zoned", "masked", "text",
 
 
 class Slices:
-    """Reads rows of an array of h5py or Zarr, for python/src/dataset/sliced.rs."""
+    """Reads row slices of an h5py or Zarr array, for python/src/dataset/sliced.rs."""
 
     def __init__(self, array: Array) -> None:
         self.rows: int = array.shape[0]
-        # h5py gives text as bytes unless it is asked otherwise.
+        # h5py returns strings as bytes by default.
         is_text = is_instance(array, "h5py", "Dataset") and array.dtype.kind == "O"
         self.array = array.asstr() if is_text and sys.modules["h5py"].check_string_dtype(array.dtype) else array
 
@@ -39,15 +40,20 @@ class Slices:
 
 
 def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object, bool]] | None:
-    """The names and the values of each leaf, and whether it is read by slices. None if none is."""
+    """Returns each leaf's path, its values and whether it is read by slicing, or None if no leaf is."""
     if "h5py" not in sys.modules and "zarr" not in sys.modules:
         return None
     leaves: list[tuple[list[str], object, bool]] = []
     unread: list[tuple[list[str], Array]] = [([], columns)]
     while unread:
         names, values = unread.pop()
-        # What is wrong with a dict is told when it is read as a column.
-        if isinstance(values, Mapping) and values and len(names) < 64 and all(isinstance(key, str) for key in values):
+        # An invalid dict is reported later, when it is read as a column.
+        if (
+            isinstance(values, Mapping)
+            and values
+            and len(names) < MAX_DEPTH
+            and all(isinstance(key, str) for key in values)
+        ):
             unread += reversed([([*names, name], below) for name, below in values.items()])
         elif (is_instance(values, "h5py", "Dataset") or is_instance(values, "zarr", "Array")) and values.shape:
             leaves.append((names, Slices(values), True))
@@ -57,7 +63,7 @@ def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object
 
 
 def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:
-    """For `read_column` in python/src/dataset/columns.rs."""
+    """Classifies a column for `read_column` in python/src/dataset/columns.rs."""
     if hasattr(values, "combine_chunks"):
         values = _one_chunk(values)
     if hasattr(values, "__arrow_c_array__"):
@@ -79,19 +85,19 @@ def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", 
         return ("rows" if isinstance(values, np.ndarray) else "tensor"), values
     if isinstance(values, list | tuple | range):
         return "rows", values
-    raise SheafTypeError(f"expected an array or a list with an item a row, found {type(values).__name__}")
+    raise SheafTypeError(f"expected an array or a list with one item per row, found {type(values).__name__}")
 
 
 def _one_chunk(chunks: Array) -> Array:
     arrow = sys.modules.get("pyarrow")
     if arrow and isinstance(chunks, arrow.ChunkedArray) and arrow.types.is_dictionary(chunks.type):
-        # The chunks' dictionaries together may have more entries than their keys can count.
+        # The combined dictionary may have more entries than the chunks' index type can address.
         chunks = chunks.cast(arrow.dictionary(arrow.int32(), chunks.type.value_type, chunks.type.ordered))
     return chunks.combine_chunks()
 
 
 def _polars_needs_arrow(series: Array) -> bool:
-    """Whether `to_numpy` would lose a zone or an order of categories, or make floats of integers with nulls."""
+    """Whether `to_numpy` would lose a time zone or a category order, or convert nullable integers to floats."""
     item = series.dtype
     while is_instance(item, "polars", "List") or is_instance(item, "polars", "Array"):
         item = item.inner
@@ -101,7 +107,7 @@ def _polars_needs_arrow(series: Array) -> bool:
 
 
 def columns_with_tools(frame: Array) -> dict[str, object] | None:
-    """The columns of a pandas frame whose chats have tools or calls, which pyarrow would force into one struct type."""
+    """Splits a pandas frame into columns if its chats have tools, which pyarrow would force into one struct type."""
     if not is_instance(frame, "pandas", "DataFrame"):
         return None
     if not any(column.dtype == object and _has_tools(column) for _, column in frame.items()):
@@ -120,7 +126,7 @@ def _has_tools(column: Array) -> bool:
 
 
 def _pandas_needs_arrow(series: Array) -> bool:
-    """The same for a Series, an index or an array of pandas."""
+    """Like `_polars_needs_arrow`, for a pandas Series, index or array."""
     if not hasattr(series, "isna") or not hasattr(series, "dtype"):
         return False
     dtype = series.dtype
@@ -131,7 +137,7 @@ def _pandas_needs_arrow(series: Array) -> bool:
 
 
 def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
-    """The Arrow array behind a Series of pandas, or behind its `array`, if it is one of those."""
+    """Returns the Arrow array behind a pandas Series or array, if it contains integer lists with null items."""
     if not hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
         return None
     array: Array = getattr(series, "array", series)
@@ -143,7 +149,7 @@ def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
 
 
 def describe_value(value: object) -> Described:
-    """For `read_described` in python/src/values/cells.rs."""
+    """Classifies a value for `read_described` in python/src/values/cells.rs."""
     if isinstance(value, datetime.date | datetime.timedelta):
         return _describe_time(value)
     if isinstance(value, np.ndarray | np.generic):
@@ -160,7 +166,7 @@ def describe_value(value: object) -> Described:
 
 
 def _describe_time(time: datetime.date | datetime.timedelta) -> Described:
-    # pandas has NaT, which equals nothing, and times that are finer than Python's.
+    # pandas has NaT, which does not equal itself, and times with finer resolution than Python's.
     if time != time:
         return "plain", None
     zone = _zone_of(time) if isinstance(time, datetime.datetime) else None
@@ -181,7 +187,7 @@ def _describe_time(time: datetime.date | datetime.timedelta) -> Described:
 
 
 def _zone_of(time: datetime.datetime) -> str | None:
-    """The name that zoneinfo or pytz has for it, or else its offset."""
+    """Returns the zoneinfo or pytz name of the time zone, or else its UTC offset."""
     if time.utcoffset() is None:
         return None
     offset = time.strftime("%z")
@@ -200,7 +206,7 @@ def _describe_array(array: NDArray[np.generic]) -> Described:
         if unit == "generic" and array.ndim == 0 and np.isnat(values):
             return "plain", None
         if unit == "generic" and not values.view(np.int64).any():
-            unit = "s"  # Zero needs no unit, and the coarsest leaves the choice to the other rows.
+            unit = "s"  # Zero fits any unit, and the coarsest lets the other rows decide.
         # A unit may be a multiple, such as 15 minutes.
         values = values.astype(f"{kind}8[{unit}]", copy=False)
     if np.ma.is_masked(array):

@@ -1,6 +1,7 @@
-"""Copies a loader's batches to a CUDA device, one batch ahead of the consumer.
+"""Prefetches a loader's batches to a CUDA device, one batch ahead of the consumer.
 
-The copies are only queued on a stream, so whichever thread takes a batch starts the next, and none is made for it.
+Copies are asynchronous on a side stream, so no extra thread is needed: the thread that takes a batch starts the next
+copy.
 """
 
 import copy
@@ -23,7 +24,7 @@ class _Copy(NamedTuple):
 
 
 class Copier:
-    """Copies batches to a device on a stream of its own."""
+    """Copies batches to a device on a side stream."""
 
     def __init__(self, device: "torch.device") -> None:
         self._cuda = sys.modules["torch"].cuda
@@ -31,7 +32,7 @@ class Copier:
 
     @classmethod
     def if_asked(cls, options: SimpleNamespace) -> Self | None:
-        """None unless the options ask for a CUDA device."""
+        """Returns None unless the options select a CUDA device."""
         if options.to != "torch":
             return None
         device = torch_device(options.device)
@@ -43,21 +44,21 @@ class Copier:
             batch = _map_tensors(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), batch)
         return _Copy(batch, self._stream.record_event())
 
-    def finish(self, begun: _Copy) -> Batch:
-        """The batch, for use on this thread's current stream."""
+    def finish(self, pending: _Copy) -> Batch:
+        """Returns the batch, ready for use on this thread's current stream."""
         consumer = self._cuda.current_stream(self._stream.device)
-        consumer.wait_event(begun.done)
+        consumer.wait_event(pending.done)
         # The memory belongs to the side stream, which could otherwise reuse it while the consumer still reads it.
-        _map_tensors(lambda tensor: tensor.record_stream(consumer), begun.batch)
-        return begun.batch
+        _map_tensors(lambda tensor: tensor.record_stream(consumer), pending.batch)
+        return pending.batch
 
     def sharing_the_consumers_stream(self) -> Callable[[], None]:
-        """What a worker calls first, so that the consumer's kernels come after those of its transform."""
+        """Returns a worker initializer that uses the consumer's stream, so its kernels run after the transform's."""
         return partial(self._cuda.set_stream, self._cuda.current_stream(self._stream.device))
 
 
 def mover(options: SimpleNamespace, copier: Copier | None) -> Callable[[Batch], Batch] | None:
-    """What takes the tensors that a `collate` function made to the loader's device, if it has one."""
+    """Returns a function that moves the output of `collate` to the loader's device, or None without a device."""
     if copier is not None:
         return lambda batch: copier.finish(copier.start(batch))
     if options.to != "torch" or options.device is None:
@@ -70,7 +71,7 @@ def _map_tensors(function: Callable[["torch.Tensor"], object], batch: Batch) -> 
     if isinstance(batch, sys.modules["torch"].Tensor):
         return function(batch)
     if isinstance(batch, MutableMapping):
-        # A copy keeps its class, such as transformers' `BatchEncoding`.
+        # Copying preserves the class, such as transformers' `BatchEncoding`.
         mapped = copy.copy(batch)
         mapped.update({key: _map_tensors(function, value) for key, value in batch.items()})
         return mapped

@@ -183,7 +183,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             3.0
         """
         if not check.is_collection(quantiles):
-            raise SheafTypeError(f"quantiles is a list of numbers from 0 to 1, found {quantiles!r}")
+            raise SheafTypeError(f"quantiles must be a list of numbers from 0 to 1, found {quantiles!r}")
         levels = [check.number(level, "a quantile") for level in quantiles]
         found = self._core.stats(check.paths(columns, "columns"), levels)
         return {path: _statistics.of_column(*column, levels) for path, column in found.items()}
@@ -194,7 +194,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         Args:
             path: A local file, which is written atomically. It must not be a file that this dataset reads.
         """
-        self._core.write(check.place(path, "path is the name of a file"))
+        self._core.write(check.place(path, "path must be a file name"))
 
     def _repr_html_(self) -> str:
         """The table that a notebook shows."""
@@ -288,7 +288,7 @@ class Preparation:
             functions: A dict from each `map` step's `key` to its function.
         """
         if not isinstance(functions, Mapping | None) or not all(map(callable, (functions or {}).values())):
-            raise SheafTypeError("functions is a dict from each map's key to its function")
+            raise SheafTypeError("functions must be a dict from each map's key to its function")
         calls = [Function(function, check.text(key, "a key")) for key, function in (functions or {}).items()]
         return cls._of(_native.CorePreparation.from_json(check.text(text, "text"), calls), calls)
 
@@ -306,5 +306,5 @@ def as_dataset(data: Source) -> Dataset:
 
 def _names(names: Iterable[str]) -> list[str]:
     if not check.is_collection(names):
-        raise SheafTypeError(f"names is a list of column names, found {names!r}")
+        raise SheafTypeError(f"names must be a list of column names, found {names!r}")
     return [check.text(name, "each of names") for name in names]

@@ -1,11 +1,11 @@
-"""What the options of `decode=` have in common."""
+"""The base class of the decoders passed in `decode=`."""
 
 from sheaf import _native, _reprs, _secrets
 from sheaf._types import Place
 
 
 class DecoderOptions:
-    """A frozen dataclass whose `root` may hold a secret, which is neither shown nor pickled."""
+    """A frozen dataclass whose `root` may contain credentials, which are left out of reprs and pickles."""
 
     root: Place | None
 

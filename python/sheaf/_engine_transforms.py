@@ -1,4 +1,4 @@
-"""The transforms that run in the engine, without the GIL."""
+"""The built-in transforms, which run in the engine without the GIL."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -9,15 +9,15 @@ from sheaf._types import ColumnPath
 
 @dataclass(frozen=True, repr=False)
 class MaskTokens:
-    """A loader's `transform` that chooses tokens for a masked language model, afresh in each epoch.
+    """A loader `transform` for masked language modeling. It masks different tokens in each epoch.
 
-    Of those chosen, 80% become the mask token, 10% a random token and 10% stay. `labels` has their ids, and -100
-    elsewhere. Special tokens and padding are never chosen.
+    Of the selected tokens, 80% become the mask token, 10% become a random token and 10% are unchanged. `labels` has the
+    original ids of the selected tokens, and -100 elsewhere. Special tokens and padding are never selected.
 
     Args:
-        column: The ids.
-        rate: The chance that a token is chosen.
-        tokenizer: The tokenizer of ids that `tokenize` did not make, in any form that `tokenize` takes.
+        column: The column of token ids.
+        rate: The probability that a token is selected.
+        tokenizer: The tokenizer, in any form that `tokenize` accepts. Needed only if `tokenize` did not create the ids.
         mask_id: The id of the mask token, for a tokenizer that has none.
 
     Examples:
@@ -46,15 +46,17 @@ class MaskTokens:
 
 @dataclass(frozen=True, repr=False)
 class Negatives:
-    """A loader's `transform` that adds `<column>_negatives`: for each value, `count` other codes of its vocabulary.
+    """A loader `transform` for negative sampling. It adds `<column>_negatives`, with `count` codes per value.
 
-    They are drawn with replacement, afresh in each epoch. None is a reserved code, or one that the row has.
+    Negatives are sampled from the column's vocabulary with replacement, anew in each epoch. Reserved codes and the
+    row's own codes are never sampled.
 
     Args:
-        column: A column that has a vocabulary, or a window of one.
-        count: The size of the last axis.
-        power: Codes are drawn in proportion to their counts to this power. With 0 all are equally likely.
-        exclude: A list with the same vocabulary, such as a user's history, whose codes are not drawn for that row.
+        column: A column that has a vocabulary, or a window over such a column.
+        count: The number of negatives per value, which is the size of the last axis.
+        power: Codes are sampled in proportion to their counts raised to this power. 0 samples uniformly.
+        exclude: A list column with the same vocabulary, such as a user's history, whose codes are excluded from that
+            row's negatives.
 
     Examples:
         >>> clicks = sheaf.Dataset({"item": ["a", "b", "a"]}).encode("item")

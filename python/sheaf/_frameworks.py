@@ -1,14 +1,14 @@
-"""What is particular to NumPy, PyTorch, JAX and pyarrow. The native module calls these."""
+"""Framework-specific code for NumPy, PyTorch, JAX and pyarrow, called by the native module."""
 
 import importlib
 import sys
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, TypeGuard
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
 import numpy as np
 
-from sheaf._types import Array, Device, NumpyArray, NumpyDType
+from sheaf._types import Array, Device, DType, NumpyArray, NumpyDType
 from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Converter = Callable[[NumpyArray], Array]
 
 _NUMPY = (np.ndarray, np.generic)
 
-# NumPy's coarser units of time, and the unit that holds each exactly.
+# Maps NumPy's coarse time units to an Arrow unit that represents them exactly.
 _FINER_TIMES = {
     **{f"datetime64[{unit}]": "datetime64[D]" for unit in "YMW"},
     **{f"datetime64[{unit}]": "datetime64[s]" for unit in "hm"},
@@ -35,7 +35,7 @@ def require(package: str, purpose: str) -> ModuleType:
 
 
 def is_instance(value: object, package: str, name: str) -> bool:
-    """Imports nothing: no value belongs to a package that has not been imported."""
+    """Like `isinstance`, without importing `package`: if it is not imported, no value can belong to it."""
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
@@ -44,12 +44,12 @@ def is_array(value: object) -> TypeGuard[Array]:
 
 
 def holds_numbers(value: object) -> bool:
-    """Whether it is an array of any framework, other than one of strings or objects."""
+    """Whether `value` is an array of any framework, excluding arrays of strings or objects."""
     return is_array(value) and getattr(value.dtype, "kind", "f") not in "OSUT"
 
 
 def target_of(value: Array) -> tuple[Literal["numpy", "torch", "jax"], Device | None]:
-    """The `to` and `device` that give arrays like this one."""
+    """Returns the `to` and `device` options that produce arrays like `value`."""
     if is_instance(value, "torch", "Tensor"):
         return "torch", value.device
     if is_instance(value, "jax", "Array"):
@@ -57,13 +57,13 @@ def target_of(value: Array) -> tuple[Literal["numpy", "torch", "jax"], Device | 
     return "numpy", None
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DType | None) -> str:
     if is_instance(dtype, "torch", "dtype"):
         return str(dtype).removeprefix("torch.")
     if dtype is None or (isinstance(dtype, str) and dtype == "bfloat16"):
         return str(dtype)
     try:
-        return str(np.dtype(dtype).name)
+        return str(np.dtype(dtype).name)  # type: ignore[arg-type]  # PyTorch's dtypes have returned above.
     except (TypeError, ValueError, SyntaxError) as error:
         raise SheafTypeError(f"{dtype!r} is not a dtype, such as int64 or float32") from error
 
@@ -75,7 +75,7 @@ def numpy_dtype(name: str) -> NumpyDType:
 
 
 def to_contiguous(value: Array) -> tuple[NumpyArray, str]:
-    """An aligned, row-major array in this machine's byte order, and the name of the dtype that its bytes have."""
+    """Returns an aligned, C-contiguous array in native byte order, and the name of its logical dtype."""
     if is_instance(value, "torch", "Tensor"):
         return _from_torch(value)
     if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
@@ -110,7 +110,7 @@ def _from_torch(tensor: "torch.Tensor") -> tuple[NumpyArray, str]:
 
 
 def torch_device(device: Device | None) -> "torch.device":
-    """The `torch.device`, once it is known to work."""
+    """Returns the `torch.device`, after checking that it is usable."""
     package = require("torch", "to='torch'")
     try:
         found: torch.device = package.device("cpu" if device is None else device)
@@ -127,19 +127,19 @@ def torch_converter(device: Device | None) -> Converter:
     if target.type == "cpu":
         return from_numpy
     if target.type == "cuda":
-        # PyTorch keeps pinned memory out of use until the copy from it has finished.
+        # PyTorch does not reuse pinned memory until the copy from it has finished.
         return lambda array: from_numpy(array).pin_memory().to(target, non_blocking=True)
     return lambda array: from_numpy(array).to(target)
 
 
 def torch_bfloat16_converter(device: Device | None) -> Converter:
-    """Takes the bits as int16, since NumPy has no bfloat16 of its own."""
+    """The converter takes the raw bits as int16, because NumPy has no bfloat16."""
     convert, bfloat16 = torch_converter(device), sys.modules["torch"].bfloat16
     return lambda bits: convert(bits).view(bfloat16)
 
 
 def jax_converter(device: Device | None) -> Converter:
-    """`device` is a device, a sharding, or text such as "cpu" or "gpu:1"."""
+    """`device` is a device, a sharding, or a string such as "cpu" or "gpu:1"."""
     jax = require("jax", "to='jax'")
     if isinstance(device, str):
         platform, _, number = device.partition(":")
@@ -157,7 +157,7 @@ def jax_narrows() -> bool:
 
 
 def arrow_converter() -> Converter:
-    """An array with two axes or more becomes a column of fixed-shape tensors."""
+    """The converter turns an array with two or more axes into a fixed-shape tensor column."""
     pa = require("pyarrow", "to='arrow'")
 
     def convert(array: NumpyArray) -> Array:
@@ -174,13 +174,13 @@ def arrow_converter() -> Converter:
 
 
 def record_batch(schema: object, array: object, purpose: str) -> "pyarrow.RecordBatch":
-    """The batch in two capsules of Arrow's C interface."""
+    """Imports a record batch from the two capsules of the Arrow PyCapsule interface."""
     exported = SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))
     return require("pyarrow", purpose).record_batch(exported)
 
 
 class _Slices:
-    """Each is made when it is asked for: that costs half as much as making hundreds at once."""
+    """Slices a record batch lazily, which costs half as much as creating hundreds of slices at once."""
 
     def __init__(self, batch: "pyarrow.RecordBatch", rows: int) -> None:
         self._slice = batch.slice

@@ -1,4 +1,4 @@
-"""How a column of pictures is decoded."""
+"""Options for decoding an image or video column."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,42 +13,49 @@ from sheaf._types import ByPath, DType, Place
 
 @dataclass(frozen=True, repr=False)
 class Image(DecoderOptions):
-    """How a loader's `decode=` turns a column of images, video frames or whole videos into an array.
+    """Decodes a column of images, video frames or whole videos to an array. Pass it in a loader's `decode=`.
 
-    An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped, augmented,
-    normalised and erased, in that order. Each augmentation is drawn for each row, as torchvision draws it. Where no
-    option fixes the size, images are padded with zeros to the batch's largest, and `<column>_size` has their own.
+    Each image (JPEG, PNG, WebP, BMP, GIF or TIFF) is rotated upright, converted to `mode`, resized, cropped, flipped,
+    augmented, normalized and randomly erased, in that order. Augmentations are sampled independently for each row, from
+    the same distributions as in torchvision. If no option fixes the size, images are zero-padded to the largest in the
+    batch, and `<column>_size` contains their original sizes.
 
     Args:
-        size: The size that the crop gives: an int for a square, or `(height, width)`. With a list of those, each
-            image covers the one nearest to its own shape, and a loader's `bucket` gives batches of one size.
-        resize: An int for the short side, or `(height, width)`. What is resized is kept for later epochs.
-        crop: The middle, any part of `size`, or a part of random area and shape that is then resized.
-        scale: The shares of the picture's area between which `"random_resized"` draws.
-        ratio: The ratios of width to height between which it draws.
-        flip: The chance of mirroring left and right.
-        filter: How pixels are blended in resizing.
-        padding: The pixels of a black border on each side, before a `"random"` crop.
+        size: The output size after cropping: an int for a square, or `(height, width)`. With a list of sizes, each
+            image is scaled to cover the size closest to its aspect ratio, and the loader's `bucket` groups images of
+            the same size into batches.
+        resize: Resizes before cropping: an int for the short side, or `(height, width)`. Resized images are cached for
+            later epochs.
+        crop: `"center"` or `"random"` crops a region of `size`. `"random_resized"` crops a region of random area and
+            aspect ratio, and resizes it to `size`.
+        scale: The range of area fractions that `"random_resized"` samples from.
+        ratio: The range of aspect ratios (width / height) that `"random_resized"` samples from.
+        flip: The probability of a horizontal flip.
+        filter: The interpolation filter for resizing.
+        padding: The width in pixels of a black border added on each side before a `"random"` crop.
         policy: `"trivial"` for TrivialAugmentWide, `"rand"` for RandAugment, or `("rand", count, magnitude)`.
         jitter: ColorJitter's brightness, contrast, saturation and hue, or one number for the first three.
-        gray: The chance of turning an image grey, in all its channels.
-        blur: The chance of a Gaussian blur, with a standard deviation from 0.1 to 2 pixels.
-        erase: The chance of RandomErasing, which sets a rectangle to zero after normalising.
-        along: The columns that are moved with the image: a `"mask"`, or `("mask", fill)` for the id of its borders;
-            boxes as `"xywh"` or `"xyxy"`; points as `"xy"`. One that is cropped away is false in `<column>_mask`.
-        exif: Whether an image is set upright by its EXIF or XMP orientation.
-        mode: The channels, or `"index"` for the stored values of a palette or grey image, as `[H, W]`.
-        dtype: `"uint8"` by default, or a float dtype, whose values run from 0 to 1, with all the levels of a 16-bit
-            image. Under `"index"` it is an integer dtype, and `"int64"` by default.
-        mean: What is subtracted from floats: one number, or one for each channel. Above 1, it is on the scale of 255.
-        std: What they are then divided by.
-        channels: Whether a picture is `[C, H, W]` or `[H, W, C]`.
-        boxes: Adds `<column>_box`, each crop's top, left, height and width, and `<column>_flipped`.
-        frames: Takes a clip of this many frames from each whole video: `[frames, C, H, W]`, with `<column>_mask`.
-        every: The step between a clip's frames, which start at random under a random crop and are otherwise the
-            middle ones. With None, they are spread over the whole video.
-        root: The folder or URL under which paths are found. By default it is the dataset's own folder.
-        damaged: For a null or undecodable cell: an error, or zeros that `<column>_mask` marks.
+        gray: The probability of converting an image to grayscale. The number of channels is unchanged.
+        blur: The probability of a Gaussian blur, with a standard deviation from 0.1 to 2 pixels.
+        erase: The probability of RandomErasing, which sets a rectangle to zero after normalization.
+        along: A dict of columns that get the same geometric transforms as the image. Each is a segmentation `"mask"`,
+            or `("mask", fill)` to set the class id of its borders; boxes in `"xywh"` or `"xyxy"` format; or points as
+            `"xy"`. A box or point that is cropped out is false in `<column>_mask`.
+        exif: Whether to rotate an image upright according to its EXIF or XMP orientation.
+        mode: The color mode. `"index"` returns the stored values of a palette or grayscale image, as `[H, W]`.
+        dtype: `"uint8"` by default. A float dtype scales values to the range 0 to 1, and keeps the full precision of
+            16-bit images. With `mode="index"` it must be an integer dtype, and defaults to `"int64"`.
+        mean: The mean to subtract from float images: one number, or one per channel. Values above 1 are taken to be on
+            a scale of 0 to 255.
+        std: The standard deviation to divide by after subtracting `mean`.
+        channels: `"first"` for `[C, H, W]`, or `"last"` for `[H, W, C]`.
+        boxes: Adds `<column>_box`, with each crop's top, left, height and width, and `<column>_flipped`.
+        frames: Samples a clip of this many frames from each video, as `[frames, C, H, W]` with `<column>_mask`.
+        every: The stride between a clip's frames. With a random crop the clip starts at a random frame, and otherwise
+            it is centered. With None, the frames are spread over the whole video.
+        root: The folder or URL that relative paths are resolved against. By default, the dataset's folder.
+        damaged: For a null or undecodable value, `"error"` raises, and `"mask"` returns zeros that are marked in
+            `<column>_mask`.
 
     Examples:
         >>> image = sheaf.Image(32, crop="random_resized", flip=0.5)

@@ -1,4 +1,4 @@
-"""NumPy's indexing, for an array or for every array of a tree."""
+"""NumPy-style indexing of an array, or of every array in a tree."""
 
 from numpy.typing import ArrayLike
 
@@ -7,11 +7,11 @@ from sheaf._types import Array, Index, Tree
 
 
 def getitem(x: object, index: Index) -> Tree:
-    """A new array with what `x[index]` is in NumPy. For a tree of arrays, the same tree of such arrays.
+    """Returns `x[index]` as a new array, with NumPy's semantics. For a tree, indexes every array in it.
 
     Args:
-        x: An array of NumPy, PyTorch or JAX, or a tree of them. Each result is of its input's kind.
-        index: Any of NumPy's indices, which `numpy.s_[1:, ::2]` writes in the usual notation.
+        x: A NumPy, PyTorch or JAX array, or a tree of them. Each result is in the same framework as its input.
+        index: Any NumPy index. Use `numpy.s_[1:, ::2]` to write one in slice syntax.
 
     Examples:
         >>> sheaf.getitem({"x": np.array([5, 6, 7]), "y": np.array([1, 0, 1])}, [2, 0])
@@ -21,21 +21,21 @@ def getitem(x: object, index: Index) -> Tree:
 
 
 def setitem(x: object, index: Index, value: object) -> Tree:
-    """A copy of `x` after NumPy's `x[index] = value`. A value that `x`'s dtype cannot hold is an error.
+    """Returns a copy of `x` with `x[index] = value` applied. A value that does not fit the dtype is an error.
 
     Args:
-        x: An array of NumPy, PyTorch or JAX, or a tree of them.
-        index: Any of NumPy's indices.
+        x: A NumPy, PyTorch or JAX array, or a tree of them.
+        index: Any NumPy index.
         value: One array or number for all the leaves, or a tree of the same structure as `x`.
     """
     return _native.setitem(x, index, value)
 
 
 def cond_take(x: object, mask: ArrayLike) -> tuple[Tree, Array]:
-    """The elements of `x` where a bool mask of its shape is true, and their flat positions as int64.
+    """Returns the elements of `x` where `mask` is true, and their flat indices as int64.
 
     Args:
-        x: An array of NumPy, PyTorch or JAX, or a tree of them.
-        mask: True at the elements to take.
+        x: A NumPy, PyTorch or JAX array, or a tree of them.
+        mask: A boolean array with the shape of `x`.
     """
     return _native.cond_take(x, mask)

@@ -1,4 +1,4 @@
-"""LeRobot datasets, and where the codecs for their videos are."""
+"""Opens LeRobot datasets, and locates the FFmpeg libraries that decode video."""
 
 import contextlib
 import ctypes
@@ -20,33 +20,30 @@ def lerobot(
     storage_options: StorageOptions | None = None,
     cache: Place | None = None,
 ) -> Dataset:
-    """A LeRobot dataset of version 2.0, 2.1 or 3.0, with one row an episode, under LeRobot's names.
+    """Opens a LeRobot dataset (version 2.0, 2.1 or 3.0) with one row per episode and LeRobot's column names.
 
-    Each camera is a list of video frames or of pictures, for a loader's `decode`. Each vector has the size that
-    `meta/info.json` declares, and `task` is the text of the episode's task. If any episode has several, `task` is
-    a list with one for each frame, and a window has its anchor's.
+    Each camera column is a list of video frames or images, to be decoded with a loader's `decode`. Each vector column
+    has the size declared in `meta/info.json`, and `task` is the text of the episode's task. If any episode has several
+    tasks, `task` is a list with one entry per frame, and a window gets the task at its anchor.
 
     Args:
-        root: The folder or URL that holds `meta` and `data`, such as `"hf://datasets/lerobot/pusht"`.
-        episodes: The numbers of the episodes to keep, which stay in their stored order. Only their files are opened.
-        storage_options: The settings of an object store.
-        cache: A folder that keeps what passes over the data find, and resized frames that do not fit in memory.
+        root: The folder or URL that contains `meta` and `data`, such as `"hf://datasets/lerobot/pusht"`.
+        episodes: The indices of the episodes to keep. They stay in stored order, and only their files are opened.
+        storage_options: Settings for the object store, such as credentials.
+        cache: A folder that caches the results of scans, and resized frames that do not fit in memory.
     """
-    if check.is_collection(episodes):
-        episodes = list(episodes)
-    place = check.place(root, "root is a folder or a URL")
-    return Dataset._of(
-        _native.open_lerobot(place, episodes, check.storage_options(storage_options), check.cache(cache))
-    )
+    listed = list(episodes) if check.is_collection(episodes) else episodes
+    place = check.place(root, "root must be a folder or a URL")
+    return Dataset._of(_native.open_lerobot(place, listed, check.storage_options(storage_options), check.cache(cache)))
 
 
 def ffmpeg_folders() -> list[Path]:
-    """Where the `av` package's wheels keep FFmpeg, and where conda does. The package itself is not imported."""
+    """Returns the folders where `av` wheels and conda install FFmpeg, without importing `av`."""
     found = importlib.util.find_spec("av")
     if found is None or found.origin is None:
         return [Path(sys.prefix, "lib")]
     package = Path(found.origin).parent
-    # In older wheels, FFmpeg's libraries find each other only through an extension that has loaded them.
+    # In older wheels, the FFmpeg libraries resolve each other only after an extension module has loaded them.
     for extension in package.glob("_core.*so"):
         with contextlib.suppress(OSError):
             ctypes.CDLL(str(extension))

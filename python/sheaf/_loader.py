@@ -1,10 +1,10 @@
-"""The loader, which gives a dataset as batches."""
+"""The loader, which iterates over a dataset in batches."""
 
 import difflib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict, get_args
+from typing import TYPE_CHECKING, Literal, Never, TypedDict, get_args
 
 from sheaf import _native, _reprs
 from sheaf._arguments import integer
@@ -22,19 +22,19 @@ from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
 
 _MAX_WORKERS = 1024
-#: What the options of PyTorch's `DataLoader` are here.
+#: The equivalent of each option of PyTorch's `DataLoader`.
 _COUNTERPARTS = {
     "dataset": "the data is the first argument, data",
-    "drop_last": "tail='drop' leaves out a short last batch, and tail='keep' gives it",
+    "drop_last": "tail='drop' drops an incomplete last batch, and tail='keep' keeps it",
     "num_workers": "threads= sets how many threads read and decode, and workers= how many run collate or a transform",
     "collate_fn": "collate= takes the same function; without it sheaf pads, and transform= changes a finished batch",
-    "sampler": "shuffle=True draws an order, rank= and world_size= share it, and a dataset's take, weighted and "
-    "balanced choose rows",
+    "sampler": "shuffle=True shuffles the rows, rank= and world_size= shard them, and a dataset's take, weighted and "
+    "balanced select rows",
     "batch_sampler": "bucket= and max_tokens= put rows of similar length together",
-    "generator": "seed= decides the order",
-    "pin_memory": "to='torch' with device='cuda' pins each batch and copies it ahead",
-    "pin_memory_device": "to='torch' with device='cuda' pins each batch and copies it ahead",
-    "prefetch_factor": "batches are always made ahead, as far as memory= allows",
+    "generator": "seed= determines the order",
+    "pin_memory": "to='torch' with device='cuda' pins each batch and prefetches it",
+    "pin_memory_device": "to='torch' with device='cuda' pins each batch and prefetches it",
+    "prefetch_factor": "batches are always prefetched, as far as memory= allows",
     "persistent_workers": "its threads last as long as the loader, so leave it out",
     "worker_init_fn": "there are threads and no processes; a transform with a parameter rng gets a seeded generator",
     "multiprocessing_context": "there are threads and no processes, so leave it out",
@@ -44,17 +44,18 @@ _COUNTERPARTS = {
 
 
 class Stats(dict[str, float]):
-    """What a loader's latest epoch did. It is a dict, whose entries are attributes too.
+    """Statistics of a loader's latest epoch. This is a dict whose entries are also available as attributes.
 
     Attributes:
-        rows: The rows handed over, without those that fill up a tail.
-        batches: The batches handed over.
-        padding: The share of the lists' positions, and of audio's samples or frames, that is padding.
-        rows_cut: The rows that lost values to `length`, `max_length`, `overflow="truncate"` or an `Audio`'s `seconds`.
-        series_left_out: The series too short for a window, among those of all ranks.
-        pictures_damaged: The images and audio clips that were masked as null or undecodable.
-        seconds_waiting: How long the consumer waited. If that is much of the epoch, the loader is the bottleneck.
-        seconds_decoding: The time spent on images and audio, summed over threads.
+        rows: The number of rows yielded, excluding the filler rows of `tail="pad"`.
+        batches: The number of batches yielded.
+        padding: The fraction of list positions, and of audio samples or frames, that is padding.
+        rows_cut: The number of rows truncated by `length`, `max_length`, `overflow="truncate"` or `Audio.seconds`.
+        series_left_out: The number of series that were too short for a window, across all ranks.
+        pictures_damaged: The number of images and audio clips that were masked as null or undecodable.
+        seconds_waiting: The time that the consumer waited for batches. If this is a large part of the epoch, the loader
+            is the bottleneck.
+        seconds_decoding: The time spent decoding images and audio, summed over threads.
         seconds_transforming: The time spent in `collate` and `transform`, summed over threads.
     """
 
@@ -68,7 +69,7 @@ class Stats(dict[str, float]):
     seconds_decoding: float
     seconds_transforming: float
 
-    if not TYPE_CHECKING:  # A type checker would then allow any name.
+    if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise allow any attribute.
 
         def __getattr__(self, name):
             if name not in self:
@@ -80,7 +81,7 @@ class Stats(dict[str, float]):
 
 
 class LoaderOptions(TypedDict, total=False):
-    """The options of `Loader` that its subclasses pass on as they are."""
+    """The options of `Loader` that its subclasses forward unchanged."""
 
     shuffle: bool
     seed: int
@@ -103,42 +104,44 @@ class LoaderOptions(TypedDict, total=False):
 
 
 class Loader:
-    """Gives a dataset as nested dicts of arrays. Each `iter` runs the next epoch.
+    """Iterates over a dataset in batches, which are nested dicts of arrays. Each `iter` runs the next epoch.
 
-    The batches are a pure function of the data, the options, the seed and the epoch.
+    Batches are deterministic: they depend only on the data, the options, the seed and the epoch.
 
     Args:
-        data: A `Dataset`, or anything that one accepts.
-        batch_size: The rows of a batch. With `max_tokens` it is an optional cap.
-        shuffle: Gives rows in an order drawn from `seed` and the epoch.
-        seed: The seed of the order, and of random windows and crops.
-        tail: What becomes of the last rows. `"even"`, the default on several ranks, shares them out as shorter
-            batches, so that each rank has as many. `"keep"`, the default on one, gives one short batch, `"drop"`
-            leaves them out, and `"pad"` fills up with repeats that `row_mask` marks.
-        pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
-        cast: Dtypes by path or by the dtype that a column has.
-        windows: Makes each row of a batch a window of a series.
-        bucket: Puts rows of similar length in this column together: a list, decoded audio, or a number that is
-            the length. With several lists, the longest counts.
-        max_tokens: With `bucket`, bounds each batch's rows times its padded length.
-        pack: Lays several rows end to end in each row of a batch.
-        decode: An `Image` for each column of images or video frames to decode, or an `Audio` for sound, by path.
-            `{key: (path, decoder)}` is a view under that key, and the views of one image share one decode.
-        rank: Which share of each epoch this loader gives.
-        world_size: How many loaders share each epoch. By default one, but in a process group of several a shuffled
-            loader must be told.
-        memory: The most decoded data that it holds, as bytes or text. Larger data is streamed.
-        threads: The threads that read, decode and pad. By default, one for each core.
-        row_index: The name of an added column with each row's position in `data`.
-        collate: A function that makes a batch of a list of rows, as `DataLoader`'s `collate_fn` does. A row is a dict
-            with no padding, whose lists of numbers are NumPy arrays and whose `decode` columns are decoded. The ids
-            that TRL joins with `+`, such as `prompt_ids` and `chosen_ids`, are Python lists.
-        transform: What each batch goes through: `MaskTokens` or `Negatives`, which run in the engine, a function, or
-            a list of those with the functions last. If a function has a parameter `rng`, that is a
-            `numpy.random.Generator` keyed by the seed, the epoch and the batch.
-        workers: The threads that run `collate` and `transform`'s functions ahead of the consumer. 0 is its own thread.
-        to: The framework whose arrays a batch holds.
-        device: The device of PyTorch or JAX that they go to.
+        data: A `Dataset`, or anything that `Dataset` accepts.
+        batch_size: The number of rows per batch. With `max_tokens` it is an optional upper limit.
+        shuffle: Shuffles the rows, in an order determined by `seed` and the epoch.
+        seed: The random seed for shuffling, windows and augmentations.
+        tail: How to handle the rows that do not fill a last batch. `"even"`, the default on several ranks, spreads them
+            over smaller batches so that every rank gets the same number of batches. `"keep"`, the default on one rank,
+            yields one smaller batch. `"drop"` discards them. `"pad"` fills the batch with repeated rows, which are
+            false in `row_mask`.
+        pad: One `Pad` for all list columns, or a dict from column path to `Pad`, with `"*"` for the others.
+        cast: A dict from a column path or a source dtype to the dtype to cast to.
+        windows: Samples windows from time series, so that each row of a batch is one window.
+        bucket: Batches together rows of similar length in this column, which is a list, decoded audio, or a number that
+            gives the length. With several list columns, the longest is used.
+        max_tokens: With `bucket`, the token budget of a batch: its number of rows times its padded length.
+        pack: Packs several rows end to end into each row of a batch.
+        decode: A dict from column path to an `Image` (for images and video) or an `Audio`. `{key: (path, decoder)}`
+            adds a view of the column under that key. Several views of one image decode it only once.
+        rank: The rank whose shard of each epoch this loader yields.
+        world_size: The number of ranks that share each epoch. It defaults to 1, but a shuffled loader in a
+            multi-process group must set it explicitly.
+        memory: The memory budget for decoded data, in bytes or as a string such as `"2GiB"`. Larger data is streamed.
+        threads: The number of threads that read, decode and pad. By default, one per core.
+        row_index: Adds a column of this name with each row's index in `data`.
+        collate: A function that builds a batch from a list of rows, like `DataLoader`'s `collate_fn`. Each row is an
+            unpadded dict in which lists of numbers are NumPy arrays and `decode` columns are already decoded. Ids that
+            TRL concatenates with `+`, such as `prompt_ids` and `chosen_ids`, are Python lists.
+        transform: Applied to each batch: a built-in `MaskTokens` or `Negatives`, a function, or a list of these with
+            the functions last. A function with an `rng` parameter receives a `numpy.random.Generator` seeded by the
+            seed, the epoch and the batch.
+        workers: The number of threads that run `collate` and the `transform` functions ahead of the consumer. With 0,
+            they run on the consumer's thread.
+        to: The framework of the arrays in each batch.
+        device: The PyTorch or JAX device to put the arrays on.
 
     Examples:
         >>> loader = sheaf.Loader("data/reviews.parquet", batch_size=64, shuffle=True)
@@ -199,7 +202,7 @@ class Loader:
         self._data, self._options, self._copier = data, options, copier
 
     def __iter__(self) -> Iterator[Batch]:
-        """Runs the next epoch. A batch that cannot be made raises its error in its own place."""
+        """Runs the next epoch. If a batch fails, its error is raised when iteration reaches that batch."""
         options = self._options
         check_caller(self, options.world_size)
         check_ranks_given(options)
@@ -208,12 +211,12 @@ class Loader:
         return Transformed(self._core, options, self._copier, self._data._functions)
 
     def __len__(self) -> int:
-        """The number of batches that this rank gets in the coming epoch."""
+        """The number of batches that this rank gets in the next epoch."""
         check_caller(self, self._options.world_size)
         return self._core.batches()
 
     def epoch(self, number: int) -> Iterator[Batch]:
-        """Runs that epoch, and makes the one after it the next.
+        """Runs the given epoch. A later `iter` continues with the epoch after it.
 
         Args:
             number: The epoch, counted from 0.
@@ -222,7 +225,7 @@ class Loader:
         return iter(self)
 
     def set_epoch(self, number: int) -> None:
-        """Chooses the next epoch. A loaded state's own epoch keeps its place.
+        """Sets the epoch that the next `iter` runs. For the epoch of a loaded state, the saved position is kept.
 
         Args:
             number: The epoch, counted from 0.
@@ -231,12 +234,12 @@ class Loader:
 
     @property
     def spec(self) -> dict[str, Tree]:
-        """A nested dict with the `Spec` of each array of a batch, without the axis of rows."""
+        """A nested dict with the `Spec` of each array in a batch, without the batch axis."""
         return self._core.spec()
 
     @property
     def preparation(self) -> Preparation:
-        """The preparation of its batches. Under a `holdout` it is fitted on what that leaves visible."""
+        """The fitted preprocessing of the batches. With a `holdout`, it is fitted without the held-out time steps."""
         return Preparation._of(self._core.preparation(), self._data._functions)
 
     @property
@@ -245,15 +248,15 @@ class Loader:
         return Stats(self._core.stats())
 
     def state_dict(self) -> State:
-        """Its place after the batches handed over, ready for JSON."""
+        """Returns the position after the last batch yielded, as a JSON-serializable dict."""
         state: State = json.loads(self._core.state())
         return state
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Makes the next `iter` go on with the batch after that place, under this loader's `world_size`.
+        """Makes the next `iter` resume from a saved position, using this loader's `world_size`.
 
         Args:
-            state: What `state_dict` gave. One of other data or options is refused.
+            state: A dict returned by `state_dict`. A state saved with different data or options is rejected.
 
         Examples:
             >>> loader, later = (sheaf.Loader({"x": range(6)}, 2) for _ in range(2))
@@ -268,10 +271,10 @@ class Loader:
             raise SheafValueError(f"this is not a loader's state: {error}") from error
         self._core.load_state(text)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return vars(self) | {"_core": self._core.coming_state(), "_copier": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         vars(self).update(state)
         self._open(self._data, self._options)
         self._core.load_state(state["_core"])
@@ -281,7 +284,7 @@ class Loader:
 
 
 def defaults() -> dict[str, object]:
-    """Every option of a loader, with its default."""
+    """Returns every loader option with its default value."""
     return {"batch_size": None} | (Loader.__init__.__kwdefaults__ or {})
 
 
@@ -295,11 +298,11 @@ def _unknown_option(name: str, known: Iterable[str]) -> SheafTypeError:
 def _check_workers(options: SimpleNamespace) -> None:
     workers = options.workers
     if workers is not None and not 0 <= integer(workers, "workers") <= _MAX_WORKERS:
-        raise SheafValueError(f"workers must be from 0 to {_MAX_WORKERS}, and is {workers}")
+        raise SheafValueError(f"workers must be from 0 to {_MAX_WORKERS}, found {workers}")
     if workers and not has_functions(options):
         warn(f"workers={workers} has no effect without a function to run; threads= sets how many read and decode")
 
 
 def _record_batch(schema: object, array: object) -> Batch:
-    """How the native module makes a batch for `to="arrow"`."""
+    """Creates a batch for `to="arrow"`. Called by the native module."""
     return record_batch(schema, array, "to='arrow'")

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 MapFunction: TypeAlias = Callable[["pyarrow.RecordBatch"], ArrowStream | Mapping[str, object]]
 
-#: The engine's threads that are inside a function.
+#: The engine threads that are currently inside a user's function.
 _CALLERS: list[int] = []
 
 
 def _interrupt_calls() -> None:
-    """At exit, Python ends any thread that still runs its code, and ending one of the engine's aborts the process."""
+    """Interrupts running calls at exit, when Python kills threads. Killing an engine thread aborts the process."""
     for thread in set(_CALLERS):
         import ctypes
 
@@ -40,29 +40,29 @@ if hasattr(os, "register_at_fork"):
 
 
 class Function:
-    """A user's function as the engine calls it."""
+    """Wraps a user's function for the engine to call."""
 
     def __init__(self, function: MapFunction, key: str | None) -> None:
         require("pyarrow", "map")
         self.function = function
         self.key = key
         self.name: str = getattr(function, "__name__", type(function).__name__)
-        #: Lets the cache notice a change under one key.
+        #: Invalidates the cache when the function changes but its key does not.
         self.code = zlib.crc32(repr(_contents(function, set())).encode())
 
     def __call__(self, schema: object, array: object) -> DescribedSource:
         _CALLERS.append(threading.get_ident())
         try:
-            made = self.function(record_batch(schema, array, "map"))
+            output = self.function(record_batch(schema, array, "map"))
         finally:
             _CALLERS.remove(threading.get_ident())
-        if not isinstance(made, Mapping) and not is_arrow_stream(made):
-            raise SheafTypeError(f"it must return a table or a dict of arrays by name, found {type(made).__name__}")
-        return describe(made)
+        if not isinstance(output, Mapping) and not is_arrow_stream(output):
+            raise SheafTypeError(f"it must return a table or a dict of arrays by name, found {type(output).__name__}")
+        return describe(output)
 
 
 def _contents(value: object, seen: set[int]) -> object:
-    """A function's code, and the constants and the functions of its own module that it uses."""
+    """Collects a function's code, with the constants and same-module functions that it uses, for hashing."""
     if isinstance(value, int | float | str | bytes | None):
         return value
     if isinstance(value, tuple | frozenset):
@@ -77,9 +77,9 @@ def _contents(value: object, seen: set[int]) -> object:
         return None
     seen.add(id(function))
     used = [function.__globals__.get(name) for name in function.__code__.co_names]
-    used = [own for own in used if getattr(own, "__module__", function.__module__) == function.__module__]
+    used = [item for item in used if getattr(item, "__module__", function.__module__) == function.__module__]
     for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # It has no value yet.
+        with contextlib.suppress(ValueError):  # The cell is still empty.
             used.append(cell.cell_contents)
     keywords = tuple((function.__kwdefaults__ or {}).items())
     return _contents((function.__code__, function.__defaults__, keywords, *used), seen)

@@ -1,4 +1,4 @@
-"""N-step transitions. The buffers themselves are native, because each training step calls them."""
+"""N-step transitions. The buffers themselves are native classes, because every training step calls them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from sheaf._types import ColumnPath
 
 @dataclass(frozen=True)
 class NStep:
-    """Joins up to `n` steps of an episode into one transition, for `ReplayBuffer.sample`.
+    """Combines up to `n` steps of an episode into one n-step transition, for `ReplayBuffer.sample`.
 
-    A transition stops early at its episode's end. The batch gains `discount`, which is `gamma` to the power of the
-    steps taken.
+    A transition stops early at the end of its episode. The batch gains a `discount` column, which is `gamma` to the
+    power of the number of steps taken.
 
     Args:
-        n: The most steps in a transition.
-        gamma: The discount for each step.
-        reward: The column that is summed, discounted.
-        last: More columns that come from the final step. `next_obs` and the buffer's `episode_end` always do.
+        n: The maximum number of steps in a transition.
+        gamma: The discount factor per step.
+        reward: The column to replace with its discounted sum.
+        last: Other columns to take from the final step. `next_obs` and the buffer's `episode_end` always are.
     """
 
     n: int

@@ -1,4 +1,4 @@
-"""Pickles a dataset as its plan. The secrets of its sources stay out of it."""
+"""Pickles a dataset as its plan, without the credentials of its sources."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

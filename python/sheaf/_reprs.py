@@ -1,11 +1,11 @@
-"""How objects show themselves: as the call that makes them, without the options that were left alone."""
+"""Builds reprs that look like constructor calls, omitting options that have their default value."""
 
 import dataclasses
 from collections.abc import Mapping
 
 
 class Text(str):
-    """An argument that is shown as it is, without quotes."""
+    """An argument that is shown verbatim, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -14,7 +14,7 @@ class Text(str):
 def call(name: str, *arguments: object, options: Mapping[str, object], defaults: Mapping[str, object]) -> str:
     shown = [repr(argument) for argument in arguments]
     for option, value in options.items():
-        # Text is compared, since `==` of an array is no bool.
+        # Compare the reprs, because `==` on an array does not return a bool.
         if option not in defaults or repr(value) != repr(defaults[option]):
             shown.append(f"{option}={value!r}")
     return f"{name}({', '.join(shown)})"

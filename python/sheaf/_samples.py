@@ -1,10 +1,10 @@
-"""Batches of samples that are already in memory."""
+"""Collates samples that are already in memory."""
 
 import datetime
 import functools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,26 @@ from sheaf._arguments import integer, is_arrow_stream
 from sheaf._dataset import Dataset
 from sheaf._frameworks import holds_numbers, is_array, require
 from sheaf._options import Pads
-from sheaf._types import Array, ArrowArray, ArrowStream, Batch, Casts, ColumnPath, Device, DType, Framework, Tree
+from sheaf._types import (
+    Array,
+    ArrowArray,
+    ArrowStream,
+    Batch,
+    Casts,
+    ColumnPath,
+    Device,
+    DType,
+    Framework,
+    State,
+    Tree,
+    TreeKey,
+)
 from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.tree import Namespace
 from sheaf.tree._nodes import deeper, with_attributes
 
-# The column that a sample makes if it has no keys of its own.
-_LONE = "value"
+# The column name used for a sample that has no keys.
+_VALUE_KEY = "value"
 
 Key = TypeVar("Key")
 Samples = Iterable[object] | ArrowStream | ArrowArray
@@ -34,17 +47,18 @@ def collate(
     cast: Casts | None = None,
     to: Framework = "numpy",
 ) -> Batch:
-    """One padded batch of samples that are in memory, like those that a `Loader` makes.
+    """Collates in-memory samples into one padded batch, in the same format as a `Loader`.
 
-    An array or a list is padded along its first axis and masked, unless `spec` fixes its shape. A tuple sample gives a
-    tuple of batched items; only a dict has room for masks.
+    Arrays and lists are padded along their first axis and get a mask, unless `spec` fixes their shape. Tuple samples
+    produce a tuple of batched items. Masks are returned only for dict samples.
 
     Args:
         samples: A list of nested samples, or Arrow data.
-        spec: A `Spec` by path, or a tree of specs like a sample. Values are cast to it and checked against it.
-        pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
-        cast: Dtypes by path or by the dtype that a column has.
-        to: The framework whose arrays the batch holds.
+        spec: A dict from path to `Spec`, or a tree of specs shaped like a sample. Values are cast to the specs and
+            validated against them.
+        pad: One `Pad` for all list columns, or a dict from column path to `Pad`, with `"*"` for the others.
+        cast: A dict from a column path or a source dtype to the dtype to cast to.
+        to: The framework of the arrays in the batch.
 
     Examples:
         >>> batch = sheaf.collate([{"ids": [5, 6, 7]}, {"ids": [8]}])
@@ -57,13 +71,14 @@ def collate(
 
 
 class Collate:
-    """`collate` with its options set, for `collate_fn=`. It can be pickled.
+    """A picklable `collate` with fixed options, for use as a `collate_fn`.
 
     Args:
-        spec: A `Spec` by path, or a tree of specs like a sample. Values are cast to it and checked against it.
-        pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
-        cast: Dtypes by path or by the dtype that a column has.
-        to: The framework whose arrays the batch holds.
+        spec: A dict from path to `Spec`, or a tree of specs shaped like a sample. Values are cast to the specs and
+            validated against them.
+        pad: One `Pad` for all list columns, or a dict from column path to `Pad`, with `"*"` for the others.
+        cast: A dict from a column path or a source dtype to the dtype to cast to.
+        to: The framework of the arrays in the batch.
     """
 
     def __init__(
@@ -71,10 +86,10 @@ class Collate:
     ) -> None:
         self.__setstate__({"spec": spec, "pad": pad, "cast": cast, "to": to})
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return self._options
 
-    def __setstate__(self, options: dict[str, Any]) -> None:
+    def __setstate__(self, options: State) -> None:
         self._options = options
         self._specs = {} if options["spec"] is None else dict(_specs_by_path(options["spec"], ()))
         self._core = _native.CoreCollate(self._specs, options["pad"], options["cast"], str(options["to"]))
@@ -83,11 +98,11 @@ class Collate:
         return _reprs.call("Collate", options=self._options, defaults=Collate.__init__.__kwdefaults__ or {})
 
     def __call__(self, samples: Samples) -> Batch:
-        """What `collate` gives for these samples."""
+        """Collates the samples, as `collate` does."""
         if is_arrow_stream(samples):
             return self._core.table(Dataset(samples, spec=self._specs))
         if hasattr(samples, "__arrow_c_array__"):
-            # An array of structs has no stream of its own.
+            # A struct array does not implement the stream interface.
             return self(require("pyarrow", "collating an Arrow array").chunked_array([samples]))
         listed = _listed(samples)
         batch, are_plain_dicts = self._core.samples(listed)
@@ -95,7 +110,7 @@ class Collate:
             return batch
         first = next((sample for sample in listed if sample is not None), None)
         if _fields(first) is None:
-            return _without_masks(batch, [_LONE])[0]
+            return _without_masks(batch, [_VALUE_KEY])[0]
         return _restore(batch, listed)
 
 
@@ -104,7 +119,7 @@ def _with_no_options(to: Framework) -> Collate:
     return Collate(to=to)
 
 
-def _listed(samples: Any) -> list[Any]:
+def _listed(samples: object) -> list[object]:
     if type(samples) is list and samples:
         return samples.copy()
     if isinstance(samples, str | bytes | Mapping) or not np.iterable(samples):
@@ -114,8 +129,8 @@ def _listed(samples: Any) -> list[Any]:
     return listed
 
 
-def _fields(node: object) -> Mapping[Any, Any] | None:
-    """The children of a container whose parts are batched one by one."""
+def _fields(node: object) -> Mapping[TreeKey, Tree] | None:
+    """Returns the children of a container that is batched field by field, or None for any other value."""
     if isinstance(node, tuple):
         return dict(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
     if isinstance(node, Namespace):
@@ -131,22 +146,22 @@ def _specs_by_path(specs: object, path: tuple[str, ...]) -> Iterator[tuple[Colum
             names = key if isinstance(key, tuple) else (key,)
             yield from _specs_by_path(child, (*path, *map(str, names)))
     elif not path:
-        yield _LONE, specs
+        yield _VALUE_KEY, specs
     elif len(path) == 1:
-        yield path[0], specs  # As text it may have dots, and so reach a nested column.
+        yield path[0], specs  # A string may contain dots, and so name a nested column.
     else:
         yield path, specs
 
 
 def _restore(batch: Batch, samples: list[object]) -> Batch:
-    """Gives a batch of plain dicts the containers and the keys that its samples had."""
+    """Restores the samples' container types and keys in a batch of plain dicts."""
     present = [sample for sample in samples if sample is not None]
     if not isinstance(batch, dict) or not present or _fields(present[0]) is None:
         return batch
     first = present[0]
     fields = [_fields(sample) or {} for sample in present]
-    # A container with no leaves makes no column.
-    children = {key: _restore(batch.get(str(key), {}), [own.get(key) for own in fields]) for key in fields[0]}
+    # A container with no leaves has no column in the batch.
+    children = {key: _restore(batch.get(str(key), {}), [field.get(key) for field in fields]) for key in fields[0]}
     batch = batch | {str(key): child for key, child in children.items()}
     if isinstance(first, tuple):
         return tuple.__new__(type(first), _without_masks(batch, map(str, children)))
@@ -156,15 +171,15 @@ def _restore(batch: Batch, samples: list[object]) -> Batch:
 
 
 def _without_masks(batch: dict[str, Array], names: Iterable[str]) -> list[Array]:
-    """The values of samples that have no keys to put masks under. Anything else that is left was asked for."""
+    """Drops the masks of non-dict samples. Any other extra column was requested explicitly, so it is an error."""
     values = {name: batch.pop(name) for name in names}
     if left := batch.keys() - {f"{name}_mask" for name in values}:
         raise SheafValueError(f"only samples that are dicts have room for '{min(left)}' in their batch")
     return list(values.values())
 
 
-def plain(value: Any) -> tuple[object, bool]:
-    """What the native reader takes in place of a value that it does not know, and whether that is an array."""
+def plain(value: Tree) -> tuple[object, bool]:
+    """Converts a value that the native reader does not recognize. Also returns whether the result is an array."""
     if (fields := _fields(value)) is not None:
         return dict(fields), False
     if is_array(value):
@@ -172,7 +187,7 @@ def plain(value: Any) -> tuple[object, bool]:
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(value, datetime.date | datetime.timedelta):
-        # The times of pandas have finer units than Python's.
+        # pandas times have finer resolution than Python's.
         if hasattr(value, "to_numpy"):
             return value.to_numpy(), True
         return (np.timedelta64(value) if isinstance(value, datetime.timedelta) else np.datetime64(value)), True
@@ -198,15 +213,15 @@ def pad_to_size(
     to: Framework = "numpy",
     device: Device | None = None,
 ) -> Array:
-    """A copy of an array with zeros added until `axis` has `size`. It never cuts, and keeps the dtype.
+    """Returns a copy of an array, zero-padded along `axis` to `size`. It never truncates, and keeps the dtype.
 
     Args:
         x: The array.
-        size: The size that the axis should have.
+        size: The target size of the axis.
         axis: The axis to pad.
-        is_right_pad: Whether the zeros come after the values, or before them.
-        to: The framework whose arrays it gives.
-        device: The device of PyTorch or JAX that they go to.
+        is_right_pad: Whether to pad after the values (True) or before them (False).
+        to: The framework of the returned arrays.
+        device: The PyTorch or JAX device to put the arrays on.
 
     Examples:
         >>> sheaf.pad_to_size(np.array([1, 2]), 4, is_right_pad=False)
@@ -217,12 +232,12 @@ def pad_to_size(
 
 
 def _clamped(number: int) -> int:
-    """One that fits 64 bits, so that the core can say what is wrong with it."""
+    """Clamps to 64 bits, so that the core can report what is wrong with the number."""
     return max(-(2**62), min(number, 2**62))
 
 
 class _Default(str):
-    """A default that can be told from the same value given by a caller."""
+    """A default value that is distinguishable from the same value passed explicitly."""
 
 
 _FLOAT32 = _Default("float32")
@@ -237,24 +252,24 @@ def stack(
     to: Framework = "numpy",
     device: Device | None = None,
 ) -> Batch:
-    """Joins arrays on a new first axis, with no mask.
+    """Stacks arrays along a new first axis, without a mask.
 
-    Lists and tuples are transposed into a list with one stacked entry for each position. Anything else is handed back
-    as it is.
+    Lists and tuples are transposed into a list with one stacked entry per position. Any other values are returned
+    unchanged.
 
     Args:
         data: The arrays.
-        dtype: What arrays are cast to, floats to integers toward zero. None keeps their own.
-        variable_length: Pads their first axes with zeros to the longest, and to at least 1.
-        is_right_pad: Whether the zeros come after the values, or before them.
-        to: The framework whose arrays it gives.
-        device: The device of PyTorch or JAX that they go to.
+        dtype: The dtype to cast to. Floats are cast to integers by rounding toward zero. None keeps the input dtype.
+        variable_length: Zero-pads the first axis of each array to the longest, and to at least 1.
+        is_right_pad: Whether to pad after the values (True) or before them (False).
+        to: The framework of the returned arrays.
+        device: The PyTorch or JAX device to put the arrays on.
     """
     return _native.Arrays(str(to), device).stack(_listed(data), False, dtype, bool(variable_length), bool(is_right_pad))
 
 
 def is_stackable(value: object) -> bool:
-    """Whether `stack` joins values like this one, or hands them back. The native module asks."""
+    """Whether `stack` stacks values like this one, or returns them unchanged. Called by the native module."""
     return holds_numbers(value) and not isinstance(value, np.generic)
 
 
@@ -267,16 +282,16 @@ def batchify(
     to: Framework = "numpy",
     device: Device | None = None,
 ) -> dict[Key, Batch]:
-    """Applies `stack` to a list of dicts, key by key, with the keys of the first. Further keys are ignored.
+    """Applies `stack` to a list of dicts, for each key of the first dict. Other keys are ignored.
 
     Args:
         data: The dicts.
-        dtype: What arrays are cast to, floats to integers toward zero. None keeps their own. Unless it is given, an
-            integer that `float32` would round is an error.
-        variable_length: Pads their first axes with zeros to the longest, and to at least 1.
-        is_right_pad: Whether the zeros come after the values, or before them.
-        to: The framework whose arrays it gives.
-        device: The device of PyTorch or JAX that they go to.
+        dtype: The dtype to cast to. Floats are cast to integers by rounding toward zero. None keeps the input dtype.
+            With the default, an integer that `float32` cannot represent exactly is an error.
+        variable_length: Zero-pads the first axis of each array to the longest, and to at least 1.
+        is_right_pad: Whether to pad after the values (True) or before them (False).
+        to: The framework of the returned arrays.
+        device: The PyTorch or JAX device to put the arrays on.
 
     Examples:
         >>> sheaf.batchify([{"x": np.array([1, 2])}, {"x": np.array([3])}], variable_length=True)["x"].tolist()

@@ -1,4 +1,4 @@
-"""Keeps credentials out of pickles, which end up in checkpoints and logs, and yet gets them to workers."""
+"""Keeps credentials out of pickles, which end up in checkpoints and logs, while still passing them to workers."""
 
 import hmac
 import re
@@ -15,23 +15,23 @@ from sheaf.errors import SheafValueError
 T = TypeVar("T")
 
 _SECRET_OPTION = re.compile("key|secret|token|password", re.IGNORECASE)
-# Any other parameter may be a signature, whatever it is called.
+# Any other query parameter may be a signature, whatever its name.
 _HARMLESS_PARAMETERS = frozenset({"dl", "download", "export", "format", "raw", "ref", "revision", "version"})
 
 _KEY = secrets.token_bytes(32)
-# The secrets that this process has been given, by ticket. A forked child inherits them.
-_HELD: dict[str, object] = {}
+# The secrets known to this process, by ticket. A forked child inherits them.
+_KNOWN_SECRETS: dict[str, object] = {}
 
 
 class Secret(Generic[T]):
-    """A value of which a plain pickle holds only a ticket, good in this process and its forks.
+    """A value that an ordinary pickle replaces with a ticket, valid only in this process and its forks.
 
-    The picklers of `multiprocessing` and of Ray, which carry objects to workers, take the value along.
+    The picklers of `multiprocessing` and Ray, which send objects to workers, include the value itself.
 
     Args:
-        value: What is hidden.
-        public: What stands for it where the ticket is not good. With None, that is an error.
-        name: What that error calls it.
+        value: The secret value.
+        public: The fallback where the ticket is not valid. With None, an error is raised instead.
+        name: The name of the value in that error.
     """
 
     def __init__(self, value: T, public: T | None = None, name: str = "a value") -> None:
@@ -39,20 +39,20 @@ class Secret(Generic[T]):
         self._public = public
         self._name = name
         if self._ticket:
-            _HELD[self._ticket] = value
+            _KNOWN_SECRETS[self._ticket] = value
 
     def reveal(self) -> T:
-        """The value, or what is public of it in a process that was not given it."""
-        value: T | None = _HELD.get(self._ticket, self._public)  # type: ignore[assignment]  # Held under its own ticket.
+        """Returns the value, or its public fallback in a process that does not know the secret."""
+        value: T | None = _KNOWN_SECRETS.get(self._ticket, self._public)  # type: ignore[assignment]  # Stored under its ticket.
         if value is None:
             raise SheafValueError(
-                f"{self._name} has a password or a query, which a pickle does not hold; "
+                f"{self._name} has a password or a query, which pickles leave out; "
                 "open the dataset again from its full URL"
             )
         return value
 
     def __reduce__(self) -> tuple[object, ...]:
-        # Ray may have been imported since this was made. Its pickler comes to the ticket only after this returns.
+        # Ray may have been imported since this object was created. Its pickler reaches the ticket after this returns.
         if "ray" in sys.modules:
             from ray.util import register_serializer
 
@@ -64,18 +64,18 @@ class Secret(Generic[T]):
 
 
 def of_options(options: Iterable[tuple[str, str]]) -> Secret[list[tuple[str, str]]]:
-    """Storage options. Elsewhere they lack their credentials, so that those of the environment apply."""
+    """Wraps storage options. Other processes get them without credentials, and so use their environment's."""
     given = list(options)
     return Secret(given, [(key, value) for key, value in given if _is_harmless_option(key, value)])
 
 
 def of_place(place: str) -> Secret[str]:
-    """A path or a URL. A URL without its query may name another file, so elsewhere that is an error."""
+    """Wraps a path or URL. It has no fallback if it is secret: a URL without its query may name another file."""
     return Secret(place, place if _is_harmless_place(place) else None, without_secrets(place))
 
 
 def _is_harmless_option(key: str, value: str) -> bool:
-    # `token=False` asks for none.
+    # `token=False` means that no token is used.
     return value == "False" or (not _SECRET_OPTION.search(key) and _is_harmless_place(value))
 
 
@@ -87,7 +87,7 @@ def _is_harmless_place(place: str) -> bool:
 
 
 class _Ticket:
-    """The part of a pickled `Secret` that the picklers for workers add the value to."""
+    """The part of a pickled `Secret` to which worker picklers attach the value."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -102,13 +102,13 @@ def _from_ticket(ticket: _Ticket, public: T | None, name: str) -> Secret[T]:
 
 
 def _with_value(ticket: _Ticket) -> tuple[str, object]:
-    return ticket.text, _HELD.get(ticket.text)
+    return ticket.text, _KNOWN_SECRETS.get(ticket.text)
 
 
 def _redeem(carried: tuple[str, object]) -> _Ticket:
     text, value = carried
     if value is not None:
-        _HELD[text] = value
+        _KNOWN_SECRETS[text] = value
     return _Ticket(text)
 
 

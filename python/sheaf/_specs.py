@@ -1,9 +1,9 @@
-"""Descriptions of arrays: a shape, a dtype and perhaps bounds."""
+"""Specs describe arrays by shape, dtype and optional bounds."""
 
 import math
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
+from typing import TYPE_CHECKING, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ Dims = Iterable[int] | int | None
 
 
 class Shaped(Protocol):
-    """A spec of sheaf or of another library, or an array."""
+    """An array, or a spec from sheaf or another library."""
 
     @property
     def shape(self) -> object: ...
@@ -37,8 +37,8 @@ class Spec:
     Specs are immutable, hashable and picklable. A nested spec is a tree of specs.
 
     Args:
-        shape: The size of each axis, or one size. `None` is an axis of any size.
-        dtype: A dtype of NumPy or PyTorch, or its name. `"str"` and `"bytes"` describe strings.
+        shape: The size of each axis, or a single size. `None` is an axis of variable size.
+        dtype: A NumPy or PyTorch dtype, or its name. `"str"` and `"bytes"` describe strings.
 
     Examples:
         >>> spec = sheaf.Spec((None, 2), "int32")
@@ -54,7 +54,7 @@ class Spec:
 
     @classmethod
     def from_spec(cls, spec: Shaped) -> Self:
-        """A spec of this class with the shape and dtype of `spec`.
+        """Creates a spec of this class with the shape and dtype of `spec`.
 
         Args:
             spec: Anything with a `shape` and a `dtype`.
@@ -63,11 +63,11 @@ class Spec:
 
     @staticmethod
     def from_array(x: ArrayLike, from_dim: int = 0) -> "Spec":
-        """The plain spec of an array, with the shape `x.shape[from_dim:]`.
+        """Creates an unbounded spec from an array, with the shape `x.shape[from_dim:]`.
 
         Args:
             x: An array of any framework, a list or a number.
-            from_dim: How many axes in front, such as a batch's, are left out.
+            from_dim: The number of leading axes to drop, such as the batch axis.
         """
         try:
             shape, dtype = _shape_and_dtype(x if is_array(x) else np.asarray(x))
@@ -77,12 +77,12 @@ class Spec:
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """The size of each axis, or None for one of any size."""
+        """The size of each axis, with None for an axis of variable size."""
         return tuple(self._core.shape)
 
     @property
     def dtype(self) -> NumpyDType:
-        """NumPy's dtype."""
+        """The NumPy dtype."""
         return numpy_dtype(self.dtype_str)
 
     @property
@@ -102,28 +102,28 @@ class Spec:
 
     @property
     def is_continuous(self) -> bool:
-        """Whether the dtype is a floating-point one."""
+        """Whether the dtype is floating point."""
         return self._core.is_continuous
 
     @property
     def is_discrete(self) -> bool:
-        """Whether the dtype is not a floating-point one."""
+        """Whether the dtype is not floating point."""
         return not self.is_continuous
 
     @property
     def is_bounded(self) -> bool:
-        """Whether it has a `minimum` and a `maximum`."""
+        """Whether the spec has a `minimum` and a `maximum`."""
         return self._core.is_bounded
 
     @property
     def minimum(self) -> NumpyArray | None:
-        """The lower bound, in the spec's dtype and in the shape that it was given; None if there is none."""
+        """The lower bound, in the spec's dtype and in its original shape, or None if unbounded."""
         bounds = self._core.bounds()
         return None if bounds is None else bounds[0]
 
     @property
     def maximum(self) -> NumpyArray | None:
-        """The upper bound, as `minimum` is the lower."""
+        """The upper bound, in the spec's dtype and in its original shape, or None if unbounded."""
         bounds = self._core.bounds()
         return None if bounds is None else bounds[1]
 
@@ -134,7 +134,7 @@ class Spec:
         minimum: ArrayLike | None = None,
         maximum: ArrayLike | None = None,
     ) -> "Spec":
-        """A spec with these fields changed. A plain spec that is given both bounds becomes a bounded one.
+        """Returns a copy with the given fields changed. Setting both bounds on an unbounded spec makes it bounded.
 
         Args:
             shape: The new shape.
@@ -157,7 +157,7 @@ class Spec:
 
         Args:
             x: An array, a list or a number.
-            from_dim: How many axes in front, such as a batch's, may have any size.
+            from_dim: The number of leading axes, such as the batch axis, that may have any size.
         """
         from_dim = unsigned(from_dim, "from_dim", bits=6)
         try:
@@ -167,90 +167,91 @@ class Spec:
         return True
 
     def validate(self, x: Value, from_dim: int = 0) -> Value:
-        """Returns `x`, or raises an error that says what is wrong with it, and at which position.
+        """Returns `x` if it matches the spec, and otherwise raises an error that gives the problem and its index.
 
-        An array must have the spec's dtype. Python's numbers and lists have none, and need only fit it.
+        An array must have the spec's dtype. Python numbers and lists have no dtype, so their values only need to fit.
 
         Args:
             x: An array, a list or a number.
-            from_dim: How many axes in front, such as a batch's, may have any size.
+            from_dim: The number of leading axes, such as the batch axis, that may have any size.
         """
         check = self._core.validate_array if holds_numbers(x) else self._core.validate_sample
         check(x, unsigned(from_dim, "from_dim", bits=6))
         return x
 
     def zeros(self, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None) -> Array:
-        """An array of zeros. Bounds play no part.
+        """Returns an array of zeros. Bounds are ignored.
 
         Args:
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self.constant(0, outer_dims, to=to, device=device)
 
     def ones(self, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None) -> Array:
-        """An array of ones. Bounds play no part.
+        """Returns an array of ones. Bounds are ignored.
 
         Args:
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self.constant(1, outer_dims, to=to, device=device)
 
     def constant(
         self, value: ArrayLike, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None
     ) -> Array:
-        """An array of one value. Bounds play no part.
+        """Returns an array filled with one value. Bounds are ignored.
 
         Args:
             value: A number that fits the dtype.
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self._core.constant(value, _outer_dims(outer_dims), str(to), device)
 
     def rand(
         self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
     ) -> Array:
-        """Uniform floats from 0 up to but not including 1. Bounds play no part.
+        """Returns uniform random floats in `[0, 1)`. Bounds are ignored.
 
         Args:
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            seed: Fixes the draw. Without it, each call draws afresh.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            seed: Makes the values reproducible. Without it, each call returns new values.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self._core.draw("rand", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
     def randn(
         self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
     ) -> Array:
-        """Standard normal floats. Bounds play no part.
+        """Returns standard normal random floats. Bounds are ignored.
 
         Args:
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            seed: Fixes the draw. Without it, each call draws afresh.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            seed: Makes the values reproducible. Without it, each call returns new values.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self._core.draw("randn", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
     def sample(
         self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
     ) -> Array:
-        """Random values that the spec contains.
+        """Returns random values that satisfy the spec.
 
-        They are uniform between finite bounds, both included, and over all of an integer dtype without bounds.
-        Floats are exponential away from a single finite bound, and standard normal with none.
+        Values are uniform between finite bounds (inclusive), and over the whole range of an unbounded integer dtype.
+        Floats follow a shifted exponential distribution if only one bound is finite, and a standard normal if neither
+        is.
 
         Args:
-            outer_dims: The sizes of axes to put in front of the spec's own.
-            seed: Fixes the draw. Without it, each call draws afresh.
-            to: The framework whose array it gives.
-            device: The device of PyTorch or JAX that it goes to.
+            outer_dims: The sizes of leading axes to add before the spec's shape.
+            seed: Makes the values reproducible. Without it, each call returns new values.
+            to: The framework of the returned array.
+            device: The PyTorch or JAX device to put the array on.
         """
         return self._core.draw("sample", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
@@ -278,10 +279,10 @@ class BoundedSpec(Spec):
     """A spec with inclusive bounds, which must fit its dtype.
 
     Args:
-        shape: The size of each axis, or one size. `None` is an axis of any size.
-        dtype: A dtype of NumPy or PyTorch, or its name.
+        shape: The size of each axis, or a single size. `None` is an axis of variable size.
+        dtype: A NumPy or PyTorch dtype, or its name.
         minimum: The lower bound: a number, or an array that broadcasts to the shape.
-        maximum: The upper bound, likewise.
+        maximum: The upper bound: a number, or an array that broadcasts to the shape.
 
     Examples:
         >>> action = sheaf.BoundedSpec((2,), minimum=-1, maximum=1)
@@ -296,7 +297,7 @@ class BoundedSpec(Spec):
 
     @classmethod
     def from_spec(cls, spec: Shaped) -> Self:
-        """A bounded spec like `spec`. If that has no bounds, they are the ends of the dtype.
+        """Creates a bounded spec like `spec`. If `spec` has no bounds, the limits of its dtype are used.
 
         Args:
             spec: Anything with a `shape` and a `dtype`.
@@ -311,23 +312,23 @@ class BoundedSpec(Spec):
             return cls(plain.shape, plain.dtype_str, -math.inf, math.inf)
         if plain.dtype_str == "bool":
             return cls(plain.shape, "bool")
-        ends = np.iinfo(plain.dtype if plain.dtype.kind in "iu" else np.int64)
-        return cls(plain.shape, plain.dtype_str, ends.min, ends.max)
+        limits = np.iinfo(plain.dtype if plain.dtype.kind in "iu" else np.int64)
+        return cls(plain.shape, plain.dtype_str, limits.min, limits.max)
 
 
 def wrap(core: _native.CoreSpec) -> Spec:
-    """How the native module makes a spec."""
+    """Wraps a native spec. Called by the native module."""
     spec = object.__new__(BoundedSpec if core.is_bounded else Spec)
     object.__setattr__(spec, "_core", core)
     return spec
 
 
 def spec_of(tree: object, from_dim: int = 0) -> Tree:
-    """The same tree with the spec of each array. Specs stay as they are.
+    """Returns the tree with each array replaced by its spec. Existing specs are unchanged.
 
     Args:
-        tree: An array, or nested containers of them.
-        from_dim: How many axes in front, such as a batch's, are left out.
+        tree: An array, or nested containers of arrays.
+        from_dim: The number of leading axes to drop, such as the batch axis.
 
     Examples:
         >>> sheaf.spec_of({"x": np.zeros((8, 3))}, from_dim=1)
@@ -344,26 +345,26 @@ def spec_of(tree: object, from_dim: int = 0) -> Tree:
 
 
 def validate(specs: object, tree: Value, from_dim: int = 0) -> Value:
-    """Returns `tree`, or raises an error with the path and the position where it departs from a tree of specs.
+    """Returns `tree` if it matches `specs`, and otherwise raises an error with the path and index of the mismatch.
 
     Args:
         specs: A spec, or a tree of them.
-        tree: The values, nested alike.
-        from_dim: How many axes in front, such as a batch's, may have any size.
+        tree: The values, with the same structure as `specs`.
+        from_dim: The number of leading axes, such as the batch axis, that may have any size.
     """
     leaves, structure = _native.flatten(specs, None)
-    for place, (spec, value) in enumerate(zip(leaves, structure.parts_of(tree), strict=True)):
+    for position, (spec, value) in enumerate(zip(leaves, structure.parts_of(tree), strict=True)):
         try:
             if not isinstance(spec, Spec):
                 raise SheafTypeError(f"expected a Spec, found {type(spec).__name__}")
             spec.validate(value, from_dim)
         except SheafError as error:
-            raise at_leaf(error, specs, place) from None
+            raise at_leaf(error, specs, position) from None
     return tree
 
 
 def to_schema(specs: object) -> "pyarrow.Schema":
-    """The `pyarrow.Schema` of a table with one tree of specs a row. `from_schema` gives the same tree back.
+    """Returns the `pyarrow.Schema` of a table whose rows match `specs`. `from_schema` is the inverse.
 
     Args:
         specs: A tree of specs.
@@ -373,7 +374,7 @@ def to_schema(specs: object) -> "pyarrow.Schema":
 
 
 def from_schema(schema: ArrowSchema) -> Tree:
-    """The specs of a row of any Arrow schema. A list of structs is a dict of specs with a ragged first axis.
+    """Returns the specs of one row of an Arrow schema. A list of structs becomes a dict of ragged specs.
 
     Args:
         schema: Anything with `__arrow_c_schema__`.
@@ -383,7 +384,7 @@ def from_schema(schema: ArrowSchema) -> Tree:
     return _native.specs_of_schema(schema)
 
 
-def _shape_and_dtype(described: Any) -> tuple[tuple[int | None, ...], DType]:
+def _shape_and_dtype(described: object) -> tuple[tuple[int | None, ...], DType]:
     if not hasattr(described, "shape") or not hasattr(described, "dtype"):
         raise SheafTypeError(f"expected something with a shape and a dtype, found {type(described).__name__}")
     return tuple(described.shape), described.dtype_str if isinstance(described, Spec) else described.dtype
@@ -392,12 +393,12 @@ def _shape_and_dtype(described: Any) -> tuple[tuple[int | None, ...], DType]:
 def _element_name(dtype: DType) -> str:
     if isinstance(dtype, str) and dtype in ("string", "binary"):
         return "str" if dtype == "string" else "bytes"
-    # NumPy's names for strings end in their width.
+    # NumPy's string dtype names end in their width.
     name = dtype_name(dtype)
     return next((text for text in ("str", "bytes") if name.lower().startswith(text)), name)
 
 
-def _sizes(sizes: Any) -> Iterable[object]:
+def _sizes(sizes: Shape) -> Iterable[object]:
     return sizes if type(sizes) is tuple or np.iterable(sizes) else [integer(sizes, "a shape")]
 
 

@@ -11,7 +11,7 @@ from sheaf.errors import SheafTypeError
 
 Statistics: TypeAlias = Mapping[str, Mapping[str, ArrayLike]]
 Pair: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
-#: A path, the two statistics of a method, the least and the greatest value, and the names of what is stacked.
+#: A column path, the scaling method's two statistics, the minimum and maximum, and the names of stacked columns.
 GivenColumn: TypeAlias = tuple[ColumnPath, Pair | None, Pair | None, list[str]]
 
 Key = TypeVar("Key")
@@ -20,7 +20,7 @@ _OUTER_QUANTILES = [0.01, 0.99]
 
 
 class ColumnStatistics(dict[str, Array]):
-    """One column's statistics by name. It holds plain values, for JSON, and indexing it gives NumPy's."""
+    """One column's statistics by name. Values are stored as plain Python for JSON, and indexing returns NumPy."""
 
     def __getitem__(self, name: str) -> Array:
         value = super().__getitem__(name)
@@ -28,34 +28,34 @@ class ColumnStatistics(dict[str, Array]):
 
 
 def of_column(
-    own: Mapping[str, NDArray[np.generic]],
+    statistics: Mapping[str, NDArray[np.generic]],
     quantiles: list[NDArray[np.generic]],
     stacked: list[str],
-    shares: list[float],
+    levels: list[float],
 ) -> ColumnStatistics:
-    column = ColumnStatistics({name: value.tolist() for name, value in own.items()})
-    if shares:
-        column.update(quantiles=np.stack(quantiles).tolist(), shares=list(shares))
+    column = ColumnStatistics({name: value.tolist() for name, value in statistics.items()})
+    if levels:
+        column.update(quantiles=np.stack(quantiles).tolist(), shares=list(levels))
     if stacked:
         column.update(columns=stacked)
     return column
 
 
 def for_method(stats: Statistics, method: str) -> list[GivenColumn]:
-    """What `method` needs of each column, with None where it is lacking."""
-    if not isinstance(stats, Mapping) or not all(isinstance(own, Mapping) for own in stats.values()):
-        raise SheafTypeError("stats is what a dataset's stats() gave: a dict of statistics for each column")
+    """Extracts the statistics that `method` needs for each column, with None for any that are missing."""
+    if not isinstance(stats, Mapping) or not all(isinstance(column, Mapping) for column in stats.values()):
+        raise SheafTypeError("stats must be the result of a dataset's stats(): a dict of statistics for each column")
     given: list[GivenColumn] = []
-    for path, own in stats.items():
+    for path, column in stats.items():
         try:
-            numbers = {name: np.array(value, np.float64) for name, value in own.items() if name != "columns"}
-            at_shares = dict(zip(numbers.get("shares", ()), numbers.get("quantiles", ()), strict=False))
+            numbers = {name: np.array(value, np.float64) for name, value in column.items() if name != "columns"}
+            by_level = dict(zip(numbers.get("shares", ()), numbers.get("quantiles", ()), strict=False))
         except (TypeError, ValueError) as error:
             raise SheafTypeError(f"the statistics of {path!r} are not numbers: {error}") from error
-        ends = _pair(numbers, ["min", "max"])
-        pairs = {"quantile": _pair(at_shares, _OUTER_QUANTILES), "range": ends}
-        stacked = list(map(str, np.ravel(own.get("columns", []))))
-        given.append((path, pairs.get(method, _pair(numbers, ["mean", "std"])), ends, stacked))
+        extremes = _pair(numbers, ["min", "max"])
+        pairs = {"quantile": _pair(by_level, _OUTER_QUANTILES), "range": extremes}
+        stacked = list(map(str, np.ravel(column.get("columns", []))))
+        given.append((path, pairs.get(method, _pair(numbers, ["mean", "std"])), extremes, stacked))
     return given
 
 
@@ -66,7 +66,7 @@ def _pair(numbers: Mapping[Key, ArrayLike], names: list[Key]) -> Pair | None:
 
 
 def as_numbers(values: ArrayLike) -> NDArray[np.float64]:
-    """An array of any framework and device, or nested lists. A null is NaN."""
+    """Converts an array from any framework or device, or nested lists, to float64. Nulls become NaN."""
     try:
         return np.array(
             values if isinstance(values, np.ndarray) else getattr(values, "tolist", lambda: values)(), float

@@ -1,4 +1,4 @@
-"""The steps that turn text into ids."""
+"""The dataset methods that tokenize text."""
 
 import datetime
 import json
@@ -25,10 +25,10 @@ class TransformersObject(Protocol):
 
 
 Tokenizer = Place | TokenizersObject | TransformersObject
-#: A column's path, False for no column, or None for the one with the usual name.
+#: A column path, False for no column, or None for the column with the default name.
 OptionalColumn = ColumnPath | Literal[False] | None
 
-# What a tokenizer of transformers decides outside its backend.
+# The settings that a transformers tokenizer stores outside its backend tokenizer.
 _SETTINGS = (
     "chat_template",
     "legacy_behaviour",
@@ -53,22 +53,22 @@ class TextSteps(DatasetBase):
         labels: Literal["last"] | None = None,
         align: ColumnPath | None = None,
     ) -> Self:
-        """Replaces text by the ids that `tokenizers` gives, as lists of int32.
+        """Replaces text with lists of int32 token ids, identical to those from the `tokenizers` library.
 
         Args:
-            column: A path, or a list of two for a pair, which adds `token_type_ids` if the tokenizer gives them. A
-                column with a list of texts gives a list of lists.
-            tokenizer: A `tokenizer.json`, its folder, a model's name on the Hub, or an object of `transformers` or
-                `tokenizers`.
-            into: The name of the ids.
-            max_length: Cuts the text so that a row, with all that is added to it, is no longer.
-            special_tokens: Whether the tokenizer puts its own around the text.
-            append: What is put after each text: `"eos"` for the tokenizer's end token, a token, or an id. False says
-                that the texts need no end.
-            labels: `"last"` takes two columns as one text, a prompt and its completion, and adds `labels` that are
-                -100 in the prompt. A row whose prompt fills `max_length` is left out.
-            align: The column of tags, for a `column` of words. It adds `labels` with each word's tag on its first
-                token, and -100 elsewhere.
+            column: A column path, or a list of two for a text pair. A pair adds `token_type_ids` if the tokenizer
+                produces them. A column that contains lists of texts produces lists of lists.
+            tokenizer: A `tokenizer.json` file, its folder, a model name on the Hugging Face Hub, or a tokenizer object
+                from `transformers` or `tokenizers`.
+            into: The name of the output column.
+            max_length: Truncates the text so that each row, including any added tokens, has at most this many tokens.
+            special_tokens: Whether to add the tokenizer's special tokens.
+            append: A token to append to each text: `"eos"` for the tokenizer's end-of-sequence token, a token string,
+                or an id. False confirms that the texts need no end token.
+            labels: `"last"` concatenates two columns, a prompt and its completion, and adds `labels` that are -100 over
+                the prompt. A row is dropped if its prompt alone fills `max_length`.
+            align: The column of tags, when `column` contains lists of words. Adds `labels` with each word's tag on its
+                first token, and -100 elsewhere.
 
         Examples:
             >>> notes = sheaf.Dataset("data/notes.jsonl").tokenize("text", "data/tokenizer", append=0)
@@ -104,23 +104,24 @@ class TextSteps(DatasetBase):
         variables: Mapping[str, object] | None = None,
         date: str | datetime.date | None = None,
     ) -> Self:
-        """Replaces messages by `input_ids`, as `apply_chat_template` gives them, and `labels`.
+        """Replaces chat messages with `labels` and the same `input_ids` that `apply_chat_template` produces.
 
         Args:
-            column: Lists of messages with `role` and `content`, or with ShareGPT's `from` and `value`. Or a list of
-                columns, a prompt and its completion, with messages or with the texts of a user and an assistant. Or a
-                dict of each role's columns, whose texts are joined by a blank line.
-            tokenizer: As for `tokenize`.
-            template: Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
-            tools: The column with each chat's tools: by default `tools`, if there is one. False takes none.
-            system: The same for system prompts, and the column `system`.
-            template_kwargs: The same for each chat's own `variables`, and the column `chat_template_kwargs`.
-            labels: The tokens that are learned: by default the assistant's, and of a list of columns the whole
-                completion. `"last"` is the last reply. The others' labels are -100.
-            empty: What becomes of a chat that has nothing to learn.
-            max_length: Cuts longer chats.
-            variables: More variables for the template, such as `{"enable_thinking": False}`.
-            date: The day for a template that writes it, by default today.
+            column: One of three forms. A column of message lists, with `role` and `content` or ShareGPT's `from` and
+                `value`. A list of columns, a prompt and its completion, that contain messages or plain user and
+                assistant text. Or a dict from role to columns, whose texts are joined with a blank line.
+            tokenizer: As in `tokenize`.
+            template: The chat template: Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
+            tools: The column with each chat's tools. By default `tools`, if it exists. False uses none.
+            system: The column with each chat's system prompt. By default `system`, if it exists. False uses none.
+            template_kwargs: The column with each chat's template variables. By default `chat_template_kwargs`, if it
+                exists. False uses none.
+            labels: Which tokens to train on; all others are labelled -100. The default is the assistant's tokens, or
+                the whole completion for a list of columns. `"last"` is the last reply only.
+            empty: How to handle a chat that has no tokens to train on.
+            max_length: Truncates longer chats to this many tokens.
+            variables: Extra variables for the template, such as `{"enable_thinking": False}`.
+            date: The date for templates that include one. By default, today.
 
         Examples:
             >>> chats = sheaf.Dataset("data/chats.jsonl").chat("messages", "data/tokenizer")
@@ -131,7 +132,7 @@ class TextSteps(DatasetBase):
         options |= {"tools": tools, "system": system, "template_kwargs": template_kwargs}
         columns: list[ColumnPath] | dict[str, list[ColumnPath]]
         if isinstance(column, Mapping):
-            columns = {check.text(role, "a role"): check.paths(own, role) for role, own in column.items()}
+            columns = {check.text(role, "a role"): check.paths(paths, role) for role, paths in column.items()}
         else:
             columns = check.paths(column, "column")
         learned = None if labels is None else str(labels)
@@ -152,23 +153,23 @@ class TextSteps(DatasetBase):
         variables: Mapping[str, object] | None = None,
         date: str | datetime.date | None = None,
     ) -> Self:
-        """Replaces text or messages by `prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL prepares them for DPO.
+        """Tokenizes preference pairs into `prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL does for DPO.
 
         Args:
-            tokenizer: As for `tokenize`.
-            prompt: The column of prompts. With None, or if there is no column `prompt`, the prompt is the start that
-                the two completions share.
-            chosen: The column of the better completions.
-            rejected: That of the worse ones.
-            max_length: Cuts each completion so that with its prompt it is no longer. A row whose prompt fills it is
-                left out.
-            template: As for `chat`. With it, texts are the messages of a user and an assistant; `"default"` is the
-                tokenizer's own.
-            tools: As for `chat`.
-            system: As for `chat`.
-            template_kwargs: As for `chat`.
-            variables: As for `chat`.
-            date: As for `chat`.
+            tokenizer: As in `tokenize`.
+            prompt: The prompt column. With None, or if there is no `prompt` column, the prompt is the common prefix of
+                the two completions.
+            chosen: The column of preferred completions, as text or messages.
+            rejected: The column of rejected completions, as text or messages.
+            max_length: Truncates each completion so that prompt plus completion has at most this many tokens. A row is
+                dropped if its prompt alone fills this length.
+            template: As in `chat`. With a template, plain texts are treated as user and assistant messages. `"default"`
+                is the tokenizer's own template.
+            tools: As in `chat`.
+            system: As in `chat`.
+            template_kwargs: As in `chat`.
+            variables: As in `chat`.
+            date: As in `chat`.
 
         Examples:
             >>> list(sheaf.Dataset("data/preferences.jsonl").preferences("data/tokenizer").spec)
@@ -191,12 +192,12 @@ def _template_options(
     try:
         variables_json = json.dumps(variables or {})
     except (TypeError, ValueError) as error:
-        raise SheafTypeError(f"variables must be a dict of values that JSON can hold: {error}") from error
+        raise SheafTypeError(f"variables must be a dict of JSON-serializable values: {error}") from error
     return {
         "template": None if template is None else os.fspath(template),
         "max_length": None if max_length is None else check.unsigned(max_length, "max_length"),
         "variables": variables_json,
-        # Fixed here, so that a copy from a pickle has the same day.
+        # Resolved now, so that an unpickled copy uses the same date.
         "date": f"{date or datetime.date.today()}".partition(" ")[0],
     }
 

@@ -1,4 +1,4 @@
-"""Hands a loader's `collate` and `transform` to the core, with threads for its workers to run on."""
+"""Passes a loader's `collate` and `transform` to the core, and provides the threads that run them."""
 
 import atexit
 import inspect
@@ -17,10 +17,10 @@ from sheaf._types import Batch
 from sheaf.errors import SheafTypeError, SheafValueError
 
 EngineTransform = MaskTokens | Negatives
-#: What `transform=` takes.
+#: The values that `transform=` accepts.
 Transforms = EngineTransform | Callable[..., object] | Sequence[EngineTransform | Callable[..., object]]
 
-#: TRL's collators join these columns with `+`, which would add arrays and give other ids. So they come as lists.
+#: TRL's collators concatenate these columns with `+`, which would add arrays elementwise, so they are passed as lists.
 _JOINED_IDS = ("prompt_ids", "chosen_ids", "rejected_ids", "completion_ids", "KL_completion_ids")
 
 _THREADS: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -28,22 +28,22 @@ _EPOCHS: "weakref.WeakSet[Transformed]" = weakref.WeakSet()
 
 
 def split(transform: Transforms | None) -> tuple[list[EngineTransform], Callable[..., object] | None]:
-    """The transforms that run in the engine, and one function for those that follow them."""
+    """Returns the built-in transforms, and a single function that chains the Python functions after them."""
     in_engine: list[EngineTransform] = []
     functions: list[Callable[..., object]] = []
-    for one in [] if transform is None else transform if isinstance(transform, list | tuple) else [transform]:
-        if one is MaskTokens or one is Negatives:
-            raise SheafTypeError(f"transform needs an instance, as in sheaf.{one.__name__}(...), and is the class")
-        if callable(one):
-            functions.append(one)
-        elif not isinstance(one, EngineTransform):
+    for item in [] if transform is None else transform if isinstance(transform, list | tuple) else [transform]:
+        if item is MaskTokens or item is Negatives:
+            raise SheafTypeError(f"transform needs an instance, as in sheaf.{item.__name__}(...), not the class")
+        if callable(item):
+            functions.append(item)
+        elif not isinstance(item, EngineTransform):
             raise SheafTypeError(
-                f"transform must be a function, a MaskTokens, a Negatives or a list of those, and has {one!r}"
+                f"transform must be a function, a MaskTokens, a Negatives or a list of those, found {item!r}"
             )
         elif functions:
-            raise SheafValueError(f"{one!r} runs in the engine, before any function: put it first in transform's list")
+            raise SheafValueError(f"{item!r} runs in the engine, before any function: put it first in transform's list")
         else:
-            in_engine.append(one)
+            in_engine.append(item)
     if len(functions) < 2:
         return in_engine, next(iter(functions), None)
     chain = Chain(functions)
@@ -51,14 +51,14 @@ def split(transform: Transforms | None) -> tuple[list[EngineTransform], Callable
 
 
 def added_keys(transform: Transforms | None) -> list[str]:
-    """The keys that the engine's transforms add beside top-level columns."""
+    """Returns the keys that the built-in transforms add for top-level columns."""
     in_engine, _ = split(transform)
-    return ["labels" if isinstance(one, MaskTokens) else f"{one.column}_negatives" for one in in_engine]
+    return ["labels" if isinstance(item, MaskTokens) else f"{item.column}_negatives" for item in in_engine]
 
 
 def check_collate(collate: object) -> None:
     if collate is not None and not callable(collate):
-        raise SheafTypeError(f"collate must be a function of a list of rows, and is {collate!r}")
+        raise SheafTypeError(f"collate must be a function of a list of rows, found {collate!r}")
 
 
 def has_functions(options: SimpleNamespace) -> bool:
@@ -69,19 +69,19 @@ def takes_rng(function: Callable[..., object]) -> bool:
     if isinstance(function, partial) and "rng" in function.keywords:
         return False
     try:
-        # A PyTorch module passes on any arguments, and its `forward` says which it takes.
+        # A PyTorch module's `__call__` accepts anything, so inspect its `forward`.
         return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
     except (TypeError, ValueError):  # Many built-ins have no signature.
         return False
 
 
 def is_from(collator: object, *packages: str) -> bool:
-    """Whether it is a function of one of these packages, or of one of their classes and no subclass."""
+    """Whether `collator` is a function or class from one of `packages`, or a direct instance of such a class."""
     return str(getattr(collator, "__module__", "")).partition(".")[0] in packages
 
 
 class Chain:
-    """Functions that run one after another. Each that has a parameter `rng` is given the one generator."""
+    """Applies functions in order. Those with an `rng` parameter share one generator."""
 
     def __init__(self, functions: Iterable[Callable[..., object]]) -> None:
         self._functions = [(function, takes_rng(function)) for function in functions]
@@ -102,7 +102,7 @@ def _with_joinable_ids(rows: list[dict[str, object]]) -> list[dict[str, object]]
 
 
 class _Call:
-    """All that Python does to a batch, in order."""
+    """All the Python steps that are applied to a batch, in order."""
 
     def __init__(self, options: SimpleNamespace, copier: Copier | None) -> None:
         steps: list[Callable[..., object] | None]
@@ -117,7 +117,7 @@ class _Call:
             return self._chain(batch, np.random.default_rng(seed) if self._chain.takes_rng else None)
         except StopIteration as error:
             raise RuntimeError(
-                "collate or transform raised StopIteration, which would end the epoch in silence"
+                "collate or transform raised StopIteration, which would silently end the epoch"
             ) from error
 
 
@@ -127,11 +127,12 @@ class Transformed(Iterator[object]):
     def __init__(
         self, loader: _native.CoreLoader, options: SimpleNamespace, copier: Copier | None, maps: object
     ) -> None:
-        self._maps = maps  # The core holds the dataset's functions weakly too.
+        self._maps = maps  # The core references the dataset's functions weakly too.
         self._call = _Call(options, copier)
         workers = (options.workers or 0) if has_functions(options) else 0
         start_copy = copier.start if copier is not None and options.collate is None else None
-        # The collector cannot see the core's reference, so a strong one could leak a cycle through the function.
+        # The garbage collector cannot see the core's reference, so a strong one could leak a cycle through the
+        # function.
         self._results = loader.transform(weakref.proxy(self._call), workers, start_copy)
         self._start_worker = None if copier is None else copier.sharing_the_consumers_stream()
         self._unstarted = workers
@@ -158,7 +159,7 @@ def _work(start: Callable[[], None] | None, worker: _native.Worker) -> None:
 
 @atexit.register
 def _end_workers() -> None:
-    """Python would end a worker in the middle of the core's code, which aborts the process."""
+    """Stops the workers before exit, when Python would kill them inside native code and abort the process."""
     for epoch in list(_EPOCHS):
         epoch._results.close()
     for thread in list(_THREADS):

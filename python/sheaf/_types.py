@@ -1,4 +1,4 @@
-"""The types that many signatures share. No framework is imported for them."""
+"""Type aliases shared by many signatures. They import no framework at run time."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,18 +10,21 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Value = TypeVar("Value")
 
-# The data and the options decide these, so any narrower type would refuse correct programs.
-#: An array of the framework that `to` names, or that the input had.
+# These depend on the data and the options, so a narrower type would reject correct programs.
+# Only this file uses `Any`.
+#: An array of the framework selected by `to`, or of the input's framework.
 Array: TypeAlias = Any
 #: Nested containers of anything, or one leaf.
 Tree: TypeAlias = Any
 #: A nested dict of arrays, a `pyarrow.RecordBatch` with `to="arrow"`, or what a `transform` returns.
 Batch: TypeAlias = Any
-#: What a tree holds that is no node.
+#: A value in a tree that is not a node.
 Leaf: TypeAlias = Any
 #: A key of a dict at any depth of a tree.
 TreeKey: TypeAlias = Any
-# NumPy's types allow no arithmetic on arrays of `np.generic`.
+#: A value that is only passed to or from a framework whose signatures change between versions.
+Forwarded: TypeAlias = Any
+# NumPy's stubs do not allow arithmetic on arrays of `np.generic`.
 NumpyArray: TypeAlias = NDArray[Any]
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -30,16 +33,16 @@ Place: TypeAlias = str | os.PathLike[str]
 #: `"user.age"` or `("user", "age")`.
 ColumnPath: TypeAlias = str | tuple[str, ...]
 ColumnPaths: TypeAlias = ColumnPath | Iterable[ColumnPath]
-#: With `ColumnPath` as its key it would refuse a `dict[str, ...]`, since the keys of a `Mapping` are invariant.
+#: A dict keyed by column path. `Mapping` keys are invariant, so `ColumnPath` would reject a `dict[str, ...]`.
 ByPath: TypeAlias = Mapping[Any, Value]
 
 Framework: TypeAlias = Literal["numpy", "torch", "jax", "arrow"]
 StorageOptions: TypeAlias = Mapping[str, object]
-#: What a loader saves, ready for JSON, or a trainer's checkpoint.
+#: A saved state: that of a loader, a trainer's checkpoint, or an object's attributes in a pickle.
 State: TypeAlias = dict[str, Any]
 
 IndexItem: TypeAlias = SupportsIndex | slice | EllipsisType | ArrayLike | None
-#: Whatever can stand between the brackets of a NumPy array.
+#: Any index that a NumPy array accepts.
 Index: TypeAlias = IndexItem | Sequence[IndexItem]
 
 if TYPE_CHECKING:
@@ -51,12 +54,12 @@ if TYPE_CHECKING:
 else:
     DType, Device = DTypeLike, object
 
-#: The dtype to cast to, by path or by the dtype that a column has.
+#: A dict from a column path or a source dtype to the dtype to cast to.
 Casts: TypeAlias = ByPath[DType]
 
 
 class ArrowStream(Protocol):
-    """A table or a reader of pyarrow, Polars, pandas or DuckDB, among others."""
+    """A table or reader from pyarrow, Polars, pandas, DuckDB or a similar library."""
 
     def __arrow_c_stream__(self) -> object: ...
 

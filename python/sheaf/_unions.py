@@ -1,4 +1,4 @@
-"""Datasets that are made of several."""
+"""Combines several datasets into one."""
 
 from collections.abc import Iterable, Mapping
 
@@ -19,16 +19,16 @@ def mix(
     *,
     by: ColumnPath | None = None,
 ) -> Dataset:
-    """A dataset whose epochs draw rows from several, in fixed shares.
+    """Returns a dataset whose epochs sample rows from several datasets in fixed proportions.
 
-    A part repeats a row only after it has given all of its rows.
+    A row is repeated only after every other row of its dataset has been used.
 
     Args:
-        datasets: The parts: datasets, or anything that `Dataset` accepts.
-        weights: A number for each part, in proportion to which it is drawn.
-        rows: The rows of an epoch. By default, the sum of the parts' lengths.
-        source: The name of an added int64 column with each row's part.
-        by: A list, such as `input_ids`. The weights are then shares of its values, and not of rows.
+        datasets: The datasets to mix, or anything that `Dataset` accepts.
+        weights: The sampling weight of each dataset.
+        rows: The number of rows per epoch. By default, the sum of the datasets' lengths.
+        source: Adds an int64 column of this name with the index of each row's dataset.
+        by: A list column, such as `input_ids`. The weights are then proportions of its items (tokens), not of rows.
 
     Examples:
         >>> mixed = sheaf.mix([{"x": [1, 2]}, {"x": [7]}], [3, 1], rows=8, source="part")
@@ -38,19 +38,19 @@ def mix(
     """
     if not check.is_collection(datasets) or not isinstance(weights, Iterable) or isinstance(weights, str | Mapping):
         raise SheafTypeError("mix takes a list of datasets and a list of weights")
-    parts = [as_dataset(part) for part in datasets]
-    shares = [check.number(weight, "a weight") for weight in weights]
+    inputs = [as_dataset(data) for data in datasets]
+    proportions = [check.number(weight, "a weight") for weight in weights]
     rows = epoch_rows(rows)
     source = check.optional_text(source, "source")
-    return _over(parts, _native.CoreDataset.mix(parts, shares, rows, source, by))
+    return _over(inputs, _native.CoreDataset.mix(inputs, proportions, rows, source, by))
 
 
 def concat(datasets: Iterable[Source], source: str | None = None) -> Dataset:
-    """The rows of several datasets, end to end. Columns are matched by name.
+    """Concatenates the rows of several datasets. Columns are matched by name.
 
     Args:
-        datasets: The parts: datasets, or anything that `Dataset` accepts.
-        source: The name of an added int64 column with each row's part.
+        datasets: The datasets to concatenate, or anything that `Dataset` accepts.
+        source: Adds an int64 column of this name with the index of each row's dataset.
 
     Examples:
         >>> sheaf.concat([{"x": [1, 2]}, {"x": [7]}])[:]["x"].tolist()
@@ -58,10 +58,10 @@ def concat(datasets: Iterable[Source], source: str | None = None) -> Dataset:
     """
     if not check.is_collection(datasets):
         raise SheafTypeError("concat takes a list of datasets")
-    parts = [as_dataset(part) for part in datasets]
+    inputs = [as_dataset(data) for data in datasets]
     source = check.optional_text(source, "source")
-    return _over(parts, _native.CoreDataset.concat(parts, source))
+    return _over(inputs, _native.CoreDataset.concat(inputs, source))
 
 
-def _over(parts: list[Dataset], core: _native.CoreDataset) -> Dataset:
-    return Dataset._of(core, *(function for part in parts for function in part._functions))
+def _over(inputs: list[Dataset], core: _native.CoreDataset) -> Dataset:
+    return Dataset._of(core, *(function for data in inputs for function in data._functions))

@@ -1,4 +1,4 @@
-"""The values that a column's codes stand for."""
+"""Vocabularies, which map categorical values to integer codes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Literal, Self, TypeAlias, overload
@@ -9,14 +9,14 @@ from sheaf._types import Tree
 from sheaf.errors import SheafTypeError, SheafValueError
 
 Word: TypeAlias = str | int
-#: Lists that are nested as those that were given.
+#: Lists with the same nesting as the input.
 Nested: TypeAlias = list[Tree]
 
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 
 
 class _Values(list[Word]):
-    """A vocabulary's values, which keep their native copy and its index until they change."""
+    """A vocabulary's values. Caches the native copy and its lookup index until the list is modified."""
 
     core: _native.CoreWords | None = None
 
@@ -39,18 +39,19 @@ for _name in ("__delitem__", "__iadd__", "__imul__", "__setitem__"):
 
 
 class Vocabulary(Sequence[Word]):
-    """Strings or integers, in the order of their codes. It is a sequence of its values, and equals a list of them.
+    """Maps categorical strings or integers to codes. It is a sequence of its values, and equals a list of them.
 
     Args:
-        values: The values, or `"auto"` for the sorted distinct ones of the rows kept.
-        reserved: The code of the first value.
-        unknown: The code of a null and, without `buckets`, of any other value. Without it such a value is an error.
-        min_count: With `"auto"`, keeps only the values that come at least this often.
-        max_size: With `"auto"`, keeps only this many values, the most frequent. A tie goes to the lesser value.
-        buckets: Hashes any other value into this many codes, which follow those of the values.
+        values: The values in code order, or `"auto"` for the sorted distinct values of the dataset's rows.
+        reserved: The number of codes reserved at the start, which is also the code of the first value.
+        unknown: The code for nulls and, without `buckets`, for out-of-vocabulary values. If it is None, such values are
+            an error.
+        min_count: With `"auto"`, keeps only the values that occur at least this many times.
+        max_size: With `"auto"`, keeps only this many of the most frequent values. Ties go to the smaller value.
+        buckets: Hashes out-of-vocabulary values into this many codes, which come after the codes of the values.
 
     Attributes:
-        counts: How often each value came, if a dataset found them.
+        counts: The number of occurrences of each value, if the vocabulary was fitted on a dataset.
 
     Examples:
         >>> data = sheaf.Dataset({"pet": ["dog", "cat", "dog"]}, vocabulary={"pet": sheaf.Vocabulary(reserved=1)})
@@ -61,7 +62,7 @@ class Vocabulary(Sequence[Word]):
     """
 
     counts: list[int] | None = None
-    #: A dataset's vocabulary is passed over for other data that lacks its column.
+    #: A vocabulary taken from a dataset is skipped for data that lacks its column.
     _is_of_dataset = False
 
     def __init__(
@@ -77,10 +78,10 @@ class Vocabulary(Sequence[Word]):
         if isinstance(values, str) and values == "auto":
             self.values = "auto"
         elif isinstance(values, str):
-            raise SheafValueError(f"a vocabulary is 'auto' or a list of values, found {values!r}")
+            raise SheafValueError(f"a vocabulary must be 'auto' or a list of values, found {values!r}")
         elif isinstance(values, bytes | Set | Mapping) or not isinstance(values, Iterable):
             raise SheafTypeError(
-                f"a vocabulary lists its values in the order of their codes, found {type(values).__name__}"
+                f"a vocabulary must list its values in the order of their codes, found {type(values).__name__}"
             )
         else:
             self.values = _Values(map(_word, values))
@@ -94,21 +95,21 @@ class Vocabulary(Sequence[Word]):
     def _of(cls, attributes: Mapping[str, object]) -> Self:
         vocabulary = cls()
         vars(vocabulary).update(attributes)
-        vocabulary._keep_values()
+        vocabulary._wrap_values()
         return vocabulary
 
     def __setstate__(self, attributes: Mapping[str, object]) -> None:
         vars(self).update(attributes)
-        self._keep_values()
+        self._wrap_values()
 
-    def _keep_values(self) -> None:
+    def _wrap_values(self) -> None:
         if type(self.values) is list:
             self.values = _Values(self.values)
 
     def _words(self) -> _native.CoreWords | None:
-        """None for `"auto"`. The native module asks."""
+        """Returns the native values, or None for `"auto"`. Called by the native module."""
         if not isinstance(self.values, _Values):
-            # A list that was assigned may change with no notice.
+            # A plain list assigned by the user can change without notice, so it is not cached.
             return None if isinstance(self.values, str) else _native.CoreWords(list(self.values))
         if self.values.core is None:
             self.values.core = _native.CoreWords(self.values)
@@ -121,15 +122,15 @@ class Vocabulary(Sequence[Word]):
 
     @property
     def size(self) -> int:
-        """The rows that an embedding needs: one more than the greatest code."""
+        """The number of rows that an embedding table needs: the largest code plus one."""
         self._known()
         return _native.vocabulary_size(self)
 
     def encode(self, values: Iterable[object]) -> Nested:
-        """The code of each value, as a dataset gives it.
+        """Returns the code of each value, the same as a dataset would produce.
 
         Args:
-            values: A list, nested lists or an array. The result is nested alike.
+            values: A list, nested lists or an array. The result has the same nesting.
         """
         nested = _listed(values, "encode")
         words = [None if value is None else _word(value) for value in _flattened(nested)]
@@ -137,34 +138,34 @@ class Vocabulary(Sequence[Word]):
         return _map_nested(nested, lambda _: next(codes))
 
     def decode(self, codes: Iterable[object]) -> Nested:
-        """The value of each code, or None for one that has none.
+        """Returns the value of each code, or None for a code that has no value.
 
         Args:
-            codes: A list, nested lists or an array. The result is nested alike.
+            codes: A list, nested lists or an array. The result has the same nesting.
         """
         values = self._known()
 
         def value(code: object) -> Word | None:
             if code is None:
                 return None
-            place = whole_number(code, "a code", -(2**63), 2**64 - 1) - self.reserved
-            return values[place] if 0 <= place < len(values) else None
+            index = whole_number(code, "a code", -(2**63), 2**64 - 1) - self.reserved
+            return values[index] if 0 <= index < len(values) else None
 
         return _map_nested(_listed(codes, "decode"), value)
 
     def to_json(self) -> str:
-        """Text that `from_json` reads, in this release and every later one."""
+        """Serializes to JSON that `from_json` reads in this release and every later one."""
         return _native.vocabulary_to_json(self)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """The vocabulary that was saved.
+        """Loads a saved vocabulary.
 
         Args:
-            text: What `to_json` gave.
+            text: The JSON returned by `to_json`.
         """
         if not isinstance(text, str):
-            raise SheafTypeError(f"from_json takes the text that to_json gave, found {type(text).__name__}")
+            raise SheafTypeError(f"from_json takes the text that to_json returned, found {type(text).__name__}")
         return cls._of(_native.vocabulary_from_json(text))
 
     def __len__(self) -> int:
@@ -193,14 +194,14 @@ class Vocabulary(Sequence[Word]):
 
     def __repr__(self) -> str:
         values: object = self.values
-        if isinstance(values, list) and len(values) > _MOST_SHOWN:
+        if isinstance(values, list) and len(values) > _MAX_SHOWN:
             values = _reprs.Text(f"[{', '.join(map(repr, values[:5]))}, ... {len(values) - 5:,} more]")
         defaults = {"reserved": 0, "unknown": None, "min_count": 1, "max_size": None, "buckets": 0}
         return _reprs.call("Vocabulary", values, options=self._options(), defaults=defaults)
 
 
 def as_vocabulary(values: object) -> Vocabulary:
-    return values if isinstance(values, Vocabulary) else Vocabulary(values)  # type: ignore[arg-type]  # It checks them.
+    return values if isinstance(values, Vocabulary) else Vocabulary(values)  # type: ignore[arg-type]  # Validated there.
 
 
 def _word(value: object) -> Word:
@@ -210,7 +211,7 @@ def _word(value: object) -> Word:
 
 
 def _as_lists(values: object) -> object:
-    """An array of any framework as lists."""
+    """Converts an array from any framework to lists."""
     convert = getattr(values, "to_pylist", None) or getattr(values, "tolist", None)
     return values if convert is None else convert()
 

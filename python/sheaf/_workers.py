@@ -1,10 +1,11 @@
-"""What a loader shares with its copies in a `DataLoader`'s worker processes."""
+"""State that a loader shares with its copies in `DataLoader` worker processes."""
 
+import ctypes
 import os
 import weakref
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawArray
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,28 +16,30 @@ from sheaf.errors import SheafValueError
 _HEADER = np.dtype([("epoch", "u8"), ("state_size", "u8"), ("read_ahead", "u8")])
 _MAX_STATE_BYTES = 1 << 16
 
+_Pickled = tuple["Start", "ctypes.Array[ctypes.c_ubyte] | None"]
+
 
 class Start(NamedTuple):
     """Where the next epoch starts."""
 
     epoch: int
-    #: The JSON of a loaded state, or nothing for the epoch's beginning.
+    #: The JSON of a loaded state, or empty to start at the beginning of the epoch.
     state: bytes = b""
 
 
 class SharedStart:
-    """A `Start` in memory that a process shares with its workers.
+    """A `Start` in shared memory between a process and its `DataLoader` workers.
 
-    Any other copy, forked or pickled, goes on alone from the value that it was made with.
+    Any other copy, whether forked or pickled, continues independently from the value that it had when copied.
     """
 
     def __init__(self) -> None:
         self.__setstate__((Start(0), None))
 
-    def __getstate__(self) -> tuple[Start, Any]:
+    def __getstate__(self) -> _Pickled:
         return self.read(), (self._memory if get_spawning_popen() else None)
 
-    def __setstate__(self, state: tuple[Start, Any]) -> None:
+    def __setstate__(self, state: _Pickled) -> None:
         self._when_copied, self._memory = state
         self._owner: int | None = None
         _LIVE_STARTS.add(self)
@@ -56,7 +59,7 @@ class SharedStart:
 
     @property
     def read_ahead(self) -> bool:
-        """Whether a worker is within an epoch, some batches ahead of the consumer."""
+        """Whether a worker is in the middle of an epoch, prefetching ahead of the consumer."""
         return bool(self._views()[0]["read_ahead"])
 
     def end_read_ahead(self) -> None:
@@ -68,10 +71,10 @@ class SharedStart:
     def _views(self) -> tuple[np.void, NDArray[np.uint8]]:
         if self._memory is None or (self._owner != os.getpid() and get_worker_info() is None):
             # Not a tensor: `share_memory_` copies on OpenMP's threads, which hangs in a forked child.
-            self._memory = RawArray("B", _HEADER.itemsize + _MAX_STATE_BYTES)
+            self._memory = RawArray(ctypes.c_ubyte, _HEADER.itemsize + _MAX_STATE_BYTES)
             self._owner = os.getpid()
             self.write(self._when_copied)
-        memory = np.frombuffer(self._memory, np.uint8)
+        memory = np.frombuffer(memoryview(self._memory), np.uint8)
         return memory[: _HEADER.itemsize].view(_HEADER)[0], memory[_HEADER.itemsize :]
 
 

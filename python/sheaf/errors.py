@@ -1,16 +1,16 @@
-"""The exceptions that sheaf raises. Each is a `SheafError` and the built-in that fits."""
+"""sheaf's exceptions. Each is both a `SheafError` and the matching built-in exception."""
 
 
 class SheafWarning(UserWarning):
-    """Something is legal but probably not meant. The result stands, and the warning is given once.
+    """Something is allowed but probably unintended. The result is still correct, and the warning is emitted once.
 
-    The message names the cause, and the option that settles it. Ordinary use gives none, so a training run can turn
-    them into errors with `warnings.simplefilter("error", sheaf.SheafWarning)`.
+    The message gives the cause and the option that resolves it. Ordinary use emits no warnings, so a training run can
+    turn them into errors with `warnings.simplefilter("error", sheaf.SheafWarning)`.
 
     Attributes:
-        file: The file that it is about, or None.
-        column: The path of the column that it is about, or None.
-        row: The row that it is about, counted from 0 within its file, or None.
+        file: The file concerned, or None.
+        column: The path of the column concerned, or None.
+        row: The row concerned, counted from 0 within its file, or None.
     """
 
     file: str | None = None
@@ -19,14 +19,14 @@ class SheafWarning(UserWarning):
 
 
 class SheafError(Exception):
-    """The base of every error that sheaf raises. Each is also the built-in exception that fits.
+    """The base class of every error that sheaf raises. Each is also the matching built-in exception.
 
     The message names the file, the column and the row, and says what was expected and what was found.
 
     Attributes:
-        file: The file at fault, or None.
-        column: The path of the column at fault, or None.
-        row: The row at fault, counted from 0 within its file, or None.
+        file: The file that caused the error, or None.
+        column: The path of the column that caused the error, or None.
+        row: The row that caused the error, counted from 0 within its file, or None.
 
     Examples:
         >>> try:
@@ -42,7 +42,7 @@ class SheafError(Exception):
 
 
 class SheafValueError(SheafError, ValueError):
-    """An option or a value in the data is not allowed, or passes a limit."""
+    """An option or a data value is invalid, or exceeds a limit."""
 
 
 class SheafIndexError(SheafError, IndexError):
@@ -62,7 +62,7 @@ class SheafTypeError(SheafError, TypeError):
 
 
 class SheafOSError(SheafError, OSError):
-    """The system or a store failed to read or write."""
+    """The operating system or an object store failed to read or write."""
 
 
 class SheafFileNotFoundError(SheafOSError, FileNotFoundError):
@@ -70,20 +70,20 @@ class SheafFileNotFoundError(SheafOSError, FileNotFoundError):
 
 
 class DamagedFileError(SheafOSError, ValueError):
-    """A file is cut short or breaks the rules of its format."""
+    """A file is truncated or corrupt."""
 
 
 class SheafMemoryError(SheafError, MemoryError, ValueError):
-    """The system has no memory to give."""
+    """Memory could not be allocated."""
 
 
 class SheafBugError(SheafError, RuntimeError):
-    """sheaf itself is at fault, and not the data or the options."""
+    """An internal error in sheaf, not caused by the data or the options."""
 
 
-def _like(cause: BaseException, message: str) -> SheafError:
-    """The error for an exception of the user's own function. It is of that exception's built-in class too."""
-    # These take other arguments, or would end an epoch in silence.
+def _wrap_cause(cause: BaseException, message: str) -> SheafError:
+    """Wraps an exception from a user's function in a `SheafError` that also has its built-in class."""
+    # These have different constructor arguments, or would silently end an epoch.
     unfit = (UnicodeError, ExceptionGroup, StopIteration, StopAsyncIteration)
     for kind in type(cause).__mro__:
         if kind.__module__ == "builtins" and issubclass(kind, Exception) and not issubclass(kind, unfit):

@@ -13,16 +13,16 @@ class Collate(ArrowBatchCollateFn):
     """A `collate_fn` for `iter_torch_batches`, which pads each Arrow table as `sheaf.collate` does.
 
     Args:
-        pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
-        cast: Dtypes by path or by the dtype that a column has.
-        to: The framework whose arrays a batch holds.
+        pad: One `Pad` for all list columns, or a dict from column path to `Pad`, with `"*"` for the others.
+        cast: A dict from a column path or a source dtype to the dtype to cast to.
+        to: The framework of the arrays in each batch.
     """
 
     def __init__(self, pad: Pads | None = None, cast: Casts | None = None, to: Framework = "torch") -> None:
         self._collate = _samples.Collate(pad=pad, cast=cast, to=to)
 
     def __call__(self, batch: ArrowStream) -> Batch:
-        """The padded batch of a table's rows."""
+        """Collates a table's rows into a padded batch."""
         return self._collate(batch)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import json
 import operator
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
@@ -21,17 +21,18 @@ __all__ = ["Loader"]
 
 
 class Loader(_loader.Loader, IterableDataset[Batch]):
-    """A `sheaf.Loader` that gives tensors, and takes the same options.
+    """A `sheaf.Loader` that yields PyTorch tensors and is an `IterableDataset`. It takes the same options.
 
-    It gives the same batches, with epochs advancing, when iterated directly, inside `DataLoader(batch_size=None)`
-    or inside `StatefulDataLoader`. Ranks that disagree on the data, the options or the place are an error.
-    With workers, the first gives every batch, on threads, and the others give none.
+    It yields the same batches, and advances its epoch in the same way, whether it is iterated directly, inside
+    `DataLoader(batch_size=None)` or inside `StatefulDataLoader`. It raises an error if ranks disagree on the data, the
+    options or the position. With `DataLoader` workers, the first worker produces every batch using threads, and the
+    others stay idle.
 
     Args:
-        data: A `Dataset`, or anything that one accepts.
-        batch_size: The rows of a batch.
-        rank: By default that of `torch.distributed`, from whenever its process group is initialised.
-        world_size: The same.
+        data: A `Dataset`, or anything that `Dataset` accepts.
+        batch_size: The number of rows per batch.
+        rank: By default, the rank in `torch.distributed`, even if the process group is initialized later.
+        world_size: By default, the world size in `torch.distributed`.
         **options: The other options of `sheaf.Loader`.
 
     Examples:
@@ -49,10 +50,11 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         **options: Unpack[_loader.LoaderOptions],
     ) -> None:
         self._given_ranks = rank, world_size
-        #: A trainer's data-parallel rank and world size, which take the place of the whole process group's.
+        #: A trainer's data-parallel rank and world size, which override those of the whole process group.
         self._trainer_ranks: tuple[int, int] | None = None
-        self._start, self._shared = Start(0), SharedStart()
-        #: That of the latest epoch, until the next is chosen.
+        self._start = Start(0)
+        self._shared = SharedStart()
+        #: The cross-rank check for the latest epoch, until another epoch is selected.
         self._agreement: Agreement | None = None
         options.setdefault("to", "torch")
         ranks = self._ranks()
@@ -71,12 +73,12 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         return _Epoch(self)
 
     def __len__(self) -> int:
-        """The number of batches that this rank gets in the coming epoch."""
+        """The number of batches that this rank gets in the next epoch."""
         self._catch_up()
         return super().__len__()
 
     def set_epoch(self, number: int) -> None:
-        """Chooses the next epoch, in workers too. A loaded state's own epoch keeps its place.
+        """Sets the next epoch, in workers too. For the epoch of a loaded state, the saved position is kept.
 
         Args:
             number: The epoch, counted from 0.
@@ -89,26 +91,27 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         self._announce_coming(operator.index(number))
 
     def state_dict(self) -> State:
-        """Its place after the batches handed over, ready for JSON.
+        """Returns the position after the last batch yielded, as a JSON-serializable dict.
 
-        While workers are within an epoch, only a `StatefulDataLoader` knows that place: ask it instead.
+        While `DataLoader` workers are mid-epoch, only a `StatefulDataLoader` knows the position, so use its
+        `state_dict`.
         """
         if _is_idle_worker():
             return {}
         if not _is_worker():
             if self._shared.read_ahead:
                 raise SheafValueError(
-                    "a DataLoader's workers read ahead, so the loader cannot tell its place within this epoch: "
+                    "a DataLoader's workers read ahead, so the loader cannot tell its position within this epoch: "
                     "iterate it directly, use num_workers=0, or take the state_dict of a StatefulDataLoader"
                 )
             self._catch_up()
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Makes the next `iter`, in workers too, go on with the batch after that place.
+        """Makes the next `iter` resume from a saved position, in workers too.
 
         Args:
-            state: What `state_dict` gave. One of other data or options is refused.
+            state: A dict returned by `state_dict`. A state saved with different data or options is rejected.
         """
         if _is_idle_worker():
             return
@@ -117,12 +120,12 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         saved: State = dict(state)
         self._announce(Start(saved["epoch"], json.dumps(saved).encode()))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         self._catch_up()
         return super().__getstate__() | {"_agreement": None}
 
     def __copy__(self) -> Self:
-        """A copy has a place of its own."""
+        """Returns a copy with an independent position."""
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
@@ -142,28 +145,28 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         }
 
     def _follow(self, rank: int, world_size: int) -> None:
-        """Shares epochs among a trainer's data-parallel ranks, unless the loader was given its own."""
+        """Shards epochs across a trainer's data-parallel ranks, unless the loader was given explicit ranks."""
         self._trainer_ranks = rank, world_size
 
     def _seek(self, epoch: int) -> None:
-        """Goes to the start of an epoch, whatever state was loaded."""
+        """Moves to the start of an epoch, overriding any loaded position."""
         self._catch_up()
         self._core.seek(epoch, 0)
         self._agreement = None
         self._announce_coming(epoch)
 
     def _skip(self, batches: int) -> None:
-        """Leaves out the first batches of what the next `iter` would give."""
+        """Skips the first batches of the next `iter`."""
         self._catch_up()
         self._core.skip(batches)
         self._announce(Start(self._start.epoch, self._core.coming_state().encode()))
 
     def _catch_up(self) -> None:
-        """Follows a process group made since the last call, and what another process did to the next epoch."""
+        """Picks up a newly initialized process group, and changes that another process made to the next epoch."""
         opened_with = {"rank": self._options.rank, "world_size": self._options.world_size}
         regrouped = _in_group() and self._ranks() != opened_with
         if regrouped:
-            # A loaded state also sets the version of the order, which outlasts its epoch.
+            # A loaded state also sets the order version, which applies to later epochs too.
             state = self._core.coming_state()
             self._open(self._data, SimpleNamespace(**vars(self._options) | self._ranks()))
             self._core.load_state(state)
@@ -183,7 +186,7 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         self._start = start
 
     def _announce_coming(self, epoch: int, *, read_ahead: bool = False) -> None:
-        """Once a state was loaded, other processes need one for every epoch: it holds the version of the order."""
+        """After a state is loaded, other processes need a state for every epoch, since it has the order version."""
         state = self._core.coming_state().encode() if self._start.state else b""
         self._announce(Start(epoch, state), read_ahead=read_ahead)
 
@@ -194,8 +197,10 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         return batches
 
     def _check_agreement(self) -> None:
-        """Compares the coming epoch with that of the other ranks, if the whole process group shares it."""
-        options, latest, self._agreement = self._options, self._agreement, None
+        """Compares the next epoch with the other ranks', if it is sharded across the whole process group."""
+        options = self._options
+        latest = self._agreement
+        self._agreement = None
         if not _in_group() or _is_worker() or options.world_size == 1:
             return
         if options.world_size != (self._trainer_ranks[1] if self._trainer_ranks else distributed.get_world_size()):
@@ -210,10 +215,11 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
 
 
 class _Epoch(Iterator[Batch]):
-    """One epoch's batches, with the state that `StatefulDataLoader` saves beside the loader's own."""
+    """One epoch's batches, with the iterator state that `StatefulDataLoader` saves next to the loader's."""
 
     def __init__(self, loader: Loader) -> None:
-        self._loader, self._start = loader, loader._start
+        self._loader = loader
+        self._start = loader._start
         self._run()
         self._begun = self._saved = False
 
@@ -226,8 +232,8 @@ class _Epoch(Iterator[Batch]):
 
     def __next__(self) -> Batch:
         loader = self._loader
-        # Asked for a state before its loop, StatefulDataLoader makes the loop's iterator early. A set_epoch that
-        # comes between the two is meant for this iterator, which the loader's state must go on following.
+        # If asked for a state before the loop, StatefulDataLoader creates the iterator early. A set_epoch in between
+        # applies to this iterator, and the loader's state must keep tracking it.
         if self._saved and not self._begun and loader._start.epoch == self._start.epoch:
             loader._move_to(self._start)
             self._run()
@@ -247,9 +253,11 @@ class _Epoch(Iterator[Batch]):
         return {"epoch": self._start.epoch, "ended": self._begun and not len(self)}
 
     def load_state_dict(self, state: State) -> None:
-        """An iterator saved at its end gives nothing more, and leaves the following epoch to the next one."""
+        """An iterator that was saved at its end yields nothing, and the next iterator runs the following epoch."""
         if state["ended"]:
-            self._start, self._batches, self._begun = Start(state["epoch"]), iter(()), True
+            self._start = Start(state["epoch"])
+            self._batches = iter(())
+            self._begun = True
             self._loader._seek(_epoch_after(state["epoch"]))
 
 

@@ -1,7 +1,7 @@
-//! Gives small allocations to mimalloc, and the others to the system.
+//! Routes small allocations to mimalloc, and all others to the system allocator.
 //!
-//! Samples and batches are many small ones, which the system is slow at. But mimalloc keeps large ones for a while
-//! after they are freed, which would take a loader past its `memory`.
+//! Samples and batches involve many small allocations, for which the system allocator is slow. But mimalloc retains
+//! large blocks for a while after they are freed, which would make a loader exceed its `memory`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -18,7 +18,7 @@ fn is_small(size: usize) -> bool {
     size <= MAX_SMALL_BYTES
 }
 
-// SAFETY: a block is freed with the size that it was made with, and so by the allocator that made it.
+// SAFETY: a block is freed with the size that it was allocated with, and so by the allocator that allocated it.
 unsafe impl GlobalAlloc for BySize {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         unsafe { if is_small(layout.size()) { MiMalloc.alloc(layout) } else { System.alloc(layout) } }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use sheaf::{Error, ErrorKind};
 
-/// The result of a function that Python calls: `?` takes both the core's errors and Python's.
+/// The result of a function that Python calls. `?` accepts both the core's errors and Python's.
 pub type Result<T> = std::result::Result<T, Failure>;
 
 pub enum Failure {
@@ -20,7 +20,7 @@ macro_rules! bail {
 pub(crate) use bail;
 
 impl Failure {
-    /// Names the column in one of the core's errors, unless `path` is empty.
+    /// Attaches a column to a core error, unless `path` is empty.
     pub fn in_column(self, path: &str) -> Self {
         match self {
             Self::Core(error) if !path.is_empty() => error.in_column(path).into(),
@@ -41,7 +41,7 @@ impl From<arrow_schema::ArrowError> for Failure {
     }
 }
 
-/// What the package's own Python refuses becomes the core's error, so that it can be given a column and a row.
+/// Errors raised by sheaf's own Python code become core errors, so that a column and a row can be attached.
 impl From<PyErr> for Failure {
     fn from(error: PyErr) -> Self {
         Python::attach(|py| {
@@ -66,9 +66,9 @@ impl From<Failure> for PyErr {
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<PyErr>());
     let exception = match cause {
-        // Ctrl-C is no failure of the work that it stopped.
+        // Re-raise Ctrl-C as is: it is not a failure of the work that it interrupted.
         Some(cause) if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) => return Err(cause.clone_ref(py)),
-        Some(cause) => py.import("sheaf.errors")?.call_method1("_like", (cause.value(py), error.to_string()))?,
+        Some(cause) => py.import("sheaf.errors")?.call_method1("_wrap_cause", (cause.value(py), error.to_string()))?,
         None => class(py, error.kind())?.call1((error.to_string(),))?,
     };
     exception.setattr("file", error.file())?;

@@ -1,4 +1,4 @@
-//! `sheaf.lerobot`, and where FFmpeg is looked for.
+//! `sheaf.lerobot`, and the search for FFmpeg.
 
 use std::path::PathBuf;
 
@@ -6,9 +6,9 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use sheaf::{Error, ErrorKind, LeRobot};
 
+use crate::arguments::Argument;
 use crate::dataset::CoreDataset;
 use crate::error::Result;
-use crate::loader::Argument;
 use crate::waiting::run_interruptible;
 
 #[pyfunction]
@@ -24,20 +24,20 @@ fn open_lerobot(
         options = options.storage_option(key, value);
     }
     if let Some(episodes) = episodes {
-        let numbers = Argument::new("episodes", episodes).items("a list of episodes' numbers")?;
+        let numbers = Argument::new("episodes", episodes).items("a list of episode indices")?;
         options = options.episodes(numbers.iter().map(Argument::integer).collect::<Result<Vec<_>>>()?);
     }
     run_interruptible(py, move || options.open()).map(CoreDataset)
 }
 
-/// The folders in which Python's packages may have put FFmpeg.
+/// The folders in which Python packages may have installed FFmpeg.
 fn ffmpeg_folders() -> sheaf::Result<Vec<PathBuf>> {
     let ask = |py: Python<'_>| py.import("sheaf._lerobot")?.call_method0("ffmpeg_folders")?.extract::<Vec<PathBuf>>();
     Python::attach(|py| match ask(py) {
         Err(interrupt) if !interrupt.is_instance_of::<PyException>(py) => {
             Err(Error::new(ErrorKind::Io, "the search for FFmpeg was interrupted").caused_by(interrupt))
         }
-        // A broken `av` package leaves the system's FFmpeg.
+        // If the `av` package is broken, fall back to the system's FFmpeg.
         found => Ok(found.unwrap_or_default()),
     })
 }

@@ -1,8 +1,11 @@
-//! The native half of the Python package: it turns arguments into calls, and results into arrays.
+//! The native half of the Python package. It converts arguments to core calls, and results to arrays.
 
 mod allocator;
+mod arguments;
 mod arrays;
 mod buffer;
+mod callbacks;
+mod capsules;
 mod dataset;
 mod error;
 mod lerobot;
@@ -17,6 +20,8 @@ mod warnings;
 
 use pyo3::prelude::*;
 
+type Object<'py> = Bound<'py, PyAny>;
+
 #[pyfunction]
 fn without_secrets(place: &str) -> String {
     sheaf::without_secrets(place)
@@ -24,7 +29,7 @@ fn without_secrets(place: &str) -> String {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    // This module has its own copy of the standard library, so the hook is no other module's.
+    // This module links its own copy of the standard library, so the hook affects no other extension.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !sheaf::is_decoding() {

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use sheaf::{Chat, EmptyChats, Labels, Preferences, Tokenize, Tokenizer};
 
-use crate::dataset::{CoreDataset, to_dataset, to_path, to_paths};
+use crate::Object;
+use crate::arguments::{to_path, to_paths};
+use crate::dataset::{CoreDataset, to_dataset};
 use crate::error::{Result, bail};
 use crate::waiting::run_interruptible;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct CoreTokenizer(pub Tokenizer);
@@ -65,7 +65,7 @@ fn tokenize(
         ([words], None, Some(tags)) => Tokenize::aligned(words.clone(), to_path(tags)?, tokenizer),
         (_, _, Some(_)) => bail!(Value, "align takes one column of words, and makes the labels itself"),
         (_, Some(_), _) => bail!(Value, "labels='last' takes two columns: a prompt and its completion"),
-        (other, ..) => bail!(Value, "tokenize takes one column or a pair, and has {}", other.len()),
+        (other, ..) => bail!(Value, "tokenize takes one column or a pair, found {}", other.len()),
     };
     step = step.into_column(options.into).special_tokens(options.special_tokens);
     if let Some(length) = options.max_length {
@@ -82,7 +82,7 @@ fn tokenize(
     run_interruptible(data.py(), move || dataset.tokenize(step)).map(CoreDataset)
 }
 
-/// What `chat` and `preferences` both take.
+/// The options that `chat` and `preferences` share.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct TemplateOptions<'py> {
@@ -96,7 +96,7 @@ struct TemplateOptions<'py> {
     date: String,
 }
 
-/// Sets an option that is a column's path, False for no column, or None for the usual one.
+/// Sets an option that is a column path, `False` for no column, or `None` for the default column.
 fn with_column<S>(
     step: S,
     column: Option<Object<'_>>,
@@ -110,7 +110,7 @@ fn with_column<S>(
     })
 }
 
-/// A `Chat` or a `Preferences` with its `TemplateOptions`.
+/// Applies `TemplateOptions` to a `Chat` or a `Preferences`.
 macro_rules! with_template {
     ($builder:ident, $step:expr, $options:ident) => {{
         let mut step = $step.date($options.date);
@@ -120,7 +120,7 @@ macro_rules! with_template {
         step = with_column(step, $options.system, $builder::system, $builder::no_system)?;
         step = with_column(step, $options.template_kwargs, $builder::template_kwargs, $builder::no_template_kwargs)?;
         let Ok(serde_json::Value::Object(variables)) = $options.variables.parse() else {
-            bail!(Value, "variables must be a dict of values that JSON can hold");
+            bail!(Value, "variables must be a dict of JSON-serializable values");
         };
         variables.into_iter().fold(step, |step, (name, value)| step.variable(name, value))
     }};

@@ -1,4 +1,4 @@
-//! Long work without the GIL, which Ctrl-C interrupts.
+//! Runs long work without the GIL, in a way that Ctrl-C can interrupt.
 
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
@@ -7,16 +7,16 @@ use pyo3::prelude::*;
 
 use crate::error::Result;
 
-/// How long a signal may go unnoticed.
-pub const PATIENCE: Duration = Duration::from_millis(50);
+/// How often to check for signals.
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Runs `work` on a thread of its own. After an interrupt it runs to its end there, and its result is dropped.
+/// Runs `work` on a new thread. After an interrupt, the work runs to completion there and its result is dropped.
 pub fn run_interruptible<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
 ) -> Result<T> {
-    // Another thread would wait for the pool, all of which may be inside the user's function as this one is.
-    if crate::dataset::is_calling() {
+    // A new thread could deadlock waiting for the pool, whose threads may all be inside the user's function too.
+    if crate::callbacks::is_calling() {
         return Ok(py.detach(work)?);
     }
     let (sender, mut receiver) = sync_channel(1);
@@ -24,7 +24,7 @@ pub fn run_interruptible<T: Send + 'static>(
     let worker = worker.map_err(sheaf::Error::from)?;
     loop {
         let receiver = &mut receiver;
-        match py.detach(move || receiver.recv_timeout(PATIENCE)) {
+        match py.detach(move || receiver.recv_timeout(SIGNAL_CHECK_INTERVAL)) {
             Ok(result) => return Ok(result?),
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
             Err(RecvTimeoutError::Disconnected) => {
@@ -34,7 +34,7 @@ pub fn run_interruptible<T: Send + 'static>(
     }
 }
 
-/// Small work ends before an interrupt would be noticed, so it stays on this thread.
+/// Small work finishes before an interrupt would be noticed, so it runs on the current thread.
 pub fn run_interruptible_unless<T: Send + 'static>(
     is_small: bool,
     py: Python<'_>,
@@ -43,19 +43,20 @@ pub fn run_interruptible_unless<T: Send + 'static>(
     if is_small { Ok(py.detach(|| sheaf::on_this_thread(work))?) } else { run_interruptible(py, work) }
 }
 
-/// Lets go of the GIL, unless `work` touches so few `bytes` that doing so would be much of its cost.
+/// Releases the GIL, unless `work` touches so few `bytes` that releasing it would dominate the cost.
 pub fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Send) -> T {
     if bytes > 512 << 10 { py.detach(work) } else { work() }
 }
 
-/// Repeats `wait` until it says yes. The GIL is kept if it does so at once: another thread could hold it for milliseconds.
+/// Repeats `wait` until it returns true. Keeps the GIL if that is immediate, since reacquiring it can take
+/// milliseconds.
 pub fn until_ready<T: Send>(
     py: Python<'_>,
     of: &mut T,
     wait: fn(&mut T, Duration) -> sheaf::Result<bool>,
 ) -> Result<()> {
     if !wait(of, Duration::ZERO)? {
-        while !py.detach(|| wait(of, PATIENCE))? {
+        while !py.detach(|| wait(of, SIGNAL_CHECK_INTERVAL))? {
             py.check_signals()?;
         }
     }

@@ -8,9 +8,9 @@ from sheaf._types import Array, Batch, ByPath, ColumnPath, Device, Framework, In
 
 @final
 class Buffer:
-    """A copy of a nested dict of arrays, which is read and written by NumPy's indexing.
+    """A copy of a nested dict of arrays, which is read and written with NumPy indexing.
 
-    It is also a source for `Dataset` and `Loader`, which copy it as it then is.
+    It can also be the source of a `Dataset` or `Loader`, which takes a snapshot of its contents.
 
     Args:
         tree: The arrays to copy.
@@ -25,49 +25,49 @@ class Buffer:
     def __new__(cls, tree: object) -> Buffer: ...
     @staticmethod
     def zeros(specs: object, capacity: int | Sequence[int]) -> Buffer:
-        """A buffer of zeros.
+        """Creates a buffer filled with zeros.
 
         Args:
-            specs: A tree of specs, which describes one row.
-            capacity: The number of rows. A tuple, such as `(steps, envs)`, gives several axes.
+            specs: A tree of specs that describes one row.
+            capacity: The number of rows. A tuple such as `(steps, envs)` creates several leading axes.
         """
 
     @property
     def nbytes(self) -> int:
-        """The bytes of all its arrays."""
+        """The total size of the arrays in bytes."""
 
     @property
     def capacity(self) -> int:
-        """The longest first axis among its arrays."""
+        """The length of the longest first axis among the arrays."""
 
     def __len__(self) -> int:
-        """Its capacity."""
+        """The same as `capacity`."""
 
     def __getitem__(self, index: Index, /) -> Tree:
-        """New NumPy arrays with what each has at an index. A name gives a read-only copy of that array."""
+        """Indexes every array, and returns new NumPy arrays. A name returns a read-only copy of that array."""
 
     def __setitem__(self, index: Index, values: object, /) -> None:
-        """Writes in place to the keys that `values` has, all or nothing. A name writes the whole of that array."""
+        """Writes in place to the keys in `values`, all or nothing. A name overwrites that whole array."""
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """A copy of the arrays as they are now, with their first axis as the rows."""
+        """Exports a snapshot of the arrays, with their first axis as the rows."""
 
     def minibatches(
         self, size: int, axes: int = 1, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
     ) -> Minibatches:
-        """Gives each row once, in random order.
+        """Iterates over shuffled minibatches, which contain each row once.
 
         Args:
-            size: The rows of a batch. The last has the rest.
-            axes: How many of the first axes are merged into rows.
-            seed: Fixes the order. Without it, each call has a fresh one.
-            to: The framework whose arrays a batch holds.
-            device: The device of PyTorch or JAX that they go to.
+            size: The number of rows per batch. The last batch may be smaller.
+            axes: The number of leading axes to flatten into rows.
+            seed: Makes the order reproducible. Without it, each call uses a new order.
+            to: The framework of the arrays in each batch.
+            device: The PyTorch or JAX device to put the arrays on.
         """
 
 @final
 class Minibatches:
-    """One pass over a `Buffer`. Each batch is read when it is asked for, and `len` counts them all."""
+    """One pass over a `Buffer`. Batches are read lazily, and `len` is their total number."""
 
     def __iter__(self) -> Minibatches: ...
     def __len__(self) -> int: ...
@@ -75,11 +75,11 @@ class Minibatches:
 
 @final
 class SampleInfo:
-    """What `ReplayBuffer.sample` says of the steps that it drew."""
+    """The indices and importance weights of the steps returned by `ReplayBuffer.sample`."""
 
     @property
     def index(self) -> Array:
-        """Each step's serial number, for `update_priorities`: how many steps were added before it."""
+        """Each step's serial number (the number of steps added before it), for `update_priorities`."""
 
     @property
     def weight(self) -> Array:
@@ -87,20 +87,22 @@ class SampleInfo:
 
 @final
 class ReplayBuffer:
-    """A ring of the latest steps of one or more environments, which is sampled uniformly or by priority.
+    """A ring buffer of the latest steps from one or more environments, sampled uniformly or by priority.
 
     Args:
-        specs: A tree of specs with fixed shapes: one step of one environment. Values are cast to them and checked.
-        capacity: The steps kept, over all environments.
-        envs: The number of environments, which is then the first axis of each step.
-        episode_end: The bool column, or a list of them, that ends an episode. By default, those named `done`,
-            `terminated`, `truncated` and the like.
-        next_of: `{"next_obs": "obs"}` stores `next_obs` only where no step follows, and makes its windows those of
-            `obs` one step later.
-        alpha: Draws steps in proportion to `(priority + 1e-8) ** alpha`. A new step gets the highest priority so far.
-        seed: The seed of the draws.
-        to: The framework whose arrays a sample holds.
-        device: The device of PyTorch or JAX that they go to.
+        specs: A tree of fixed-shape specs that describes one step of one environment. Values are cast to the specs and
+            validated against them.
+        capacity: The maximum number of steps stored, across all environments.
+        envs: The number of environments. If set, each step has a leading axis of this size.
+        episode_end: The bool column, or list of columns, that marks the end of an episode. By default, any columns
+            named `done`, `terminated`, `truncated` and the like.
+        next_of: Avoids storing observations twice. With `{"next_obs": "obs"}`, `next_obs` is stored only where no step
+            follows, and its windows are the windows of `obs` shifted by one step.
+        alpha: Enables prioritized replay, which samples steps in proportion to `(priority + 1e-8) ** alpha`. A new step
+            gets the highest priority seen so far.
+        seed: The random seed for sampling.
+        to: The framework of the sampled arrays.
+        device: The PyTorch or JAX device to put the arrays on.
 
     Examples:
         >>> replay = sheaf.ReplayBuffer({"obs": sheaf.Spec((4,)), "reward": sheaf.Spec(())}, capacity=1000)
@@ -127,41 +129,41 @@ class ReplayBuffer:
     def load(
         path: Place, *, capacity: int | None = None, to: Framework | None = None, device: Device | None = None
     ) -> ReplayBuffer:
-        """The buffer that `save` wrote. It goes on to draw what that one would have.
+        """Loads a buffer written by `save`. It continues with the same samples that the saved buffer would draw.
 
         Args:
-            path: The folder.
-            capacity: Another size. The newest steps that fit are kept.
-            to: Another framework than the saved one.
-            device: The device of PyTorch or JAX, which is not saved.
+            path: The folder that the buffer was saved to.
+            capacity: A new capacity. The newest steps that fit are kept.
+            to: The framework of the sampled arrays. By default, the one that was saved.
+            device: The PyTorch or JAX device, which is not saved.
         """
 
     @property
     def specs(self) -> Tree:
-        """What one step of one environment is."""
+        """The specs of one step of one environment."""
 
     @property
     def capacity(self) -> int:
-        """The most steps that it holds."""
+        """The maximum number of steps stored."""
 
     def __len__(self) -> int:
-        """The steps that it holds now."""
+        """The number of steps currently stored."""
 
     def add(self, step: object, mask: ArrayLike | None = None) -> None:
-        """Adds one step of each environment. After an error nothing has changed.
+        """Adds one step from each environment. If it raises an error, the buffer is unchanged.
 
         Args:
-            step: Arrays, lists or numbers, nested as the specs are.
-            mask: False for the environments to leave out.
+            step: Arrays, lists or numbers, with the same structure as the specs.
+            mask: False for the environments to skip.
         """
 
     def extend(self, steps: object, mask: ArrayLike | None = None) -> None:
-        """Adds many steps, or after an error none.
+        """Adds many steps at once. If it raises an error, the buffer is unchanged.
 
         Args:
-            steps: Arrays with time first and environments next, or a `Dataset`. Each row of a grouped one is a whole
-                episode.
-            mask: With arrays, false for the steps to leave out.
+            steps: Arrays with time as the first axis and environments as the second, or a `Dataset`. Each row of a
+                grouped dataset is a whole episode.
+            mask: With arrays, false for the steps to skip.
         """
 
     def sample(
@@ -172,29 +174,30 @@ class ReplayBuffer:
         pad: Pads | None = None,
         n_step: NStep | None = None,
     ) -> tuple[Batch, SampleInfo]:
-        """Draws steps with replacement, and gives them as new arrays beside a `SampleInfo`.
+        """Samples steps with replacement. Returns a batch of new arrays and a `SampleInfo`.
 
         Args:
-            batch_size: The steps to draw.
+            batch_size: The number of steps to sample.
             beta: With priorities, the exponent of the importance weights.
-            windows: Gives the steps around each drawn one, with its episode as the series.
-            pad: How windows are filled outside their episode.
-            n_step: Joins each drawn step with those after it.
+            windows: Returns a window of steps around each sampled step, treating its episode as the series.
+            pad: How to fill the positions of a window that are outside its episode.
+            n_step: Combines each sampled step with the following steps into an n-step transition.
         """
 
     def update_priorities(self, index: ArrayLike, priorities: ArrayLike) -> None:
-        """Gives steps new priorities, passing over any that have been overwritten since they were drawn.
+        """Sets the priorities of steps, skipping any that have been overwritten since they were sampled.
 
         Args:
             index: The `index` of a `SampleInfo`.
-            priorities: A number for each. One that is negative or not finite is an error, and then none is changed.
+            priorities: One number per index. If any is negative or not finite, an error is raised and no priority
+                changes.
         """
 
     def save(self, path: Place) -> None:
-        """Writes the steps, priorities and random state. Until it returns, an earlier save there is whole.
+        """Saves the steps, priorities and random state atomically: an earlier save stays intact until this returns.
 
         Args:
-            path: The folder.
+            path: The folder to write to.
         """
 
 def check_n_step(n_step: NStep) -> None: ...

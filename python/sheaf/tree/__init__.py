@@ -1,6 +1,6 @@
-"""Nested containers of anything: flatten, map, partition, print, merge and hash them.
+"""Pytree utilities: flatten, map, partition, print, merge and hash nested containers.
 
-Nodes are dicts, lists, tuples, named tuples, `None`, `Namespace`, `Partial`, `Static` and the classes given to
+Nodes are dicts, lists, tuples, named tuples, `None`, `Namespace`, `Partial`, `Static` and the classes passed to
 `register`. Anything else is a leaf.
 """
 

@@ -1,4 +1,4 @@
-"""The nodes that Python does not have."""
+"""Node classes in addition to Python's built-in containers."""
 
 import warnings
 from collections.abc import Callable
@@ -29,10 +29,10 @@ def _equal_trees(a: object, b: object) -> bool:
 class Namespace:
     """A node whose children are its attributes. Its subclasses are nodes too.
 
-    Namespaces compare by content. They can change, so they hash by identity.
+    Namespaces compare by content. They are mutable, so they hash by identity.
 
     Args:
-        **attributes: Its children.
+        **attributes: The children.
     """
 
     def __init__(self, /, **attributes: object) -> None:
@@ -56,13 +56,13 @@ class Namespace:
         return tree_repr(self)
 
     def tree_repr(self, **options: Unpack[ReprOptions]) -> str:
-        """How `sheaf.tree.repr` prints it.
+        """Returns the text that `sheaf.tree.repr` prints.
 
         Args:
-            **options: Those of `sheaf.tree.repr`.
+            **options: The options of `sheaf.tree.repr`.
         """
         lines = [f"{name} = {tree_repr(value, **options)}" for name, value in sorted(vars(self).items())]
-        return bracket(f"{type(self).__name__}(", lines, ")", one_a_line=bool(lines))
+        return bracket(f"{type(self).__name__}(", lines, ")", one_per_line=bool(lines))
 
 
 class Partial(Namespace):
@@ -70,8 +70,8 @@ class Partial(Namespace):
 
     Args:
         func: The function.
-        *args: Its first arguments.
-        **kwds: Its keywords, which those of a call override.
+        *args: The leading positional arguments.
+        **kwds: Keyword arguments, which a call can override.
     """
 
     def __init__(self, func: Callable[..., object], /, *args: object, **kwds: object) -> None:
@@ -80,14 +80,14 @@ class Partial(Namespace):
         super().__init__(func=func, args=args, kwds=kwds)
 
     def __call__(self, /, *args: object, **kwds: object) -> Tree:
-        """Calls `func` with the kept arguments and these."""
+        """Calls `func` with the stored arguments followed by these."""
         return self.func(*self.args, *args, **(self.kwds | kwds))
 
 
 class Static:
     """A node with no leaves, whose `value` is part of the tree's structure.
 
-    It warns of a value that a cache keyed by structure, such as that of `jax.jit`, could never find again.
+    It warns about a value that would always miss in a cache keyed by structure, such as that of `jax.jit`.
 
     Args:
         value: Anything hashable.
@@ -121,10 +121,10 @@ class Static:
         return tree_repr(self)
 
     def tree_repr(self, **options: Unpack[ReprOptions]) -> str:
-        """How `sheaf.tree.repr` prints it.
+        """Returns the text that `sheaf.tree.repr` prints.
 
         Args:
-            **options: Those of `sheaf.tree.repr`.
+            **options: The options of `sheaf.tree.repr`.
         """
         return f"{type(self).__name__}({tree_repr(self.value, **options)})"
 

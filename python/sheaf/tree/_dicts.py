@@ -1,4 +1,4 @@
-"""Operations that enter dicts only, and take any other value as a whole."""
+"""Operations that recurse only into dicts, and treat any other value as a leaf."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -19,13 +19,13 @@ def _check_dicts(dicts: Sequence[object]) -> None:
 
 
 def merge(base: Mapping[Key, object], update: Mapping[NewKey, object]) -> dict[Key | NewKey, Tree]:
-    """Merges dicts at every depth; any other value in `update` replaces the old one.
+    """Merges nested dicts recursively. Any non-dict value in `update` replaces the old value.
 
-    Existing keys keep their place, and new ones follow. Every dict in the result is a new one.
+    Existing keys keep their order, and new keys come after them. Every dict in the result is a new object.
 
     Args:
         base: The old values.
-        update: The new ones.
+        update: The new values.
 
     Examples:
         >>> sheaf.tree.merge({"adam": {"rate": 0.1, "decay": 0}}, {"adam": {"rate": 0.01}})
@@ -45,9 +45,9 @@ def _merge(base: Mapping[TreeKey, Tree], update: Mapping[TreeKey, Tree], depth: 
 
 
 def zip_dicts(*dicts: Mapping[TreeKey, object]) -> Iterator[tuple[KeyPath, tuple[Tree, ...]]]:
-    """Walks the first dict in entry order, and gives `(path, values)` for each value that is no dict.
+    """Yields `(path, values)` for each non-dict value of the first dict, in insertion order.
 
-    The path is a tuple of keys. A key that another dict lacks is an error; further keys there are ignored.
+    The path is a tuple of keys. A key that is missing from another dict is an error; extra keys are ignored.
 
     Args:
         *dicts: Nested dicts. `values` has one value from each.

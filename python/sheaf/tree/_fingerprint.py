@@ -1,38 +1,38 @@
-"""A hash of a tree that is the same in every process."""
+"""A deterministic hash of a tree, which is the same in every process."""
 
 import hashlib
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from sheaf._frameworks import is_array, to_contiguous
+from sheaf._types import Tree
 from sheaf.errors import SheafTypeError
 from sheaf.tree._classes import Static
 from sheaf.tree._nodes import deeper, kind_of
 
 
 def fingerprint(tree: object) -> int:
-    """A 64-bit hash of the structure and the leaves.
+    """Returns a 64-bit hash of the structure and the leaves, which is the same in every process.
 
-    The order of a dict's entries does not matter; that of a list's items does. An array counts by its dtype, shape
-    and values, a function or a class by its name, and any other object by what `pickle` would store of it.
+    The order of dict entries does not matter, but the order of list items does. An array is hashed by its dtype, shape
+    and values, a function or class by its name, and any other object by what `pickle` would store.
 
     Args:
-        tree: Nested containers of anything.
+        tree: Any nested containers.
     """
     return int.from_bytes(_digest(tree, 0)[:8], "little")
 
 
-def _hash(tag: str, parts: Iterable[Any]) -> bytes:
+def _hash(tag: str, parts: Iterable[bytes | bytearray | memoryview]) -> bytes:
     hasher = hashlib.sha256(tag.encode() + b"\0")
     for part in parts:
         hasher.update(part)
     return hasher.digest()
 
 
-def _digest(node: Any, depth: int) -> bytes:
+def _digest(node: Tree, depth: int) -> bytes:
     def below(child: object) -> bytes:
         return _digest(child, deeper(depth))
 
@@ -43,7 +43,7 @@ def _digest(node: Any, depth: int) -> bytes:
     if type(node) in (bool, int):
         return _hash(tag, [hex(node).encode()])
     if type(node) in (float, complex):
-        # Adding zero makes -0.0 into 0.0, which it equals.
+        # Adding zero turns -0.0 into 0.0, so that equal values hash equally.
         return _hash(tag, [repr(node + 0.0).encode()])
     if type(node) is str:
         return _hash(tag, [node.encode(errors="surrogatepass")])
@@ -53,7 +53,7 @@ def _digest(node: Any, depth: int) -> bytes:
         return _hash("objects", [below(node.shape), below(node.tolist())])
     if is_array(node):
         array, dtype = to_contiguous(node)
-        return _hash(f"{dtype}{array.shape}", [array.reshape(-1).view(np.uint8)])
+        return _hash(f"{dtype}{array.shape}", [array.reshape(-1).view(np.uint8).data])
     if isinstance(node, Mapping):
         return _hash("dict", sorted(entry(key, child) for key, child in node.items()))
     if isinstance(node, set | frozenset):

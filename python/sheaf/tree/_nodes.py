@@ -1,10 +1,10 @@
-"""How each kind of node comes apart and goes back together."""
+"""How each kind of node is flattened and rebuilt."""
 
 import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from sheaf._arguments import MAX_DEPTH
 from sheaf._types import Tree, TreeKey
@@ -15,26 +15,26 @@ Extra = TypeVar("Extra")
 
 
 class Parts(NamedTuple):
-    """A node's children in the order of their leaves, their keys, and whatever else rebuilding it takes."""
+    """A node's keys and children in leaf order, and any extra data needed to rebuild it."""
 
-    keys: Sequence[Any]
-    children: Sequence[Any]
-    extra: Any = None
+    keys: Sequence[TreeKey]
+    children: Sequence[Tree]
+    extra: object = None
 
 
 class Kind(NamedTuple):
-    split: Callable[[Any], Parts]
+    split: Callable[[Tree], Parts]
     # Takes the node's class, the children by key, and `Parts.extra`.
-    join: Callable[[Any, dict[Any, Any], Any], Any]
+    join: Callable[[type[Tree], dict[TreeKey, Tree], Tree], Tree]
     access: Literal["index", "key", "attribute"]
-    # The keys in the order that they were given, where that is not the order of the leaves.
-    entry_order: Callable[[Any], Iterable[Any]] | None = None
+    # The keys in insertion order, if that differs from the leaf order.
+    entry_order: Callable[[Tree], Iterable[TreeKey]] | None = None
 
-    def step(self, key: Any) -> str:
+    def step(self, key: TreeKey) -> str:
         return f".{key}" if self.access == "attribute" else f"[{key!r}]"
 
 
-def sorted_parts(entries: Mapping[Any, Any], extra: Any = None) -> Parts:
+def sorted_parts(entries: Mapping[TreeKey, Tree], extra: object = None) -> Parts:
     try:
         keys = sorted(entries)
     except TypeError:
@@ -45,9 +45,9 @@ def sorted_parts(entries: Mapping[Any, Any], extra: Any = None) -> Parts:
     return Parts(keys, [entries[key] for key in keys], extra)
 
 
-def with_attributes(cls: type, attributes: dict[str, Any], _extra: None) -> Any:
-    """Skips `__init__`, whose checks need not hold for mapped leaves."""
-    node: Any = object.__new__(cls)
+def with_attributes(cls: type, attributes: dict[str, Tree], _extra: None) -> Tree:
+    """Skips `__init__`, whose validation may reject mapped leaves."""
+    node: Tree = object.__new__(cls)
     for name, value in attributes.items():
         object.__setattr__(node, name, value)
     return node
@@ -77,7 +77,7 @@ _listeners: list[Callable[[type, Kind], None]] = []
 
 
 def kind_of(node: object) -> Kind | None:
-    """None for a leaf. As in JAX, a subclass of a node's class is a leaf unless it is a named tuple."""
+    """Returns None for a leaf. As in JAX, a subclass of a node class is a leaf unless it is a named tuple."""
     kind = _kinds.get(type(node))
     return _NAMED_TUPLE if kind is None and isinstance(node, tuple) and hasattr(node, "_fields") else kind
 
@@ -102,7 +102,7 @@ class Container(NamedTuple):
         return kind_of_class(self.cls).join(self.cls, by_key, self.extra)
 
     def children_of(self, node: object) -> list[Tree] | None:
-        """None unless `node` is a container like this one."""
+        """Returns None unless `node` has the same class, keys and extra data as this container."""
         if type(node) is not self.cls:
             return None
         keys, children, extra = kind_of_class(self.cls).split(node)
@@ -110,7 +110,7 @@ class Container(NamedTuple):
 
 
 def take_apart(node: object) -> tuple[Container, list[Tree]]:
-    """For the native module, which itself knows only lists, tuples, None and dicts whose keys are strings."""
+    """Flattens one level for the native module, which handles only lists, tuples, None and string-keyed dicts."""
     kind = kind_of_class(type(node))
     keys, children, extra = kind.split(node)
     order = tuple(kind.entry_order(node)) if kind.entry_order else ()
@@ -124,7 +124,7 @@ def add_kind(cls: type, kind: Kind) -> None:
 
 
 def listen(listener: Callable[[type, Kind], None]) -> None:
-    """Tells `listener` of every class of node that is not built in, now and from now on."""
+    """Calls `listener` for every registered node class, both existing and future."""
     _listeners.append(listener)
     for cls in _kinds.keys() - _BUILT_IN.keys():
         listener(cls, _kinds[cls])
@@ -135,14 +135,14 @@ def register(
     flatten: Callable[[Node], tuple[Iterable[object], Extra]] | None = None,
     unflatten: Callable[[Extra, tuple[Tree, ...]], object] | None = None,
 ) -> type[Node]:
-    """Makes a class a node, and returns it, so that this serves as a decorator.
+    """Registers a class as a tree node. Returns the class, so it can be used as a decorator.
 
     A dataclass needs neither function: its fields are its children.
 
     Args:
         cls: The class.
-        flatten: Gives `(children, extra)` of a node, as in JAX. By default, the class's `tree_flatten`.
-        unflatten: Gives the node of `(extra, children)`. By default, the class's `tree_unflatten`.
+        flatten: Returns `(children, extra)` for a node, as in JAX. By default, the class's `tree_flatten`.
+        unflatten: Builds a node from `(extra, children)`. By default, the class's `tree_unflatten`.
     """
     if not isinstance(cls, type) or cls in _BUILT_IN:
         raise SheafTypeError(f"expected a class that is not a node already, found {cls!r}")
@@ -150,7 +150,7 @@ def register(
     put_together = unflatten or getattr(cls, "tree_unflatten", None)
     if callable(take_apart) and callable(put_together):
 
-        def split(node: Any) -> Parts:
+        def split(node: Node) -> Parts:
             children, extra = take_apart(node)
             children = list(children)
             return Parts(range(len(children)), children, extra)
@@ -168,23 +168,23 @@ def register(
 
 
 def deeper(depth: int) -> int:
-    """The depth of the children of a container at `depth`."""
+    """Returns `depth + 1`, or raises an error if that exceeds the nesting limit."""
     if depth >= MAX_DEPTH:
-        raise SheafValueError(f"the nesting is deeper than {MAX_DEPTH} levels, or a container holds itself")
+        raise SheafValueError(f"the nesting is deeper than {MAX_DEPTH} levels, or a container contains itself")
     return depth + 1
 
 
-def named_tuple(name: str, fields: dict[str, Any]) -> Any:
-    """A named tuple whose own class is not at hand."""
+def named_tuple(name: str, fields: dict[str, Tree]) -> Tree:
+    """Creates a named tuple whose original class is not available."""
     return _named_tuple_class(name, tuple(fields))._make(fields.values())
 
 
 @functools.cache
-def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> type[Tree]:
     try:
-        cls: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+        cls: type[Tree] = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
     except ValueError as error:
         raise SheafValueError(f"cannot make a named tuple: {error}") from error
-    # No module holds the class for pickle to find.
+    # Pickle cannot find this class in any module.
     setattr(cls, "__reduce__", lambda self: (named_tuple, (name, self._asdict())))  # noqa: B010
     return cls

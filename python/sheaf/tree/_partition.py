@@ -1,4 +1,4 @@
-"""Setting some of a tree's leaves apart, and putting them back."""
+"""Splits a tree's leaves into groups, and recombines them."""
 
 from collections.abc import Mapping
 
@@ -10,14 +10,15 @@ from sheaf.tree._walk import Filter, TreeDef, as_predicate, check_treedef, flatt
 
 
 def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Tree, ...]:
-    """The structure, a dict of leaves by path for each filter, and a last dict for the rest.
+    """Returns the structure, a dict from path to leaf for each filter, and a final dict with the other leaves.
 
-    The outermost node that a filter accepts claims every leaf below it, for the first filter that accepts it.
+    When a filter matches a node, all the leaves below that node go to the first filter that matches it. Outer nodes
+    take precedence.
 
     Args:
-        tree: Nested containers of anything.
+        tree: Any nested containers.
         *filters: Types or predicates.
-        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+        is_leaf: A type or a predicate. Nodes that match it are treated as leaves.
 
     Examples:
         >>> treedef, numbers, rest = sheaf.tree.partition({"size": 2, "name": "a"}, int)
@@ -37,13 +38,13 @@ def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> 
 
 
 def combine(treedef: TreeDef, *dicts: Mapping[str, object]) -> Tree:
-    """The reverse of `partition`. A later dict overrides an earlier one.
+    """The inverse of `partition`. A later dict overrides an earlier one.
 
-    The error lists the paths that are missing or, if none is, those that are unexpected.
+    Missing paths raise an error that lists them. If none are missing, so do unexpected paths.
 
     Args:
         treedef: The structure.
-        *dicts: Leaves by path.
+        *dicts: Dicts from path to leaf.
     """
     paths = check_treedef(treedef)._paths()
     given: dict[str, object] = {}
@@ -62,17 +63,17 @@ def mask(tree: object, is_static: Filter | None = None) -> Tree:
     """Wraps some leaves in `Static`.
 
     Args:
-        tree: Nested containers of anything.
-        is_static: A type or a predicate for the leaves to wrap. By default they are all but the arrays.
+        tree: Any nested containers.
+        is_static: A type or a predicate that selects the leaves to wrap. By default, every leaf that is not an array.
     """
     test = (lambda leaf: not is_array(leaf)) if is_static is None else as_predicate(is_static, "is_static")
     return map_leaves(lambda leaf: Static(leaf) if test(leaf) else leaf, tree)
 
 
 def unmask(tree: object) -> Tree:
-    """Puts each `Static`'s value in its place.
+    """Replaces each `Static` with its value.
 
     Args:
-        tree: What `mask` gave, or any other tree.
+        tree: The result of `mask`, or any other tree.
     """
     return map_leaves(lambda node: node.value if isinstance(node, Static) else node, tree, is_leaf=Static)

@@ -1,15 +1,16 @@
-"""Trees as text."""
+"""Formats trees as text."""
 
 import contextvars
 import dataclasses
 import inspect
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from sheaf._frameworks import dtype_name, is_array, target_of
+from sheaf._types import Tree
 from sheaf.errors import SheafTypeError
 from sheaf.tree._nodes import deeper, kind_of
 
-# The depth is no argument, because it has to last through the `tree_repr` methods of users' classes.
+# The depth is a context variable, because it must persist through users' `tree_repr` methods.
 _depth = contextvars.ContextVar("depth", default=-1)
 
 
@@ -21,15 +22,15 @@ class ReprOptions(TypedDict, total=False):
 
 
 def tree_repr(tree: object, linewidth: int = 88, typeonly: bool = True) -> str:
-    """The tree as text.
+    """Formats a tree as text.
 
-    An object with a `tree_repr` method prints itself, and is given these options by keyword if it takes any.
+    An object with a `tree_repr` method formats itself, and receives whichever of these options it accepts.
 
     Args:
-        tree: Nested containers of anything.
-        linewidth: A container puts its items on lines of their own if there are several and they would pass this, or
-            if one of them spans lines.
-        typeonly: Writes an array as its dtype and shape.
+        tree: Any nested containers.
+        linewidth: A container puts each item on its own line if it has several items that together exceed this width,
+            or if any item spans several lines.
+        typeonly: Shows each array as only its dtype and shape.
 
     Examples:
         >>> sheaf.tree.repr({"x": np.zeros((2, 3), "float32"), "n": 1})
@@ -44,7 +45,7 @@ def tree_repr(tree: object, linewidth: int = 88, typeonly: bool = True) -> str:
         _depth.reset(outer)
 
 
-def _text(node: Any, options: ReprOptions) -> str:
+def _text(node: Tree, options: ReprOptions) -> str:
     if hasattr(type(node), "tree_repr"):
         parameters = inspect.signature(node.tree_repr).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -61,11 +62,11 @@ def _text(node: Any, options: ReprOptions) -> str:
     if opening == "(" and len(items) == 1:
         items[0] += ","
     too_wide = len(items) > 1 and sum(len(item) + 2 for item in items) > options["linewidth"]
-    return bracket(opening, items, closing, one_a_line=too_wide or any("\n" in item for item in items))
+    return bracket(opening, items, closing, one_per_line=too_wide or any("\n" in item for item in items))
 
 
-def _entries(node: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
-    """A container's brackets, and its children, each after its label."""
+def _entries(node: Tree) -> tuple[str, list[tuple[str, Tree]], str] | None:
+    """Returns a container's opening bracket, its `(label, child)` pairs and its closing bracket."""
     if isinstance(node, dict):
         return "{", [(f"{key!r}: ", child) for key, child in node.items()], "}"
     if isinstance(node, list):
@@ -86,7 +87,7 @@ def _entries(node: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
     return f"{type(node).__name__}(", entries, ")"
 
 
-def bracket(opening: str, items: list[str], closing: str, one_a_line: bool) -> str:
-    if one_a_line:
+def bracket(opening: str, items: list[str], closing: str, one_per_line: bool) -> str:
+    if one_per_line:
         return opening + ("\n" + ",\n".join(items)).replace("\n", "\n  ") + "\n" + closing
     return opening + ", ".join(items) + closing

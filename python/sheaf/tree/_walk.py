@@ -1,4 +1,4 @@
-"""Flattening trees, and building them again."""
+"""Flattens and rebuilds trees."""
 
 import itertools
 import types
@@ -11,14 +11,14 @@ from sheaf.tree._nodes import Container, kind_of_class
 
 Predicate = Callable[[Tree], object]
 Filter = type | types.UnionType | tuple[type, ...] | Predicate
-#: Each node of a tree before its children, with None for a leaf.
+#: A tree's nodes in pre-order, with None for a leaf.
 Nodes = Sequence[Container | None]
 
 
 class TreeDef:
-    """The structure of a tree, without its leaves. The order of a dict's entries plays no part in equality.
+    """The structure of a tree, without its leaves. Equality ignores the order of dict entries.
 
-    `flatten` and `partition` make it.
+    `flatten` and `partition` return one.
     """
 
     __slots__ = ("_core",)
@@ -26,11 +26,11 @@ class TreeDef:
 
     @property
     def num_leaves(self) -> int:
-        """How many leaves the tree has."""
+        """The number of leaves in the tree."""
         return self._core.num_leaves
 
     def unflatten(self, leaves: Iterable[object]) -> Tree:
-        """The tree with other leaves.
+        """Builds a tree with this structure from the given leaves.
 
         Args:
             leaves: `num_leaves` values, in the order of `flatten`.
@@ -70,7 +70,7 @@ def _from_nodes(nodes: Nodes) -> TreeDef:
 
 
 def _describe(nodes: Iterator[Container | None]) -> str:
-    """The subtree that `nodes` begins with."""
+    """Describes the subtree at the start of `nodes`."""
     node = next(nodes)
     if node is None:
         return "*"
@@ -83,7 +83,7 @@ def _describe(nodes: Iterator[Container | None]) -> str:
 
 
 def _routes(nodes: Nodes) -> Iterator[tuple[tuple[type, TreeKey], ...]]:
-    """For each node, the class of each container above it and the key that is taken there."""
+    """Yields, for each node, the `(container class, key)` pairs that lead to it from the root."""
     waiting: list[tuple[tuple[type, TreeKey], ...]] = [()]
     for node in nodes:
         route = waiting.pop()
@@ -101,7 +101,7 @@ def leaf_paths(nodes: Nodes) -> list[str]:
 
 
 def leaf_names(nodes: Nodes) -> list[list[str]]:
-    """Each leaf's path as the names of a column."""
+    """Returns each leaf's path as a list of column names."""
     return [[str(key) for _, key in route] for node, route in zip(nodes, _routes(nodes), strict=True) if node is None]
 
 
@@ -110,7 +110,7 @@ def dotted_paths(nodes: Nodes) -> list[str]:
 
 
 def mismatch(nodes: Nodes, number: int, found: object) -> SheafValueError:
-    """The error of a tree that has `found` in place of the node with this number. The native module raises it."""
+    """Returns the error for a tree that has `found` instead of node `number`. Raised by the native module."""
     path = _path(next(itertools.islice(_routes(nodes), number, None)))
     expected = _describe(iter(nodes[number:]))
     return SheafValueError(f"the trees differ at {path or 'the root'}: expected {expected}, found {flatten(found)[1]}")
@@ -125,13 +125,13 @@ def as_predicate(test: Filter, name: str) -> Predicate:
 
 
 def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Leaf], TreeDef]:
-    """The leaves and the structure.
+    """Returns the leaves and the structure of a tree.
 
-    Dicts and namespaces give their leaves in sorted key order, and other nodes by position.
+    The leaves of dicts and namespaces are in sorted key order, and those of other nodes are in positional order.
 
     Args:
-        tree: Nested containers of anything.
-        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+        tree: Any nested containers.
+        is_leaf: A type or a predicate. Nodes that match it are treated as leaves.
 
     Examples:
         >>> leaves, treedef = sheaf.tree.flatten({"b": 1, "a": (2, 3)})
@@ -150,44 +150,44 @@ def check_treedef(treedef: TreeDef) -> TreeDef:
 
 
 def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Tree:
-    """The reverse of `flatten`.
+    """The inverse of `flatten`.
 
     Args:
         treedef: The structure.
-        leaves: A value for each of its leaves, in the order of `flatten`.
+        leaves: One value for each leaf, in the order of `flatten`.
     """
     return check_treedef(treedef).unflatten(leaves)
 
 
 def leaves(tree: object, is_leaf: Filter | None = None) -> list[Leaf]:
-    """The leaves, in the order of `flatten`.
+    """Returns the leaves, in the order of `flatten`.
 
     Args:
-        tree: Nested containers of anything.
-        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+        tree: Any nested containers.
+        is_leaf: A type or a predicate. Nodes that match it are treated as leaves.
     """
     return flatten(tree, is_leaf)[0]
 
 
 def leaves_with_paths(tree: object, is_leaf: Filter | None = None) -> list[tuple[str, Leaf]]:
-    """The leaves, each after a path such as `.c[0]['key']`.
+    """Returns a `(path, leaf)` pair for each leaf, with paths such as `.c[0]['key']`.
 
     Args:
-        tree: Nested containers of anything.
-        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+        tree: Any nested containers.
+        is_leaf: A type or a predicate. Nodes that match it are treated as leaves.
     """
     found, treedef = flatten(tree, is_leaf)
     return list(zip(treedef._paths(), found, strict=True))
 
 
 def map_leaves(f: Callable[..., object], tree: object, *rest: object, is_leaf: Filter | None = None) -> Tree:
-    """A new tree with `f` of each leaf and of what each of `rest` has in its place.
+    """Returns a new tree with `f` applied to each leaf, and to the corresponding values in each of `rest`.
 
     Args:
         f: Takes a leaf, and one more argument for each of `rest`.
-        tree: Nested containers of anything.
+        tree: Any nested containers.
         *rest: Trees of the same structure, down to the leaves of `tree`.
-        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+        is_leaf: A type or a predicate. Nodes that match it are treated as leaves.
 
     Examples:
         >>> sheaf.tree.map(lambda a, b: a + b, {"x": [1, 2]}, {"x": [10, 20]})
@@ -198,7 +198,7 @@ def map_leaves(f: Callable[..., object], tree: object, *rest: object, is_leaf: F
     return _native.map_leaves(f, tree, rest, None if is_leaf is None else as_predicate(is_leaf, "is_leaf"))
 
 
-def at_leaf(error: SheafError, tree: object, place: int) -> SheafError:
-    """The same error, which begins with the path of one of the leaves of `tree`."""
-    path = flatten(tree)[1]._paths()[place]
+def at_leaf(error: SheafError, tree: object, position: int) -> SheafError:
+    """Returns the error with the path of the leaf at `position` prefixed to its message."""
+    path = flatten(tree)[1]._paths()[position]
     return type(error)(f"{path}: {error}" if path else str(error))

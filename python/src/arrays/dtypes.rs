@@ -1,4 +1,4 @@
-//! Python's dtypes, to and from the core's.
+//! Converts between Python dtypes and the core's `DType`.
 
 use arrow_schema::TimeUnit;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
@@ -9,7 +9,7 @@ use sheaf::DType;
 use super::frameworks;
 use crate::error::Result;
 
-/// The dtype meant by a name, a Python or NumPy type, or a dtype of NumPy, PyTorch or JAX.
+/// Parses a dtype name, a Python or NumPy type, or a NumPy, PyTorch or JAX dtype.
 pub fn parse_dtype(dtype: &Bound<'_, PyAny>) -> Result<DType> {
     if let Some(plain) = dtype.cast::<PyArrayDescr>().ok().and_then(plain_dtype) {
         return Ok(plain);
@@ -17,7 +17,7 @@ pub fn parse_dtype(dtype: &Bound<'_, PyAny>) -> Result<DType> {
     Ok(frameworks(dtype.py())?.call_method1("dtype_name", (dtype,))?.extract::<String>()?.parse()?)
 }
 
-/// The dtype of the descriptors that can be told apart without calling Python.
+/// The dtype of a descriptor, if it can be identified without calling Python.
 pub fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     Some(match (descr.kind(), descr.itemsize()) {
         (b'b', 1) => DType::Bool,
@@ -36,7 +36,7 @@ pub fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     })
 }
 
-/// The dtype of a descriptor of times in one of Arrow's units. NumPy takes microseconds to spell a dtype's name.
+/// The dtype of a time descriptor in one of Arrow's units. Asking NumPy for a dtype's name takes microseconds.
 pub(super) fn time_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     let units = [TimeUnit::Nanosecond, TimeUnit::Microsecond, TimeUnit::Millisecond, TimeUnit::Second];
     let is_same = |dtype: &DType| numpy_dtype(descr.py(), *dtype).is_ok_and(|known| known.is_equiv_to(descr));
@@ -47,14 +47,14 @@ pub(super) fn time_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     }
 }
 
-/// NumPy's object for a dtype. That of bfloat16 needs the `ml_dtypes` package.
+/// The NumPy dtype object. bfloat16 needs the `ml_dtypes` package.
 pub fn numpy_dtype(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>> {
-    static MADE: [PyOnceLock<Py<PyArrayDescr>>; 22] = [const { PyOnceLock::new() }; 22];
+    static CACHE: [PyOnceLock<Py<PyArrayDescr>>; 22] = [const { PyOnceLock::new() }; 22];
     let make = || -> PyResult<_> {
         Ok(frameworks(py)?.call_method1("numpy_dtype", (dtype.name(),))?.cast_into::<PyArrayDescr>()?.unbind())
     };
     Ok(match slot(dtype) {
-        Some(slot) => MADE[slot].get_or_try_init(py, make)?.bind(py).clone(),
+        Some(slot) => CACHE[slot].get_or_try_init(py, make)?.bind(py).clone(),
         None => make()?.into_bound(py),
     })
 }

@@ -1,4 +1,4 @@
-//! Python's index expressions.
+//! Parses Python index expressions.
 
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
@@ -9,7 +9,7 @@ use sheaf::{DType, Index, Tensor};
 use super::to_tensor;
 use crate::error::{Result, bail};
 
-/// Whatever can stand between the brackets of `x[…]`.
+/// Parses the index in `x[…]`.
 pub fn parse_index(index: &Bound<'_, PyAny>) -> Result<Vec<Index>> {
     match index.cast::<PyTuple>() {
         Ok(items) => items.iter().map(|item| parse_index_item(&item)).collect(),
@@ -17,7 +17,7 @@ pub fn parse_index(index: &Bound<'_, PyAny>) -> Result<Vec<Index>> {
     }
 }
 
-/// One item of an index: an integer, a slice, `None`, `...`, or an array or list of positions or bools.
+/// Parses one item of an index: an integer, a slice, `None`, `...`, or an array or list of integers or bools.
 pub fn parse_index_item(item: &Bound<'_, PyAny>) -> Result<Index> {
     let py = item.py();
     if let Some(position) = item.cast_exact::<PyInt>().ok().and_then(|position| position.extract().ok()) {

@@ -5,13 +5,12 @@ use pyo3::types::{PyFloat, PyInt, PyList};
 use sheaf::{Mask, Selector, Tensor};
 
 use super::{Target, is_array, parse_index, to_tensor};
+use crate::Object;
 use crate::error::Result;
 use crate::tree::{Structure, check_depth};
 use crate::waiting::detach_if_large;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// The arrays of a tree, and the structure around them.
+/// The arrays of a tree, and its structure.
 struct Leaves<'py> {
     py: Python<'py>,
     arrays: Vec<Object<'py>>,
@@ -37,21 +36,21 @@ impl<'py> Leaves<'py> {
         Ok(Self { py: tree.py(), arrays, structure })
     }
 
-    /// One value for each leaf.
+    /// Converts one value per leaf to a tensor.
     fn read(&self, values: &[Object<'py>]) -> Result<Vec<Tensor>> {
-        let read =
-            |(leaf, value)| to_tensor(value).map_err(|failure| self.structure.to_core_error(self.py, leaf, failure));
+        let read = |(leaf, value)| to_tensor(value).map_err(|failure| self.structure.at_leaf(self.py, leaf, failure));
         values.iter().enumerate().map(read).collect()
     }
 
-    /// The same tree with what `make` gives for each leaf's place, in the framework of that leaf. It reads `tensors`.
+    /// Rebuilds the tree from `make(leaf index)`, each in its leaf's framework. `tensors` are the inputs that `make`
+    /// reads.
     fn map(&self, tensors: &[Tensor], make: impl Fn(usize) -> sheaf::Result<Tensor> + Sync) -> Result<Object<'py>> {
         let leaves = 0..self.arrays.len();
         let bytes = tensors.iter().map(|tensor| tensor.buffer().len()).sum();
-        let made: std::result::Result<Vec<_>, _> =
+        let results: std::result::Result<Vec<_>, _> =
             detach_if_large(self.py, bytes, || leaves.map(|leaf| make(leaf).map_err(|error| (leaf, error))).collect());
-        let made = made.map_err(|(leaf, error)| self.structure.to_core_error(self.py, leaf, error))?;
-        let arrays = self.arrays.iter().zip(made).map(|(like, tensor)| Target::of(like)?.deliver(self.py, tensor));
+        let results = results.map_err(|(leaf, error)| self.structure.at_leaf(self.py, leaf, error))?;
+        let arrays = self.arrays.iter().zip(results).map(|(like, tensor)| Target::of(like)?.deliver(self.py, tensor));
         Ok(self.structure.build(self.py, arrays.collect::<Result<_>>()?)?)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads whatever is like an array as a tensor.
+//! Converts array-like Python objects to tensors.
 
 use std::panic::AssertUnwindSafe;
 use std::ptr::{NonNull, null_mut};
@@ -16,17 +16,17 @@ use super::dtypes::{plain_dtype, time_dtype};
 use super::frameworks;
 use crate::error::{Result, bail};
 
-/// Whether it is an array of NumPy, PyTorch or JAX, or a NumPy scalar, whatever its dtype.
+/// Whether `value` is a NumPy, PyTorch or JAX array, or a NumPy scalar, of any dtype.
 pub fn is_array(value: &Bound<'_, PyAny>) -> Result<bool> {
     Ok(value.is_instance_of::<PyUntypedArray>()
         || is_numpy_scalar(value)
         || frameworks(value.py())?.call_method1(intern!(value.py(), "is_array"), (value,))?.is_truthy()?)
 }
 
-/// An array of any framework, a nested list or a number as a tensor, with the dtype that NumPy would give it.
+/// Converts an array of any framework, a nested list or a number to a tensor, with the dtype that NumPy would infer.
 ///
-/// A contiguous array on the CPU is borrowed, so the tensor sees later writes to it: one that is kept must
-/// go through [`Tensor::into_unshared`].
+/// A contiguous CPU array is borrowed, so the tensor sees later writes to it. Call [`Tensor::into_unshared`] before
+/// storing the tensor.
 pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
     let py = value.py();
     if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
@@ -59,10 +59,10 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
     borrow(&array, name.parse()?)
 }
 
-/// The memory of a plain NumPy array of numbers, for a copy that is too small to be worth a tensor.
+/// Borrows the memory of a plain numeric NumPy array, for copies too small to be worth creating a tensor.
 ///
 /// # Safety
-/// No Python may run, on any thread, while the result is in use: it could give the array another shape.
+/// No Python code may run, on any thread, while the result is in use: it could reshape the array.
 pub unsafe fn plain_view<'a>(value: &'a Bound<'_, PyAny>) -> Option<TensorBytes<'a>> {
     let array = value.cast_exact::<PyUntypedArray>().ok()?;
     let descr = array.dtype();
@@ -76,7 +76,7 @@ pub unsafe fn plain_view<'a>(value: &'a Bound<'_, PyAny>) -> Option<TensorBytes<
     Some(TensorBytes { dtype, shape: array.shape(), bytes })
 }
 
-/// One number, exactly: a Python number, or an array of any framework with no axes.
+/// Converts a Python number, or a zero-dimensional array of any framework, without loss.
 pub fn to_scalar(value: &Bound<'_, PyAny>) -> Result<Scalar> {
     let tensor = to_tensor(value)?;
     if !tensor.shape().is_empty() {
@@ -98,15 +98,15 @@ fn is_numpy_scalar(value: &Bound<'_, PyAny>) -> bool {
 
 fn borrow(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> Result<Tensor> {
     if !array.is_c_contiguous() || array.dtype().itemsize() != dtype.width() {
-        bail!(Type, "expected a contiguous array of {dtype}, found one of {}", array.dtype());
+        bail!(Type, "expected a contiguous array of {dtype}, found an array of {}", array.dtype());
     }
-    // SAFETY: the pointer is that of a live array.
+    // SAFETY: the pointer belongs to a live array.
     let start = NonNull::new(unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>());
     let Some(start) = start.filter(|_| !array.is_empty()) else {
         return Ok(Tensor::full(dtype, array.shape(), 0)?);
     };
     let owner = Arc::new(AssertUnwindSafe(array.clone().unbind()));
-    // SAFETY: the array's elements are these bytes, and NumPy does not resize an array that is referred to.
+    // SAFETY: the array's elements are these bytes, and NumPy does not resize an array that has other references.
     let data = unsafe { Buffer::from_custom_allocation(start, array.len() * dtype.width(), owner) };
     Ok(Tensor::from_buffer(dtype, array.shape(), data)?)
 }

@@ -1,4 +1,4 @@
-//! Arrays of NumPy, PyTorch and JAX, to and from tensors.
+//! Converts between NumPy, PyTorch and JAX arrays and the core's tensors.
 
 mod dtypes;
 mod index;
@@ -22,7 +22,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(indexing::cond_take, module)?)
 }
 
-/// The Python module that has every line particular to a framework.
+/// The Python module that contains all framework-specific code.
 pub fn frameworks(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     Ok(MODULE.get_or_try_init(py, || py.import("sheaf._frameworks").map(Bound::unbind))?.bind(py))

@@ -1,4 +1,4 @@
-//! Takes in Polars' arrays of the null type. They come with one buffer, and Arrow's import allows them none.
+//! Repairs Polars' null-typed arrays on import. They have one buffer, but Arrow's import requires zero.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -16,10 +16,10 @@ struct Header {
     dictionary: *mut FFI_ArrowArray,
 }
 
-/// Hides the buffers of each null array in `array`. A producer frees them through its private data.
+/// Hides the buffers of each null-typed array in `array`. The producer still frees them through its private data.
 ///
 /// # Safety
-/// `array` is live and the caller's own. `schema` is no deeper than the limit.
+/// `array` is live and owned by the caller. `schema` is within the nesting limit.
 pub unsafe fn repair_nulls(array: *mut FFI_ArrowArray, schema: &FFI_ArrowSchema) {
     // SAFETY: the header is the start of the array, whose children and dictionary are live while it is.
     unsafe {
@@ -41,10 +41,11 @@ struct Inner {
     schema: FFI_ArrowSchema,
 }
 
-/// `stream` with [`repair_nulls`] applied to each of its arrays. `schema` is its own, and no deeper than the limit.
+/// Wraps `stream` to apply [`repair_nulls`] to each array. `schema` is the stream's, and within the nesting limit.
 pub fn repair_stream(stream: FFI_ArrowArrayStream, schema: FFI_ArrowSchema) -> FFI_ArrowArrayStream {
     let inner = Box::into_raw(Box::new(Inner { stream, schema })).cast();
-    // SAFETY: the four functions keep the interface's rules as the inner stream does, and `release` frees that.
+    // SAFETY: the four callbacks follow the interface's rules as the inner stream does, and `release` frees that
+    // stream.
     unsafe {
         FFI_ArrowArrayStream::new_unchecked(Some(get_schema), Some(get_next), Some(last_error), Some(release), inner)
     }

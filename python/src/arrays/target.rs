@@ -1,4 +1,4 @@
-//! Hands tensors to a framework, with no copy.
+//! Converts tensors to a framework's arrays without copying.
 
 use std::ptr::null_mut;
 
@@ -11,10 +11,10 @@ use sheaf::{DType, Tensor};
 use super::{frameworks, numpy_dtype};
 use crate::error::{Result, bail};
 
-/// Where arrays go: the `to=` and `device=` of a call.
+/// The output framework and device: the `to=` and `device=` of a call.
 pub struct Target(Framework);
 
-/// Each function takes a NumPy array, and JAX's also a list of them.
+/// Each converter takes a NumPy array. The JAX converter also takes a list of arrays.
 enum Framework {
     NumPy,
     Arrow { convert: Py<PyAny> },
@@ -25,7 +25,7 @@ enum Framework {
 impl Target {
     pub const NUMPY: Self = Self(Framework::NumPy);
 
-    /// Imports the framework and checks the device.
+    /// Imports the framework and validates the device.
     pub fn new(py: Python<'_>, to: &str, device: Option<&Bound<'_, PyAny>>) -> Result<Self> {
         let device = device.filter(|device| !device.is_none());
         if let ("numpy" | "arrow", Some(device)) = (to, device)
@@ -57,7 +57,7 @@ impl Target {
         }))
     }
 
-    /// The framework and device that an array is already in. Anything else goes to NumPy.
+    /// The framework and device of an existing array. Any other object maps to NumPy.
     pub fn of(array: &Bound<'_, PyAny>) -> Result<Self> {
         if array.is_instance_of::<numpy::PyUntypedArray>() {
             return Ok(Self::NUMPY);
@@ -67,14 +67,14 @@ impl Target {
         Self::new(array.py(), &to, Some(&device))
     }
 
-    /// The dtype that values of `dtype` end up in: JAX has no 64-bit types unless they are enabled.
+    /// The output dtype for `dtype`, which differs only for JAX when its 64-bit types are disabled.
     ///
-    /// [`Self::deliver`] makes this cast too, but a caller that makes it first saves a copy and can name the row.
+    /// [`Self::deliver`] also does this cast, but casting earlier saves a copy and lets errors report the row.
     pub fn narrowed(&self, dtype: DType) -> DType {
         if matches!(self.0, Framework::Jax { narrows: true, .. }) { to_32_bits(dtype) } else { dtype }
     }
 
-    /// A writable array over the tensor's memory, or over a copy if anything else refers to that memory.
+    /// Returns a writable array over the tensor's memory, or over a copy if that memory is shared.
     pub fn deliver<'py>(&self, py: Python<'py>, tensor: Tensor) -> Result<Bound<'py, PyAny>> {
         match self.prepare(py, tensor)? {
             (array, Some(convert)) => Ok(convert.bind(py).call1((array,))?),
@@ -82,7 +82,7 @@ impl Target {
         }
     }
 
-    /// [`Self::deliver`] of each. JAX takes a list of arrays for much less than it takes them one by one.
+    /// Like [`Self::deliver`] for several tensors. JAX converts a list of arrays much faster than one at a time.
     pub fn deliver_all<'py>(&self, py: Python<'py>, tensors: Vec<Tensor>) -> Result<Vec<Bound<'py, PyAny>>> {
         let Framework::Jax { convert, .. } = &self.0 else {
             return tensors.into_iter().map(|tensor| self.deliver(py, tensor)).collect();
@@ -91,7 +91,7 @@ impl Target {
         Ok(convert.bind(py).call1((arrays,))?.extract()?)
     }
 
-    /// The NumPy array, and the function that makes the framework's own of it.
+    /// Returns the NumPy array, and the function that converts it to the framework's array.
     fn prepare<'py>(&self, py: Python<'py>, tensor: Tensor) -> Result<(Bound<'py, PyAny>, Option<&Py<PyAny>>)> {
         let dtype = tensor.dtype();
         let untimed = |dtype: DType| if dtype.is_time() { DType::Int64 } else { dtype };
@@ -102,7 +102,7 @@ impl Target {
                 (convert_bfloat16, tensor, DType::Int16)
             }
             Framework::Torch { convert, .. } => (convert, tensor, untimed(dtype)),
-            // The setting is read again because it can change, and JAX would then wrap in silence.
+            // Read the setting again, because it can change and JAX would then silently wrap large values.
             Framework::Jax { convert, .. } if dtype.width() == 8 && jax_narrows(py)? => {
                 (convert, narrow(tensor)?, to_32_bits(dtype))
             }
@@ -111,7 +111,7 @@ impl Target {
         Ok((numpy_array(py, tensor, seen_as)?, Some(convert)))
     }
 
-    /// Whether [`Self::deliver_part`] takes values of `dtype`.
+    /// Whether [`Self::deliver_part`] supports `dtype`.
     pub fn takes_parts(&self, dtype: DType) -> bool {
         match self.0 {
             Framework::NumPy => true,
@@ -151,11 +151,11 @@ fn narrow(tensor: Tensor) -> Result<Tensor> {
     }
 }
 
-/// Keeps an array's memory alive, and lets it be recycled afterwards.
+/// Keeps an array's memory alive, and recycles it afterwards.
 #[pyclass(frozen, module = "sheaf._native")]
 struct Memory(Tensor);
 
-/// A tensor as equal parts along its first axis, each of which is given out once as an array of its own.
+/// A tensor split into equal parts along its first axis. Each part is delivered once, as a separate array.
 pub struct Parts {
     memory: Py<Memory>,
     dtype: DType,
@@ -169,7 +169,7 @@ impl Parts {
     }
 }
 
-/// A copy of what `array[row]` is in NumPy: a scalar, or an array with one axis fewer.
+/// A copy of `array[row]` as NumPy would return it: a scalar, or an array with one axis fewer.
 pub fn numpy_row<'py>(py: Python<'py>, tensor: &Tensor, row: usize) -> Result<Bound<'py, PyAny>> {
     let dtype = tensor.dtype();
     let shape = &tensor.shape()[1..];
@@ -187,13 +187,13 @@ pub fn numpy_row<'py>(py: Python<'py>, tensor: &Tensor, row: usize) -> Result<Bo
     })
 }
 
-/// `seen_as` has the width of the tensor's dtype.
+/// `seen_as` must have the same width as the tensor's dtype.
 fn numpy_array(py: Python<'_>, tensor: Tensor, seen_as: DType) -> Result<Bound<'_, PyAny>> {
     let memory = Bound::new(py, Memory(tensor.into_writable()?))?;
     array_over(&memory, 0, memory.get().0.shape(), seen_as)
 }
 
-/// The array that starts `offset` bytes into `memory`. No other array may have those bytes.
+/// Creates an array that starts `offset` bytes into `memory`. No other array may overlap those bytes.
 fn array_over<'py>(
     memory: &Bound<'py, Memory>,
     offset: usize,
@@ -204,7 +204,7 @@ fn array_over<'py>(
     let bytes = &memory.get().0.buffer()[offset..][..shape.iter().product::<usize>() * dtype.width()];
     let descr = numpy_dtype(py, dtype)?;
     // SAFETY: the shape describes the bytes and each size fits an `isize`. Nothing else refers to them, and the
-    // array's base keeps them alive. Both calls take over the reference that they are given.
+    // array's base keeps them alive. Both calls steal the reference that they are given.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
@@ -218,7 +218,7 @@ fn array_over<'py>(
             null_mut(),
         );
         let Ok(array) = Bound::from_owned_ptr_or_err(py, array) else {
-            bail!(Value, "NumPy cannot hold an array of shape {shape:?}");
+            bail!(Value, "NumPy cannot represent an array of shape {shape:?}");
         };
         if PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), memory.clone().into_ptr()) != 0 {
             return Err(PyErr::fetch(py).into());

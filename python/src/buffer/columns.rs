@@ -9,27 +9,25 @@ use sheaf::tree::Tree;
 use sheaf::{ForkGuard, MinibatchOrder, Tensor};
 
 use super::keyed_tree::KeyedTree;
+use crate::Object;
+use crate::arguments::{Argument, to_path};
 use crate::arrays::{Target, is_array, parse_index, plain_view, to_tensor};
-use crate::dataset::capsules::export_stream;
-use crate::dataset::to_path;
+use crate::capsules::export_stream;
 use crate::error::{Result, bail};
-use crate::loader::Argument;
 use crate::spec::specs_from_python;
 use crate::tree::{at_path, read_tree, write_tree};
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// A copy of a nested dict of arrays, which is read and written by NumPy's indexing.
+/// A copy of a nested dict of arrays, which is read and written with NumPy indexing.
 ///
-/// `buffer[index]` gives new arrays. `buffer[index] = tree` writes in place to the keys given, all or nothing.
-/// `buffer["value"]` is a read-only copy of one array, and `buffer["value"] = array` writes the whole of it.
+/// `buffer[index]` returns new arrays. `buffer[index] = tree` writes in place to the given keys, all or nothing.
+/// `buffer["value"]` is a read-only copy of one array, and `buffer["value"] = array` overwrites that array.
 #[pyclass(frozen, module = "sheaf")]
 pub struct Buffer {
     core: RwLock<sheaf::Buffer>,
     tree: KeyedTree,
 }
 
-/// A larger write lets go of the GIL.
+/// Larger writes release the GIL.
 const MAX_QUICK_BYTES: usize = 64 << 10;
 
 #[pymethods]
@@ -40,7 +38,7 @@ impl Buffer {
         Self::of(tree.py(), tree.py().detach(|| sheaf::Buffer::new(&tensors))?)
     }
 
-    /// `capacity` rows of zeros for each spec. A tuple, such as `(steps, envs)`, gives several axes.
+    /// Creates `capacity` rows of zeros for each spec. A tuple such as `(steps, envs)` creates several leading axes.
     #[staticmethod]
     fn zeros(specs: &Object<'_>, capacity: &Object<'_>) -> Result<Self> {
         let argument = Argument::new("capacity", capacity);
@@ -51,13 +49,13 @@ impl Buffer {
         Self::of(specs.py(), sheaf::Buffer::zeros_with_axes(&specs_from_python(specs)?, &axes)?)
     }
 
-    /// The bytes of all its arrays.
+    /// The total size of the arrays in bytes.
     #[getter]
     fn nbytes(&self, py: Python<'_>) -> usize {
         self.read(py, sheaf::Buffer::byte_size)
     }
 
-    /// The longest first axis among its arrays.
+    /// The length of the longest first axis among the arrays.
     #[getter]
     fn capacity(&self, py: Python<'_>) -> Result<usize> {
         Ok(self.read(py, sheaf::Buffer::capacity)?)
@@ -76,7 +74,7 @@ impl Buffer {
         }
         let path = to_path(index)?;
         let arrays = deliver(py, &Target::NUMPY, self.read(py, |buffer| buffer.column(path))?)?;
-        // `buffer["value"][step] = 1` would write to the copy, and be lost without a word.
+        // Otherwise `buffer["value"][step] = 1` would write to the copy and be silently lost.
         for array in arrays.leaves() {
             array.getattr("flags")?.setattr("writeable", false)?;
         }
@@ -97,9 +95,10 @@ impl Buffer {
         Ok(self.write(index.py(), |buffer| buffer.setitem(&items, &values))?)
     }
 
-    /// Merges the first `axes` axes into rows, and gives each row once, `size` at a time. The last batch has the rest.
+    /// Flattens the first `axes` axes into rows, and yields each row once, in shuffled batches of `size`. The last
+    /// batch may be smaller.
     ///
-    /// A seed fixes the order. Without one, each call has a fresh order.
+    /// A seed makes the order reproducible. Without one, each call uses a new order.
     #[pyo3(
         signature = (size, axes=None, seed=None, to=None, device=None),
         text_signature = "($self, size, axes=1, seed=None, to='numpy', device=None)"
@@ -118,10 +117,10 @@ impl Buffer {
         let to = to.map_or(Ok("numpy".into()), |to| Argument::new("to", to).text())?;
         let target = Target::new(this.py(), &to, device)?;
         let order = this.get().read(this.py(), |buffer| MinibatchOrder::new(buffer, size, axes, seed))?;
-        Ok(Minibatches { buffer: this.clone().unbind(), order, target, given: 0 })
+        Ok(Minibatches { buffer: this.clone().unbind(), order, target, yielded: 0 })
     }
 
-    /// A copy of the arrays as they are now, with their first axis as the rows.
+    /// Exports a snapshot of the arrays, with their first axis as the rows.
     #[pyo3(signature = (requested_schema=None))]
     fn __arrow_c_stream__<'py>(
         &self,
@@ -147,14 +146,17 @@ impl Buffer {
         Ok(Self { tree: KeyedTree::new(py, core.places())?, core: RwLock::new(core) })
     }
 
-    /// A rollout's step, of small arrays that need no cast, is copied straight to its row. None for anything else.
+    /// Fast path for a rollout step: copies small arrays that need no cast directly to their row, or returns `None`.
     fn try_set_row(&self, index: &Object<'_>, values: &Object<'_>) -> Option<()> {
         let row = index.cast_exact::<PyInt>().ok()?.extract().ok()?;
         let arrays = self.tree.read_dicts(values)?;
         let mut views = Vec::with_capacity(arrays.len());
-        for (place, array) in &arrays {
+        for (index_of_leaf, array) in &arrays {
             // SAFETY: the GIL stays held, and no Python runs.
-            views.push((*place, unsafe { plain_view(array) }.filter(|view| view.bytes.len() <= MAX_QUICK_BYTES)?));
+            views.push((
+                *index_of_leaf,
+                unsafe { plain_view(array) }.filter(|view| view.bytes.len() <= MAX_QUICK_BYTES)?,
+            ));
         }
         let _no_fork = ForkGuard::enter();
         self.core.try_write().ok()?.try_set_row(row, &views).then_some(())
@@ -175,13 +177,13 @@ impl Buffer {
     }
 }
 
-/// One pass over a `Buffer`. Each batch is read when it is asked for, and `len` counts them all.
+/// One pass over a `Buffer`. Batches are read lazily, and `len` is their total number.
 #[pyclass(module = "sheaf._native")]
 pub struct Minibatches {
     buffer: Py<Buffer>,
     order: MinibatchOrder,
     target: Target,
-    given: usize,
+    yielded: usize,
 }
 
 #[pymethods]
@@ -196,17 +198,17 @@ impl Minibatches {
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Object<'py>>> {
         let order = &self.order;
-        let position = self.given;
+        let position = self.yielded;
         if position == order.count() {
             return Ok(None);
         }
-        self.given += 1;
+        self.yielded += 1;
         let tensors = self.buffer.get().read(py, |buffer| order.read(buffer, position))?;
         self.buffer.get().tree.write(py, &self.target, tensors).map(Some)
     }
 }
 
-/// The leaves, no longer shared with the tree, so that they can be delivered with no copy.
+/// Takes the leaves out of the tree, so that they are unshared and can be delivered without a copy.
 fn into_leaves(tree: Tree<Tensor>) -> Vec<Tensor> {
     tree.leaves().into_iter().cloned().collect()
 }
@@ -217,7 +219,7 @@ fn deliver<'py>(py: Python<'py>, target: &Target, tensors: Tree<Tensor>) -> Resu
     Ok(structure.unflatten(arrays.collect::<Result<Vec<_>>>()?)?)
 }
 
-/// A tree whose leaves are arrays, or what `is_allowed` takes.
+/// Reads a tree whose leaves are arrays, or values that `is_allowed` accepts.
 fn read_arrays(tree: &Object<'_>, is_allowed: impl Fn(&Object<'_>) -> bool) -> Result<Tree<Tensor>> {
     let read = |leaf: &Object<'_>| match is_allowed(leaf) || is_array(leaf)? {
         true => to_tensor(leaf),

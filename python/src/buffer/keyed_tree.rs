@@ -1,4 +1,4 @@
-//! One tree's structure with its Python keys made in advance, for reading and writing it at every step.
+//! A tree structure with its Python keys created in advance, so that reading and writing it at every step is fast.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
@@ -6,11 +6,10 @@ use pyo3::{IntoPyObjectExt, intern};
 use sheaf::Tensor;
 use sheaf::tree::{Key, Path, Step, Tree};
 
+use crate::Object;
 use crate::arrays::{Target, to_tensor};
 use crate::error::{Result, bail};
 use crate::tree::{at_path, write_tree};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 pub struct KeyedTree {
     root: KeyedNode,
@@ -19,9 +18,9 @@ pub struct KeyedTree {
 
 struct KeyedNode {
     path: Path,
-    /// The node itself, with each leaf's place in the order of all the leaves.
+    /// This subtree, with each leaf's index among all the leaves.
     tree: Tree<usize>,
-    /// Each child after its key, its position or its attribute's name.
+    /// Each child with its key, index or attribute name.
     children: Vec<(Py<PyAny>, KeyedNode)>,
 }
 
@@ -31,20 +30,20 @@ impl KeyedTree {
         Ok(Self { root: KeyedNode::new(py, &tree.unflatten(0..leaves)?, Path::default())?, leaves })
     }
 
-    /// The leaves of a value with this structure. Where a leaf belongs, a list is an array.
+    /// Reads the leaves of a value that has this structure. A list at a leaf position is read as an array.
     pub fn read(&self, value: &Object<'_>) -> Result<Vec<Tensor>> {
         let mut leaves = vec![None; self.leaves];
         self.root.read(value, &mut leaves)?;
         Ok(leaves.into_iter().map(|leaf| leaf.expect("every leaf was visited")).collect())
     }
 
-    /// Each leaf of nested plain dicts, after its place. None if they have anything that the structure does not.
+    /// Returns `(leaf index, value)` pairs from nested plain dicts, or `None` if they do not fit the structure.
     pub fn read_dicts<'py>(&self, value: &Object<'py>) -> Option<Vec<(usize, Object<'py>)>> {
         let mut leaves = Vec::with_capacity(self.leaves);
         self.root.read_dicts(value.clone(), &mut leaves).map(|()| leaves)
     }
 
-    /// This structure around `leaves`.
+    /// Builds a Python tree with this structure from `leaves`.
     pub fn write<'py>(&self, py: Python<'py>, target: &Target, leaves: Vec<Tensor>) -> Result<Object<'py>> {
         self.root.write(py, target, &mut leaves.into_iter().map(Some).collect::<Vec<_>>())
     }
@@ -65,8 +64,8 @@ impl KeyedNode {
     }
 
     fn read(&self, value: &Object<'_>, leaves: &mut [Option<Tensor>]) -> Result<()> {
-        if let Tree::Leaf(place) = self.tree {
-            leaves[place] = Some(to_tensor(value).map_err(|failure| at_path(failure, &self.path))?);
+        if let Tree::Leaf(index) = self.tree {
+            leaves[index] = Some(to_tensor(value).map_err(|failure| at_path(failure, &self.path))?);
             return Ok(());
         }
         self.check(value).map_err(|failure| at_path(failure, &self.path))?;
@@ -84,8 +83,8 @@ impl KeyedNode {
     }
 
     fn read_dicts<'py>(&self, value: Object<'py>, leaves: &mut Vec<(usize, Object<'py>)>) -> Option<()> {
-        if let Tree::Leaf(place) = self.tree {
-            leaves.push((place, value));
+        if let Tree::Leaf(index) = self.tree {
+            leaves.push((index, value));
             return Some(());
         }
         let dict = value.cast_exact::<PyDict>().ok().filter(|_| matches!(self.tree, Tree::Dict(_)))?;
@@ -99,7 +98,7 @@ impl KeyedNode {
         (unread == 0).then_some(())
     }
 
-    /// Refuses another kind of container, and one with more children.
+    /// Rejects a different kind of container, or one with extra children.
     fn check(&self, value: &Object<'_>) -> Result<()> {
         let expected = self.children.len();
         let is_sequence = || value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
@@ -118,19 +117,19 @@ impl KeyedNode {
             Tree::Dict(_) => "a dict",
             Tree::List(_) | Tree::Tuple(_) if is_sequence() => match value.len()? {
                 found if found == expected => return Ok(()),
-                found => bail!(Value, "expected {expected} items, as the specs have, found {found}"),
+                found => bail!(Value, "expected {expected} items, as in the specs, found {found}"),
             },
             Tree::List(_) | Tree::Tuple(_) => "a tuple or a list",
             Tree::None if !value.is_none() => "None",
             _ => return Ok(()),
         };
-        bail!(Type, "expected {kind}, as the specs have, found {}", value.get_type().name()?)
+        bail!(Type, "expected {kind}, as in the specs, found {}", value.get_type().name()?)
     }
 
     fn write<'py>(&self, py: Python<'py>, target: &Target, leaves: &mut [Option<Tensor>]) -> Result<Object<'py>> {
-        let mut deliver = |place: usize| target.deliver(py, leaves[place].take().expect("each leaf has one place"));
+        let mut deliver = |index: usize| target.deliver(py, leaves[index].take().expect("each leaf has one index"));
         match &self.tree {
-            Tree::Leaf(place) => deliver(*place).map_err(|failure| at_path(failure, &self.path)),
+            Tree::Leaf(index) => deliver(*index).map_err(|failure| at_path(failure, &self.path)),
             Tree::Dict(_) => {
                 let dict = PyDict::new(py);
                 for (key, child) in &self.children {
@@ -138,7 +137,7 @@ impl KeyedNode {
                 }
                 Ok(dict.into_any())
             }
-            other => write_tree(py, &other.try_map(|_, place| deliver(*place))?),
+            other => write_tree(py, &other.try_map(|_, index| deliver(*index))?),
         }
     }
 }

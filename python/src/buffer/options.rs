@@ -1,29 +1,23 @@
-//! The arguments that only the buffers take.
+//! Parses the arguments that only the buffers take.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use sheaf::NStep;
 
-use crate::dataset::to_path;
+use crate::Object;
+use crate::arguments::{Argument, field, to_path};
 use crate::error::Result;
-use crate::loader::{Argument, field};
-
-type Object<'py> = Bound<'py, PyAny>;
-
-pub fn to_number(argument: Argument<'_>) -> Result<f64> {
-    argument.value.extract().or_else(|_| argument.refuse("a number"))
-}
 
 pub fn to_folder(path: &Object<'_>) -> Result<PathBuf> {
-    path.extract().or_else(|_| Argument::new("path", path).refuse("a string or a path"))
+    path.extract().or_else(|_| Argument::new("path", path).reject("a string or a path"))
 }
 
 pub fn to_n_step(n_step: &Object<'_>) -> Result<NStep> {
     if !n_step.is_instance(&n_step.py().import("sheaf._n_step")?.getattr("NStep")?)? {
-        return Argument::new("n_step", n_step).refuse("an NStep");
+        return Argument::new("n_step", n_step).reject("an NStep");
     }
-    let core = NStep::new(field(n_step, "n")?.size()?, to_number(field(n_step, "gamma")?)?);
+    let core = NStep::new(field(n_step, "n")?.size()?, field(n_step, "gamma")?.number()?);
     Ok(core.reward(to_path(&n_step.getattr("reward")?)?).last(field(n_step, "last")?.paths()?))
 }
 

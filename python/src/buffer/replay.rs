@@ -8,31 +8,32 @@ use pyo3::types::PyDict;
 use sheaf::{DType, Sampler, Tensor};
 
 use super::keyed_tree::KeyedTree;
-use super::options::{to_folder, to_n_step, to_number};
+use super::options::{to_folder, to_n_step};
+use crate::Object;
+use crate::arguments::{Argument, to_path};
 use crate::arrays::{Target, to_tensor};
-use crate::dataset::{to_dataset, to_path};
+use crate::dataset::to_dataset;
 use crate::error::{Result, bail};
-use crate::loader::{Argument, to_padding, to_windows};
+use crate::loader::{to_padding, to_windows};
 use crate::spec::{specs_from_python, specs_to_python};
 use crate::warnings::show;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// Work on fewer bytes keeps the GIL: it ends far sooner than another thread would hand the GIL back.
+/// Work on fewer bytes keeps the GIL, because it finishes much sooner than the GIL could be reacquired.
 const LONG_WORK_BYTES: usize = 1 << 20;
 
-/// A ring of the latest `capacity` steps, each cast to `specs` and checked against them.
+/// A ring buffer of the latest `capacity` steps, each cast to `specs` and validated against them.
 ///
-/// With `envs`, a step has a leading axis of that many environments. `episode_end` names the bool columns that end
-/// an episode. `next_of={"next_obs": "obs"}` stores `next_obs` only where no step follows, and makes its windows those
-/// of `obs` one step later. With `alpha`, steps are drawn in proportion to `(priority + 1e-8) ** alpha`.
+/// With `envs`, each step has a leading axis of that many environments. `episode_end` names the bool columns that end
+/// an episode. With `next_of={"next_obs": "obs"}`, `next_obs` is stored only where no step follows, and its windows are
+/// the windows of `obs` shifted by one step. With `alpha`, steps are sampled in proportion to
+/// `(priority + 1e-8) ** alpha`.
 #[pyclass(frozen, module = "sheaf")]
 pub struct ReplayBuffer {
     core: sheaf::ReplayBuffer,
     target: Target,
     plain: KeyedSampler,
     last: Mutex<Option<Arc<SamplerForOptions>>>,
-    /// The calls that are using the ring without the GIL.
+    /// The number of calls that are using the buffer without the GIL.
     detached: AtomicUsize,
 }
 
@@ -49,12 +50,12 @@ impl KeyedSampler {
 }
 
 struct SamplerForOptions {
-    /// `windows`, `pad` and `n_step`, which are immutable, and so known by their identity.
+    /// `windows`, `pad` and `n_step`, which are immutable and so can be compared by identity.
     options: [Py<PyAny>; 3],
     keyed: KeyedSampler,
 }
 
-/// What `ReplayBuffer.sample` says of the steps that it drew.
+/// The indices and importance weights of the steps returned by `ReplayBuffer.sample`.
 #[pyclass(frozen, get_all, module = "sheaf")]
 pub struct SampleInfo {
     /// Each step's serial number, for `update_priorities`.
@@ -105,7 +106,7 @@ impl ReplayBuffer {
             }
         }
         if let Some(alpha) = alpha {
-            builder = builder.alpha(to_number(Argument::new("alpha", alpha))?);
+            builder = builder.alpha(Argument::new("alpha", alpha).number()?);
         }
         if let Some(seed) = seed {
             builder = builder.seed(Argument::new("seed", seed).whole()?);
@@ -113,9 +114,9 @@ impl ReplayBuffer {
         Self::around(specs.py(), builder.build()?, &to, device)
     }
 
-    /// The buffer that `save` wrote. It goes on to draw what that one would have, with its `to` unless given another.
+    /// Loads a buffer written by `save`. It continues with the same samples that the saved buffer would draw.
     ///
-    /// With another `capacity`, it keeps the newest steps that fit.
+    /// `to` defaults to the saved framework. With a new `capacity`, the newest steps that fit are kept.
     #[staticmethod]
     #[pyo3(signature = (path, *, capacity=None, to=None, device=None))]
     fn load(
@@ -134,19 +135,19 @@ impl ReplayBuffer {
         Self::around(path.py(), core, &to.map_or(Ok(saved.into()), |to| Argument::new("to", to).text())?, device)
     }
 
-    /// Writes the steps, priorities and random state to a folder. Until it returns, an earlier save there is whole.
+    /// Saves the steps, priorities and random state to a folder. An earlier save stays intact until this returns.
     fn save(&self, path: &Object<'_>) -> Result<()> {
         let folder = to_folder(path)?;
         Ok(self.run(path.py(), usize::MAX, || self.core.save(folder))?)
     }
 
-    /// What one step of one environment is.
+    /// The specs of one step of one environment.
     #[getter]
     fn specs<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
         specs_to_python(py, self.core.specs())
     }
 
-    /// The most steps that it holds.
+    /// The maximum number of steps stored.
     #[getter]
     fn capacity(&self) -> usize {
         self.core.capacity()
@@ -160,7 +161,7 @@ impl ReplayBuffer {
         self.run(py, 0, || format!("{:?}", self.core))
     }
 
-    /// Adds one step of each environment, or of those where `mask` is true. After an error nothing has changed.
+    /// Adds one step from each environment, or from those where `mask` is true. On an error the buffer is unchanged.
     #[pyo3(signature = (step, mask=None))]
     fn add(&self, step: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
         let leaves = self.plain.tree.read(step)?;
@@ -168,7 +169,7 @@ impl ReplayBuffer {
         Ok(self.run(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))?)
     }
 
-    /// Adds many steps, or none: the rows of a `Dataset`, or arrays with time first and environments next.
+    /// Adds many steps, all or nothing: the rows of a `Dataset`, or arrays with time first and environments second.
     ///
     /// Each row of a grouped `Dataset` is a whole episode.
     #[pyo3(signature = (steps, mask=None))]
@@ -186,7 +187,7 @@ impl ReplayBuffer {
         Ok(self.run(steps.py(), bytes(&leaves), || self.core.extend_leaves(&leaves, mask.as_ref()))?)
     }
 
-    /// Draws steps with replacement, and gives them as new arrays beside a `SampleInfo`.
+    /// Samples steps with replacement. Returns a batch of new arrays and a `SampleInfo`.
     #[pyo3(
         signature = (batch_size, beta=None, windows=None, pad=None, n_step=None),
         text_signature = "($self, batch_size, beta=0.4, windows=None, pad=None, n_step=None)"
@@ -201,11 +202,11 @@ impl ReplayBuffer {
     ) -> Result<(Object<'py>, SampleInfo)> {
         let py = batch_size.py();
         let count = Argument::new("batch_size", batch_size).size()?;
-        let beta = beta.map_or(Ok(0.4), |beta| to_number(Argument::new("beta", beta)))?;
+        let beta = beta.map_or(Ok(0.4), |beta| Argument::new("beta", beta).number())?;
         let special = windows.or(pad).or(n_step).map(|_| self.sampler_for(py, [windows, pad, n_step])).transpose()?;
         let KeyedSampler { sampler, tree } = special.as_ref().map_or(&self.plain, |special| &special.keyed);
         let drawn = self.run(py, count.saturating_mul(sampler.row_bytes()), || sampler.sample(count, beta))?;
-        // Serial numbers outgrow 32 bits in a long run, so JAX without 64-bit types does not get them.
+        // Serial numbers overflow 32 bits in a long run, so they stay in NumPy when JAX has no 64-bit types.
         let index_target =
             if self.target.narrowed(DType::Int64) == DType::Int64 { &self.target } else { &Target::NUMPY };
         let index = index_target.deliver(py, drawn.index)?.unbind();
@@ -213,7 +214,7 @@ impl ReplayBuffer {
         Ok((tree.write(py, &self.target, drawn.leaves)?, SampleInfo { index, weight }))
     }
 
-    /// Gives new priorities to the steps of `info.index`, passing over any that have been overwritten since.
+    /// Sets the priorities of the steps in `info.index`, skipping any that have been overwritten since.
     fn update_priorities(&self, index: &Object<'_>, priorities: &Object<'_>) -> Result<()> {
         let serials = to_tensor(index)?;
         let values = to_tensor(priorities)?.cast(DType::Float64)?;
@@ -233,7 +234,7 @@ impl ReplayBuffer {
         Ok(Self { core, target, plain, last: Mutex::new(None), detached: AtomicUsize::new(0) })
     }
 
-    /// Does `work` on the ring, without the GIL if it is long or may have to wait for a call that is.
+    /// Runs `work` on the buffer. Releases the GIL if the work is long, or may have to wait for a long call.
     fn run<T: Send>(&self, py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Send) -> T {
         if bytes < LONG_WORK_BYTES && self.detached.load(Relaxed) == 0 {
             return work();
@@ -252,7 +253,8 @@ impl ReplayBuffer {
         if let Some(last) = last.filter(|last| last.options.iter().zip(&key).all(|(known, given)| known.is(given))) {
             return Ok(last);
         }
-        let ([windows, pad, n_step], mut builder) = (options, self.core.sampler());
+        let [windows, pad, n_step] = options;
+        let mut builder = self.core.sampler();
         if let Some(windows) = windows {
             builder = builder.windows(to_windows(windows)?);
         }
@@ -262,12 +264,12 @@ impl ReplayBuffer {
         if let Some(n_step) = n_step {
             builder = builder.n_step(to_n_step(n_step)?);
         }
-        let made = Arc::new(SamplerForOptions { options: key, keyed: KeyedSampler::new(py, builder.build()?)? });
-        // A dict of pads can change.
+        let sampler = Arc::new(SamplerForOptions { options: key, keyed: KeyedSampler::new(py, builder.build()?)? });
+        // A dict of pads is mutable, so its sampler cannot be cached.
         if !pad.is_some_and(|pad| pad.is_instance_of::<PyDict>()) {
-            let _earlier = self.last.lock().expect("nothing panics under this lock").replace(made.clone());
+            let _earlier = self.last.lock().expect("nothing panics under this lock").replace(sampler.clone());
         }
-        Ok(made)
+        Ok(sampler)
     }
 }
 

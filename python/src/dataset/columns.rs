@@ -8,13 +8,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping};
 use sheaf::{ColumnValues, Map, SampleValue, Source};
 
-use super::capsules::{import_array, import_stream};
+use crate::Object;
 use crate::arrays::to_tensor;
+use crate::capsules::{import_array, import_stream};
 use crate::error::Result;
 use crate::tree::check_depth;
 use crate::values::{SampleReader, column_name};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// Wraps the columns as a source, which copies them when it is opened.
 pub fn source_of_dict(columns: &Object<'_>) -> Result<Source> {

@@ -1,6 +1,5 @@
 //! The native dataset that `sheaf.Dataset` wraps.
 
-pub mod capsules;
 mod columns;
 mod map;
 mod options;
@@ -11,41 +10,26 @@ mod steps;
 mod vocabulary;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
-use sheaf::{ColumnPath, ColumnStats, Dataset};
+use pyo3::types::{PyCapsule, PyDict};
+use sheaf::{ColumnStats, Dataset};
 
+use crate::Object;
+use crate::arguments::{to_path, to_paths};
 use crate::arrays::Target;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::spec::specs_to_python;
 use crate::waiting::{run_interruptible, run_interruptible_unless};
 use crate::warnings::show;
-pub use map::is_calling;
+use crate::{callbacks, capsules};
 use options::{Options, builder_of};
 pub use preparation::CorePreparation;
 use steps::CoreSteps;
 use vocabulary::vocabulary_to_python;
 
-type Object<'py> = Bound<'py, PyAny>;
-
 /// Converts a `sheaf.Dataset`, or anything that its constructor accepts.
 pub fn to_dataset(data: &Object<'_>) -> Result<Dataset> {
     let core = data.py().import("sheaf._dataset")?.call_method1("as_dataset", (data,))?.getattr("_core")?;
     Ok(core.cast_into::<CoreDataset>().map_err(PyErr::from)?.get().0.clone())
-}
-
-/// Parses a column path: a string such as `"user.age"`, or a tuple of names.
-pub fn to_path(path: &Object<'_>) -> Result<ColumnPath> {
-    if let Ok(text) = path.cast::<PyString>() {
-        return Ok(text.to_string_lossy().as_ref().into());
-    }
-    match path.extract::<Vec<String>>() {
-        Ok(names) if path.is_instance_of::<PyTuple>() && !names.is_empty() => Ok(names.into()),
-        _ => bail!(Type, "a path is a string or a tuple of names, found {}", path.repr()?),
-    }
-}
-
-pub fn to_paths(paths: &[Object<'_>]) -> Result<Vec<ColumnPath>> {
-    paths.iter().map(to_path).collect()
 }
 
 /// Converts each input to a dataset. If `source` is given, adds a column of that name that identifies the input.
@@ -155,7 +139,7 @@ impl CoreDataset {
     fn stream<'py>(&self, py: Python<'py>, functions: Py<PyAny>) -> Result<Bound<'py, PyCapsule>> {
         capsules::export_stream(
             py,
-            map::GilReleasingReader { reader: self.run(py, Dataset::reader)?, _functions: functions },
+            callbacks::GilReleasingReader { reader: self.run(py, Dataset::reader)?, _functions: functions },
         )
     }
 
@@ -203,8 +187,8 @@ fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
-    module.add_function(wrap_pyfunction!(map::finish_maps, module)?)?;
-    module.add_function(wrap_pyfunction!(map::forget_maps, module)?)?;
+    module.add_function(wrap_pyfunction!(callbacks::finish_maps, module)?)?;
+    module.add_function(wrap_pyfunction!(callbacks::forget_maps, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::encode_words, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_size, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_to_json, module)?)?;

@@ -5,16 +5,15 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use sheaf::{Dataset, DatasetBuilder, Every, GroupBy, Missing, SortFiles, Source};
 
-use super::capsules::import_stream;
 use super::columns::{source_of_dict, source_of_records};
 use super::sliced::source_of_sliced;
+use super::to_dataset;
 use super::vocabulary::to_vocabulary;
-use super::{to_dataset, to_path, to_paths};
+use crate::Object;
+use crate::arguments::{Argument, to_path, to_paths};
+use crate::capsules::import_stream;
 use crate::error::{Result, bail};
-use crate::loader::Argument;
 use crate::spec::spec_from_python;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]

@@ -6,8 +6,9 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use sheaf::{Dataset, Pickle, PickledSource};
 
+use super::CoreDataset;
 use super::map::to_map;
-use super::{CoreDataset, Object};
+use crate::Object;
 use crate::error::Result;
 use crate::waiting::run_interruptible;
 

@@ -3,10 +3,12 @@
 use pyo3::prelude::*;
 use sheaf::{Inverted, Preparation};
 
+use super::CoreDataset;
 use super::columns::source_of_records;
 use super::map::to_map;
 use super::vocabulary::word_to_python;
-use super::{CoreDataset, Object, to_path};
+use crate::Object;
+use crate::arguments::to_path;
 use crate::arrays::{Target, to_tensor};
 use crate::error::Result;
 use crate::waiting::run_interruptible;

@@ -9,9 +9,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sheaf::{ColumnPath, Map, SlicedArray, Source};
 
-use super::Object;
 use super::columns::batch_of_dict;
-use super::map::{allow_calls, call_python};
+use crate::Object;
+use crate::callbacks::{allow_calls, call_python};
 use crate::error::Result;
 
 /// Each of `leaves` has a column path, the array or its `sheaf._columns.Slices` reader, and whether it is a reader.

@@ -4,10 +4,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
 use sheaf::{CalendarFeature, Cut, Dataset, Scale, SplitOptions};
 
+use super::CoreDataset;
 use super::map::to_map;
 use super::options::{GroupOptions, to_missing};
 use super::vocabulary::to_vocabulary;
-use super::{CoreDataset, Object, to_path, to_paths};
+use crate::Object;
+use crate::arguments::{to_path, to_paths};
 use crate::arrays::{parse_dtype, parse_index_item, to_tensor};
 use crate::error::Result;
 use crate::waiting::run_interruptible;

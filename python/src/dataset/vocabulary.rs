@@ -5,9 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use sheaf::{Vocabulary, Word};
 
+use crate::Object;
 use crate::error::Result;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 fn to_word(value: &Object<'_>) -> PyResult<Word> {
     if value.is_instance_of::<PyString>() { value.extract().map(Word::Text) } else { value.extract().map(Word::Int) }

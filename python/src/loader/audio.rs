@@ -1,18 +1,19 @@
-//! `Audio` as the core's options.
+//! Converts `sheaf.Audio` to the core's options.
 
 use pyo3::prelude::*;
 use sheaf::Audio;
 
-use super::arguments::{Object, field};
+use crate::Object;
+use crate::arguments::field;
 use crate::error::Result;
 
-/// Raises what a loader would for an `Audio` that fits no clip.
+/// Validates an `Audio` up front, with the same errors that a loader would raise.
 #[pyfunction]
 pub fn check_audio(audio: &Object<'_>) -> Result<()> {
     read(audio).map(drop)
 }
 
-/// None for any other object.
+/// Returns `None` if `value` is not an `Audio`.
 pub fn to_audio(value: &Object<'_>) -> Result<Option<Audio>> {
     let is_audio = value.is_instance(&value.py().import("sheaf._audio")?.getattr("Audio")?)?;
     is_audio.then(|| read(value)).transpose()
@@ -27,7 +28,7 @@ fn read(audio: &Object<'_>) -> Result<Audio> {
         .bands(get("bands")?.size()?)
         .damaged(get("damaged")?.variant()?);
     if let Some(seconds) = get("seconds")?.given() {
-        core = core.seconds(seconds.value.extract().or_else(|_| seconds.refuse("a number"))?);
+        core = core.seconds(seconds.number()?);
     }
     if let Some(features) = get("features")?.given() {
         core = core.features(features.variant()?);

@@ -1,4 +1,4 @@
-//! One epoch's batches, given straight to the consumer.
+//! One epoch's batches, delivered directly to the consumer.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -6,8 +6,8 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use sheaf::{Epoch, Loader};
 
-use super::arguments::Object;
 use super::delivery::Delivery;
+use crate::Object;
 use crate::error::Result;
 use crate::waiting::until_ready;
 use crate::warnings::show;
@@ -40,7 +40,7 @@ impl Batches {
         let batch = {
             let mut epoch = self.epoch(py);
             until_ready(py, &mut *epoch, Epoch::wait)?;
-            // Before the batch is taken, so that a warning that is raised as an error loses none.
+            // Emit warnings before taking the batch, so that a warning raised as an error does not lose it.
             show(py, self.loader.take_warnings())?;
             epoch.next().transpose()?
         };

@@ -1,4 +1,4 @@
-//! Hands batches to Python as nested dicts, or as pyarrow record batches.
+//! Converts batches to nested Python dicts, or to pyarrow record batches.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,46 +11,46 @@ use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::{IntoPyDict, PyDict, PyString};
 use sheaf::{Batch, Cast, DType, Values};
 
-use super::arguments::Object;
 use super::options::to_cast;
 use super::strings::Strings;
+use crate::Object;
 use crate::arrays::{Parts, Target, frameworks, numpy_row};
-use crate::dataset::capsules::export_batch;
+use crate::capsules::export_batch;
 use crate::error::{Result, bail};
 
-/// The `to=` and `device=` for batches that all have the same paths.
+/// Delivers batches that all have the same column paths to one `to=` and `device=`.
 pub struct Delivery {
     to: String,
     target: Arc<Target>,
     keys: PyOnceLock<Keys>,
     strings: Strings,
-    /// The batch that the latest small one was a part of.
-    latest: Mutex<Option<(Arc<Batch>, Whole)>>,
+    /// Small batches are collated in groups. This caches the latest group.
+    latest: Mutex<Option<(Arc<Batch>, Group)>>,
 }
 
-/// What is made once for all the parts of a batch.
-enum Whole {
-    /// Each part, as a slice of one record batch.
+/// The Python objects created once for a whole group of small batches.
+enum Group {
+    /// Each batch is a slice of one record batch.
     RecordBatches(Py<PyAny>),
-    Columns(Vec<WholeColumn>),
-    /// The framework takes each part by itself.
+    Columns(Vec<GroupColumn>),
+    /// The framework needs each batch converted separately.
     Nothing,
 }
 
-enum WholeColumn {
+enum GroupColumn {
     Numbers(Parts),
     Text(ArrayRef),
 }
 
 struct Keys {
     entries: Vec<Entry>,
-    /// The outermost dict with no values. A copy of it need not grow as it is filled.
+    /// The top-level dict without values. A copy of it does not need to grow as it is filled.
     outermost: Py<PyDict>,
 }
 
-/// One entry of the nested dict, in the order of insertion.
+/// One entry of the nested dict, in insertion order.
 struct Entry {
-    /// The dict that it goes into, counted in the order that they are made.
+    /// The index of the dict that contains it, in creation order.
     parent: usize,
     key: Py<PyString>,
     is_dict: bool,
@@ -67,7 +67,7 @@ impl Delivery {
         })
     }
 
-    /// A loaded state can change the default tail, and so whether batches have `row_mask`.
+    /// Clears the cached keys: a loaded state can change the default tail, and so whether batches have `row_mask`.
     pub fn for_other_paths(&self) -> Self {
         Self {
             to: self.to.clone(),
@@ -78,7 +78,7 @@ impl Delivery {
         }
     }
 
-    /// `cast=`, with the narrowing that the framework would do, so that a value that does not fit names its row.
+    /// Parses `cast=` and adds the framework's own narrowing, so that an overflow error can report its row.
     pub fn cast(&self, cast: &Object<'_>) -> Result<Cast> {
         let cast = to_cast(cast, |dtype| match (dtype, &*self.to) {
             (DType::BFloat16, "numpy") => bail!(Type, "NumPy has no bfloat16: it needs to='torch' or to='jax'"),
@@ -119,7 +119,7 @@ impl Delivery {
                     texts.push(None);
                 }
                 Values::Text(text) => texts.push(Some(self.strings.list(py, &text, 0..text.len())?)),
-                other => bail!(Type, "Python cannot take {other:?}"),
+                other => bail!(Type, "cannot convert {other:?} to Python"),
             }
         }
         let mut arrays = self.target.deliver_all(py, all)?.into_iter();
@@ -130,12 +130,12 @@ impl Delivery {
         self.keys.get_or_try_init(py, || keys_of(py, batch))
     }
 
-    /// A copy of one row, as NumPy's scalars and arrays with no axis of rows.
+    /// Copies one row to NumPy scalars and arrays, without the batch axis.
     pub fn deliver_row<'py>(&self, py: Python<'py>, batch: &Batch, row: usize) -> Result<Object<'py>> {
         let leaves = batch.iter().map(|(_, values)| match values {
             Values::Tensor(tensor) => numpy_row(py, tensor, row),
             Values::Text(text) => Ok(self.strings.item(py, text, row)?),
-            other => bail!(Type, "Python cannot take {other:?}"),
+            other => bail!(Type, "cannot convert {other:?} to Python"),
         });
         nest(py, self.keys(py, batch)?, leaves)
     }
@@ -148,26 +148,26 @@ impl Delivery {
         rows: usize,
     ) -> Result<Option<Object<'py>>> {
         let mut latest = self.latest.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
-        let (_, made) = match &mut *latest {
+        let (_, objects) = match &mut *latest {
             Some(known) if Arc::ptr_eq(&known.0, whole) => known,
             other => other.insert((whole.clone(), self.whole(py, whole, whole.num_rows() / rows)?)),
         };
-        let columns = match made {
-            Whole::RecordBatches(all) => return Ok(Some(all.bind(py).get_item(number)?)),
-            Whole::Columns(columns) => columns,
-            Whole::Nothing => return Ok(None),
+        let columns = match objects {
+            Group::RecordBatches(all) => return Ok(Some(all.bind(py).get_item(number)?)),
+            Group::Columns(columns) => columns,
+            Group::Nothing => return Ok(None),
         };
         let leaves = columns.iter().map(|column| match column {
-            WholeColumn::Numbers(parts) => self.target.deliver_part(py, parts, number),
-            WholeColumn::Text(text) => Ok(self.strings.list(py, text, number * rows..(number + 1) * rows)?),
+            GroupColumn::Numbers(parts) => self.target.deliver_part(py, parts, number),
+            GroupColumn::Text(text) => Ok(self.strings.list(py, text, number * rows..(number + 1) * rows)?),
         });
         nest(py, self.keys(py, whole)?, leaves).map(Some)
     }
 
-    fn whole(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Whole> {
+    fn whole(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Group> {
         if self.to == "arrow" {
             let arguments = (record_batch(py, batch.clone())?, batch.num_rows() / parts);
-            return Ok(Whole::RecordBatches(
+            return Ok(Group::RecordBatches(
                 frameworks(py)?.call_method1(intern!(py, "slices_of"), arguments)?.unbind(),
             ));
         }
@@ -175,13 +175,13 @@ impl Delivery {
         for (_, values) in batch.iter() {
             columns.push(match values {
                 Values::Tensor(tensor) if self.target.takes_parts(tensor.dtype()) => {
-                    WholeColumn::Numbers(Parts::new(py, tensor, parts)?)
+                    GroupColumn::Numbers(Parts::new(py, tensor, parts)?)
                 }
-                Values::Text(text) => WholeColumn::Text(text.clone()),
-                _ => return Ok(Whole::Nothing),
+                Values::Text(text) => GroupColumn::Text(text.clone()),
+                _ => return Ok(Group::Nothing),
             });
         }
-        Ok(Whole::Columns(columns))
+        Ok(Group::Columns(columns))
     }
 }
 
@@ -190,7 +190,7 @@ fn record_batch(py: Python<'_>, batch: Batch) -> Result<Object<'_>> {
     Ok(IMPORT.import(py, "sheaf._loader", "_record_batch")?.call1(export_batch(py, batch.into())?)?)
 }
 
-/// The nested dict of `leaves`.
+/// Builds the nested dict from `leaves`.
 fn nest<'py>(
     py: Python<'py>,
     keys: &Keys,

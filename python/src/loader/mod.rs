@@ -1,29 +1,29 @@
-//! The core's loader, which `sheaf.Loader` wraps.
+//! The native loader that `sheaf.Loader` wraps.
 
-mod arguments;
 mod audio;
 mod batches;
+mod decode;
 mod delivery;
+mod engine_transforms;
 mod image;
 mod options;
 mod rows;
 mod strings;
 mod transform;
-mod transforms;
 mod unpadded;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use sheaf::{Epoch, Loader, LoaderBuilder, LoaderOptions, Memory, State};
 
-use arguments::Object;
-pub use arguments::{Argument, field};
 use batches::Batches;
 pub use delivery::Delivery;
 pub use options::{to_cast, to_padding, to_windows};
 use transform::{Function, Results, Worker};
 
-use crate::dataset::{to_dataset, to_path};
+use crate::Object;
+use crate::arguments::{Argument, field, to_path};
+use crate::dataset::to_dataset;
 use crate::error::Result;
 use crate::spec::specs_to_python;
 use crate::waiting::{run_interruptible, run_interruptible_unless};
@@ -33,9 +33,9 @@ use crate::warnings::show;
 struct CoreLoader {
     loader: Loader,
     delivery: Delivery,
-    /// Whether reading and planning an epoch are too short to need a thread.
+    /// Whether reading and planning an epoch are quick enough to need no separate thread.
     is_small: bool,
-    gives_rows: bool,
+    yields_rows: bool,
 }
 
 impl CoreLoader {
@@ -51,7 +51,7 @@ impl CoreLoader {
     }
 
     fn next_epoch(&self, py: Python<'_>) -> Result<Epoch> {
-        // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
+        // Prepare first: an interrupted call keeps running in the background, so only quick work may advance the epoch.
         self.run(py, Loader::prepare)?;
         let loader = self.loader.clone();
         Ok(py.detach(|| sheaf::on_this_thread(move || loader.iter()))?)
@@ -60,12 +60,12 @@ impl CoreLoader {
 
 #[pymethods]
 impl CoreLoader {
-    /// `options` has each argument of `sheaf.Loader` as an attribute, with only the engine's own in `transform`.
+    /// `options` has each argument of `sheaf.Loader` as an attribute. Its `transform` lists only built-in transforms.
     #[new]
     fn new(data: &Object<'_>, options: &Object<'_>) -> Result<Self> {
         let get = |name| field(options, name);
         let delivery = Delivery::new(data.py(), &get("to")?.text()?, Some(&get("device")?.value))?;
-        let gives_rows = get("collate")?.given().is_some();
+        let yields_rows = get("collate")?.given().is_some();
         let chosen = LoaderOptions {
             batch_size: get("batch_size")?.optional(Argument::size)?,
             shuffle: get("shuffle")?.flag()?,
@@ -83,18 +83,18 @@ impl CoreLoader {
             cast: delivery.cast(&get("cast")?.value)?,
             threads: get("threads")?.optional(Argument::size)?,
             row_index: get("row_index")?.optional(Argument::text)?,
-            unpadded: gives_rows,
+            unpadded: yields_rows,
             transforms: Default::default(),
         };
         let dataset = to_dataset(data)?;
         let is_small = chosen.windows.is_none() && get("decode")?.given().is_none() && dataset.is_small();
-        let mut builder = transforms::transforming(LoaderBuilder::new(&dataset, chosen), &get("transform")?)?;
+        let mut builder = engine_transforms::transforming(LoaderBuilder::new(&dataset, chosen), &get("transform")?)?;
         if let Some(decode) = get("decode")?.given() {
-            builder = image::decoding(builder, &decode, &get("to")?.text()?)?;
+            builder = decode::decoding(builder, &decode, &get("to")?.text()?)?;
         }
         let loader = builder.build()?;
         show(data.py(), loader.take_warnings())?;
-        Ok(Self { loader, delivery, is_small, gives_rows })
+        Ok(Self { loader, delivery, is_small, yields_rows })
     }
 
     fn batches(&self, py: Python<'_>) -> Result<u64> {
@@ -119,7 +119,7 @@ impl CoreLoader {
         run_interruptible(py, move || loader.preparation()).map(crate::dataset::CorePreparation)
     }
 
-    /// The batches keep the `functions` of the dataset alive.
+    /// The batches keep the dataset's `functions` alive.
     fn iterate(&self, py: Python<'_>, functions: Py<PyAny>) -> Result<Batches> {
         Ok(Batches::new(self.next_epoch(py)?, self.loader.clone(), self.delivery.for_other_paths(), functions))
     }
@@ -132,7 +132,7 @@ impl CoreLoader {
         workers: usize,
         start_copy: Option<Py<PyAny>>,
     ) -> Result<Results> {
-        let delivery = (!self.gives_rows).then(|| self.delivery.for_other_paths());
+        let delivery = (!self.yields_rows).then(|| self.delivery.for_other_paths());
         let function = Function { delivery, call, start_copy };
         Results::new(self.next_epoch(py)?, self.loader.clone(), workers, function)
     }
@@ -183,7 +183,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
     module.add_function(wrap_pyfunction!(audio::check_audio, module)?)?;
     module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
-    module.add_function(wrap_pyfunction!(transforms::check_transform, module)?)?;
+    module.add_function(wrap_pyfunction!(engine_transforms::check_transform, module)?)?;
     module.add_function(wrap_pyfunction!(column_role, module)?)?;
     module.add_class::<rows::CoreRows>()?;
     module.add_class::<Batches>()?;

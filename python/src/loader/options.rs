@@ -1,19 +1,19 @@
-//! `Pad`, `Windows`, `Pack` and `cast=` as the core's options.
+//! Converts `Pad`, `Windows`, `Pack` and `cast=` to the core's options.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyRange, PyRangeMethods, PyString, PyTuple};
 use sheaf::{Cast, DType, Levels, Pack, Pad, Padding, Windows};
 
-use super::arguments::{Argument, Object, field};
+use crate::Object;
+use crate::arguments::{Argument, field, to_path};
 use crate::arrays::{parse_dtype, to_scalar};
-use crate::dataset::to_path;
 use crate::error::{Result, bail};
 
 fn is_a(value: &Object<'_>, class: &str) -> PyResult<bool> {
     value.is_instance(&value.py().import("sheaf._options")?.getattr(class)?)
 }
 
-/// `pad=`: None, one `Pad`, or a dict of them by path.
+/// Parses `pad=`: `None`, one `Pad`, or a dict from column path to `Pad`.
 pub fn to_padding(pad: &Object<'_>) -> Result<Padding> {
     const EXPECTED: &str = "a Pad or a dict of them by path";
     let Some(pad) = Argument::new("pad", pad).given() else { return Ok(Padding::default()) };
@@ -24,7 +24,7 @@ pub fn to_padding(pad: &Object<'_>) -> Result<Padding> {
     let mut columns = Vec::new();
     for (path, entry) in pad.entries(EXPECTED)? {
         if !is_a(&entry.value, "Pad")? {
-            return entry.refuse(EXPECTED);
+            return entry.reject(EXPECTED);
         }
         match path.eq("*")? {
             true => rest = to_pad(&entry.value)?,
@@ -58,8 +58,8 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
     core = match fill.value.extract::<String>() {
         _ if fill.value.is_none() => core,
         Ok(text) if text == "edge" => core.fill_edge(),
-        Ok(text) => bail!(Value, "fill must be a number or 'edge', and is '{text}'"),
-        Err(_) => core.fill(to_scalar(&fill.value).or_else(|_| fill.refuse("a number or 'edge'"))?),
+        Ok(text) => bail!(Value, "fill must be a number or 'edge', found '{text}'"),
+        Err(_) => core.fill(to_scalar(&fill.value).or_else(|_| fill.reject("a number or 'edge'"))?),
     };
     core = if mask.value.is_instance_of::<PyString>() { core.mask_name(mask.text()?) } else { core.mask(mask.flag()?) };
     if let Some(mask_nan) = field(pad, "mask_nan")?.given() {
@@ -69,7 +69,7 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
     Ok(core)
 }
 
-/// `cast=`: None, or a dict from paths and dtypes to dtypes. `allowed` may refuse a target.
+/// Parses `cast=`: `None`, or a dict from paths and dtypes to dtypes. `allowed` can reject a target dtype.
 pub fn to_cast(cast: &Object<'_>, allowed: impl Fn(DType) -> Result<DType>) -> Result<Cast> {
     let Some(cast) = Argument::new("cast", cast).given() else { return Ok(Cast::new()) };
     cast.entries("a dict from paths or dtypes to dtypes")?.iter().try_fold(Cast::new(), |cast, (key, to)| {
@@ -81,7 +81,7 @@ pub fn to_cast(cast: &Object<'_>, allowed: impl Fn(DType) -> Result<DType>) -> R
 
 pub fn to_windows(windows: &Object<'_>) -> Result<Windows> {
     if !is_a(windows, "Windows")? {
-        return Argument::new("windows", windows).refuse("a Windows");
+        return Argument::new("windows", windows).reject("a Windows");
     }
     let spans = match field(windows, "_forecast")?.given() {
         Some(forecast) => to_forecast(&forecast.value)?,
@@ -131,7 +131,7 @@ fn add_span(windows: Windows, (name, span): &(Object<'_>, Argument<'_>)) -> Resu
     })
 }
 
-/// A range stays lazy, so that one past the limit is refused before it is listed.
+/// A range stays lazy, so that one that exceeds the limit is rejected before it is materialized.
 fn to_offsets(offsets: &Object<'_>) -> Result<Box<dyn Iterator<Item = i64>>> {
     if let Ok(range) = offsets.cast::<PyRange>()
         && let (Ok(start), Ok(step), Ok(len)) = (range.start(), range.step(), range.len())
@@ -141,7 +141,7 @@ fn to_offsets(offsets: &Object<'_>) -> Result<Box<dyn Iterator<Item = i64>>> {
         ));
     }
     if offsets.is_instance_of::<PyRange>() {
-        bail!(Value, "a span's offsets must fit 64 bits, and are {offsets}");
+        bail!(Value, "a span's offsets must fit 64 bits, found {offsets}");
     }
     let items = Argument::new("a span's offsets", offsets).items("a range or a list of integers")?;
     Ok(Box::new(items.iter().map(Argument::integer).collect::<Result<Vec<_>>>()?.into_iter()))
@@ -149,14 +149,14 @@ fn to_offsets(offsets: &Object<'_>) -> Result<Box<dyn Iterator<Item = i64>>> {
 
 pub fn to_pack(pack: &Object<'_>) -> Result<Pack> {
     if !is_a(pack, "Pack")? {
-        return Argument::new("pack", pack).refuse("a Pack");
+        return Argument::new("pack", pack).reject("a Pack");
     }
     let mut core = Pack::new(field(pack, "length")?.size()?)
         .strategy(field(pack, "strategy")?.variant()?)
         .overflow(field(pack, "overflow")?.variant()?)
         .blank_first(field(pack, "blank_first")?.paths()?);
-    if let Some(most) = field(pack, "max_segments")?.given() {
-        core = core.max_segments(most.size()?);
+    if let Some(count) = field(pack, "max_segments")?.given() {
+        core = core.max_segments(count.size()?);
     }
     if let Some(mask) = field(pack, "mask")?.given() {
         core = core.mask(to_path(&mask.value)?);
@@ -165,7 +165,7 @@ pub fn to_pack(pack: &Object<'_>) -> Result<Pack> {
     Ok(core)
 }
 
-/// Raises what a loader would for a `Pad`, `Windows` or `Pack` that fits no data.
+/// Validates a `Pad`, `Windows` or `Pack` up front, with the same errors that a loader would raise.
 #[pyfunction]
 pub fn check_option(option: &Object<'_>) -> Result<()> {
     match (is_a(option, "Pad")?, is_a(option, "Pack")?) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use sheaf::{Index, RowReader};
 
-use super::arguments::Object;
 use super::delivery::Delivery;
+use crate::Object;
 use crate::arrays::parse_index_item;
 use crate::dataset::CoreDataset;
 use crate::error::Result;
@@ -28,7 +28,7 @@ impl CoreRows {
         Ok(Self { reader, is_small: data.0.is_small(), delivery: Delivery::new(py, "numpy", None)? })
     }
 
-    /// One row for an integer, and otherwise a batch.
+    /// Returns one row for an integer, and otherwise a batch.
     fn get<'py>(&self, index: &Object<'py>) -> Result<Object<'py>> {
         let py = index.py();
         let index = parse_index_item(index)?;

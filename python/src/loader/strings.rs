@@ -1,4 +1,4 @@
-//! Turns Arrow's strings and bytes into Python's.
+//! Converts Arrow strings and binary values to Python objects.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -10,17 +10,17 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyBytes, PyList, PyString};
 
-use super::arguments::Object;
+use crate::Object;
 
 const CACHE_SLOTS: usize = 4096;
-/// A list stops using the cache after this many strings, if most of them were new.
+/// A list stops using the cache after this many strings if most of them were misses.
 const TRIAL_STRINGS: usize = 32;
 
 /// The bytes of a short string, then zeros, and its length in the last byte.
 type Key = [u64; 4];
 type Slot = Option<(Key, Py<PyString>)>;
 
-/// Makes Python's objects. Short strings that recur, as categories do, share one.
+/// Creates Python strings. Short strings that repeat, such as categories, share one object.
 #[derive(Default)]
 pub struct Strings(Mutex<Vec<Slot>>);
 
@@ -61,7 +61,7 @@ impl Strings {
                 return PyString::new(py, strings.value(at));
             };
             let slot = &mut slots[slot_of(&key)];
-            if let Some((_, known)) = slot.as_ref().filter(|(own, _)| *own == key) {
+            if let Some((_, known)) = slot.as_ref().filter(|(cached, _)| *cached == key) {
                 hits += 1;
                 return known.bind(py).clone();
             }
@@ -75,7 +75,7 @@ impl Strings {
     }
 }
 
-/// None for a long string, and for the last few of the array, past which nothing can be read.
+/// Returns `None` for a long string, and for the last few strings, where a 32-byte read would overrun the buffer.
 #[inline(always)]
 fn key_of(strings: &LargeStringArray, at: usize) -> Option<Key> {
     let len = Some(strings.value_length(at) as usize).filter(|&len| len < size_of::<Key>())?;

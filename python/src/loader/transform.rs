@@ -1,4 +1,4 @@
-//! A Python function as the core's `Transform`, on threads that Python makes.
+//! Runs a Python function as the core's `Transform`, on threads that Python creates.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -12,19 +12,19 @@ use crate::error::Result;
 use crate::waiting::until_ready;
 use crate::warnings::show;
 
-/// An exception is a result, so that it is raised as it is.
-type Made = PyResult<Py<PyAny>>;
+/// An exception is carried as a result, so that it is re-raised unchanged.
+type Outcome = PyResult<Py<PyAny>>;
 
 pub struct Function {
-    /// None if the function takes a list of rows.
+    /// `None` if the function takes a list of rows.
     pub delivery: Option<Delivery>,
-    /// Takes a batch, or what `start_copy` made of it, and its seed.
+    /// Takes a batch, or the result of `start_copy` on it, and the batch's seed.
     pub call: Py<PyAny>,
     pub start_copy: Option<Py<PyAny>>,
 }
 
 impl Function {
-    fn input(&self, py: Python<'_>, batch: Batch) -> Made {
+    fn input(&self, py: Python<'_>, batch: Batch) -> Outcome {
         let batch = match &self.delivery {
             Some(delivery) => delivery.deliver(py, batch)?.unbind(),
             None => rows(py, &batch)?,
@@ -41,13 +41,13 @@ fn rows(py: Python<'_>, batch: &Batch) -> Result<Py<PyAny>> {
 }
 
 impl Transform for Function {
-    type Output = Made;
+    type Output = Outcome;
 
-    fn apply(&self, batch: Batch, key: &BatchKey) -> sheaf::Result<Made> {
+    fn apply(&self, batch: Batch, key: &BatchKey) -> sheaf::Result<Outcome> {
         Ok(Python::attach(|py| self.call.call1(py, (self.input(py, batch)?, key.seed()))))
     }
 
-    fn begin(self: Arc<Self>, batch: Batch, key: BatchKey) -> Task<Made> {
+    fn begin(self: Arc<Self>, batch: Batch, key: BatchKey) -> Task<Outcome> {
         if self.start_copy.is_none() {
             return Box::new(move || self.apply(batch, &key));
         }
@@ -62,7 +62,7 @@ impl Transform for Function {
 
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct Results {
-    results: Mutex<Transformed<Made>>,
+    results: Mutex<Transformed<Outcome>>,
     loader: Loader,
 }
 
@@ -71,7 +71,7 @@ impl Results {
         Ok(Self { results: Mutex::new(epoch.apply_on_lent_threads(workers, function)?), loader })
     }
 
-    fn results(&self, py: Python<'_>) -> MutexGuard<'_, Transformed<Made>> {
+    fn results(&self, py: Python<'_>) -> MutexGuard<'_, Transformed<Outcome>> {
         self.results.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -81,7 +81,7 @@ impl Results {
     fn __next__(&self, py: Python<'_>) -> Result<Option<Py<PyAny>>> {
         let mut results = self.results(py);
         until_ready(py, &mut *results, Transformed::wait)?;
-        // Before the result is taken, so that a warning that is raised as an error loses none.
+        // Emit warnings before taking the result, so that a warning raised as an error does not lose it.
         show(py, self.loader.take_warnings())?;
         Ok(results.next().transpose()?.transpose()?)
     }
@@ -99,7 +99,7 @@ impl Results {
     }
 }
 
-/// The target of one of Python's threads. It does not keep the results alive, so dropping those ends it.
+/// The target of a Python thread. It does not keep the `Results` alive, so dropping them stops the thread.
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct Worker(Mutex<Option<Box<dyn FnOnce() + Send>>>);
 

@@ -1,15 +1,15 @@
-//! A batch's rows as Python's dicts, for `collate=`.
+//! Converts a batch's unpadded rows to Python dicts, for `collate=`.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use sheaf::SampleValue;
 
-use super::arguments::Object;
+use crate::Object;
 use crate::arrays::{Target, numpy_row};
 use crate::error::{Result, bail};
 
-/// Numbers are Python's own, since transformers' collators tell a class from a score by `isinstance(label, int)`.
+/// Scalars become Python numbers, because transformers' collators detect class labels with `isinstance(label, int)`.
 pub fn to_python(py: Python<'_>, value: SampleValue) -> Result<Object<'_>> {
     Ok(match value {
         SampleValue::Null => py.None().into_bound(py),
@@ -18,7 +18,7 @@ pub fn to_python(py: Python<'_>, value: SampleValue) -> Result<Object<'_>> {
         SampleValue::Float(float) => float.into_bound_py_any(py)?,
         SampleValue::Text(text) => text.into_bound_py_any(py)?,
         SampleValue::Bytes(bytes) => PyBytes::new(py, &bytes).into_any(),
-        SampleValue::Tensor(one) if one.shape().is_empty() => numpy_row(py, &one.reshape([1])?, 0)?,
+        SampleValue::Tensor(scalar) if scalar.shape().is_empty() => numpy_row(py, &scalar.reshape([1])?, 0)?,
         SampleValue::Tensor(tensor) => Target::NUMPY.deliver(py, tensor)?,
         SampleValue::List(items) => {
             let items = items.into_iter().map(|item| to_python(py, item)).collect::<Result<Vec<_>>>()?;
@@ -31,6 +31,6 @@ pub fn to_python(py: Python<'_>, value: SampleValue) -> Result<Object<'_>> {
             }
             dict.into_any()
         }
-        other => bail!(Type, "Python cannot take {other:?}"),
+        other => bail!(Type, "cannot convert {other:?} to Python"),
     })
 }

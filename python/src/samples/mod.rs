@@ -1,7 +1,7 @@
-//! Collating, stacking and casting what is in memory.
+//! Collates, stacks and casts in-memory data.
 
-mod alike;
 mod cast;
+mod columnar;
 mod stack;
 mod unpadded;
 
@@ -12,21 +12,21 @@ use sheaf::{Collate, ColumnPath, Side, Spec, Stack};
 
 use stack::Stacker;
 
+use crate::Object;
+use crate::arguments::to_path;
 use crate::arrays::{Target, parse_dtype, to_tensor};
-use crate::dataset::{to_dataset, to_path};
+use crate::dataset::to_dataset;
 use crate::error::Result;
 use crate::loader::{Delivery, to_cast, to_padding};
 use crate::spec::spec_from_python;
 use crate::values::SampleReader;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "sheaf._native")]
 struct CoreCollate {
     collate: Collate,
     specs: Vec<(ColumnPath, Spec)>,
     to: String,
-    /// Where samples that need no padding go directly, unless an option bears on them.
+    /// The target for the fast path of samples that need no padding. `None` if an option rules that path out.
     direct: Option<Target>,
 }
 
@@ -41,13 +41,13 @@ impl CoreCollate {
         Ok(Self { collate, specs: specs.collect::<Result<_>>()?, to, direct })
     }
 
-    /// The batch as nested dicts, and whether that is what the samples were.
+    /// Returns the batch as nested dicts, and whether the samples were plain dicts too.
     fn samples<'py>(&self, samples: &Bound<'py, PyList>) -> Result<(Object<'py>, bool)> {
         let py = samples.py();
         if let Some(batch) = self.direct.as_ref().and_then(|target| unpadded::collate(samples, &self.specs, target)) {
             return Ok((batch, true));
         }
-        if let Some(rows) = self.specs.is_empty().then(|| alike::as_rows(samples)).flatten() {
+        if let Some(rows) = self.specs.is_empty().then(|| columnar::as_rows(samples)).flatten() {
             let batch = py.detach(|| self.collate.apply(&rows.schema(), &[rows]))?;
             return Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, true));
         }
@@ -69,7 +69,7 @@ impl CoreCollate {
     }
 }
 
-/// Calls that give one array, in one framework and on one device.
+/// Operations that return arrays in one framework and on one device.
 #[pyclass(frozen, module = "sheaf._native")]
 struct Arrays(Target);
 
@@ -92,7 +92,7 @@ impl Arrays {
         self.0.deliver(py, py.detach(|| sheaf::pad_to_size(&tensor, size, axis, side(is_right_pad)))?)
     }
 
-    /// Stacks `samples`, or with `by_key` what they have under each key of the first.
+    /// Stacks `samples`, or with `by_key` their values under each key of the first sample.
     fn stack<'py>(
         &self,
         samples: Vec<Object<'py>>,
@@ -111,7 +111,7 @@ fn side(is_right_pad: bool) -> Side {
     if is_right_pad { Side::Right } else { Side::Left }
 }
 
-/// The dtype that `cast` gives each array, from its names and its dtype.
+/// Returns the target dtype that `cast` selects for each `(path, dtype)` pair.
 #[pyfunction]
 fn cast_targets(arrays: Vec<(Vec<String>, Object<'_>)>, cast: &Object<'_>) -> Result<Vec<&'static str>> {
     let arrays =

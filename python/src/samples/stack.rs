@@ -1,20 +1,20 @@
-//! Reads Python's samples as trees for `stack` and `batchify`, and writes back what the core makes of them.
+//! Converts Python samples to trees for `stack` and `batchify`, and converts the result back.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 use sheaf::tree::{Path, Step, Tree};
 use sheaf::{Error, ErrorKind, Stack};
 
+use crate::Object;
 use crate::arrays::{Target, parse_dtype, to_tensor};
 use crate::error::{Result, bail};
 use crate::tree::{at_path, check_depth, write_tree};
 
-type Object<'py> = Bound<'py, PyAny>;
-
 pub struct Stacker<'a, 'py> {
     pub py: Python<'py>,
     pub stack: Stack,
-    /// It need be no dtype of sheaf's, such as `object`, unless there are numbers to stack. `...` is the default.
+    /// Parsed only if there are numbers to stack, so it may be an unsupported dtype such as `object`. `...` is the
+    /// default.
     pub dtype: &'a Object<'py>,
     pub target: &'a Target,
 }
@@ -29,7 +29,7 @@ impl<'py> Stacker<'_, 'py> {
     }
 
     pub fn dicts(&self, samples: &[Object<'py>]) -> Result<Object<'py>> {
-        // Any object can be a key, so the core is given their text.
+        // Any object can be a key, so the core gets the keys as strings.
         let mut keys: Vec<(Object<'py>, String)> = Vec::new();
         let mut trees: Vec<Tree<Object<'py>>> = Vec::with_capacity(samples.len());
         for (row, sample) in samples.iter().enumerate() {
@@ -41,9 +41,9 @@ impl<'py> Stacker<'_, 'py> {
             }
             let mut entries = Vec::with_capacity(keys.len());
             for (position, (key, name)) in keys.iter().enumerate() {
-                // Not left to the core, which could take the key 1 for the key "1".
+                // Checked here, because the core cannot distinguish the key 1 from the key "1".
                 if !dict.contains(key)? {
-                    let error = Error::new(ErrorKind::Key, "the sample lacks this key, which the first has");
+                    let error = Error::new(ErrorKind::Key, "the sample lacks this key, which the first sample has");
                     return Err(error.in_column(name).at_row(row as u64).into());
                 }
                 let like = trees.first().and_then(|first| child(first, position));
@@ -64,14 +64,14 @@ impl<'py> Stacker<'_, 'py> {
             .try_map(|path, leaves| self.join(path, leaves).map_err(|failure| at_path(failure, path)))
     }
 
-    /// What is no array is handed back as GluonTS does it: as a tuple within a list, and otherwise as a list.
+    /// Non-arrays are returned as in GluonTS: as a tuple inside a list, and otherwise as a list.
     fn join(&self, path: &Path, leaves: &[&Object<'py>]) -> Result<Object<'py>> {
         let py = self.py;
         if py.import("sheaf._samples")?.call_method1("is_stackable", (leaves[0],))?.is_truthy()? {
             let tensors = leaves.iter().copied().map(to_tensor).collect::<Result<Vec<_>>>()?;
             let stack = match self.dtype {
                 default if default.is(py.Ellipsis()) => self.stack,
-                own if own.is_none() => self.stack.dtype(None),
+                none if none.is_none() => self.stack.dtype(None),
                 chosen => self.stack.dtype(parse_dtype(chosen)?),
             };
             return self.target.deliver(py, py.detach(|| stack.apply(&tensors))?);
@@ -83,7 +83,7 @@ impl<'py> Stacker<'_, 'py> {
     }
 }
 
-/// Enters lists and tuples, unless what the first sample has here, `like`, is a leaf.
+/// Recurses into lists and tuples, unless `like`, the first sample's node at this position, is a leaf.
 fn read_lists<'py>(value: &Object<'py>, like: Option<&Tree<Object<'py>>>, depth: usize) -> Result<Tree<Object<'py>>> {
     let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
     if !is_list || like.is_some_and(|like| like.as_leaf().is_some()) {

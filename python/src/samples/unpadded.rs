@@ -1,20 +1,19 @@
-//! Collates dicts of numbers, and of arrays that are just what their specs say, with one copy and no layout.
+//! A fast path for dicts of numbers and of arrays that exactly match their specs: one copy, and no layout.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use sheaf::{ColumnPath, DType, Element, Spec, Tensor, TensorBytes};
 
+use crate::Object;
 use crate::arrays::{Target, plain_view, to_tensor};
 use crate::values::Torch;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// More of NumPy's arrays than this are copied without the GIL.
+/// NumPy arrays larger than this in total are copied without the GIL.
 const MAX_QUICK_BYTES: usize = 1 << 20;
-/// The general path refuses a batch that is too large.
+/// Larger batches take the general path, which rejects those that are too large.
 const MAX_BYTES: usize = 1 << 31;
 
-/// None for any other samples, and for faulty ones.
+/// Returns `None` for any other samples, including invalid ones.
 pub fn collate<'py>(
     samples: &Bound<'py, PyList>,
     specs: &[(ColumnPath, Spec)],
@@ -24,11 +23,11 @@ pub fn collate<'py>(
     let samples: Vec<_> =
         samples.iter().map(|sample| sample.cast_into_exact::<PyDict>().ok()).collect::<Option<_>>()?;
     let first = samples.first().filter(|first| samples.iter().all(|sample| sample.len() == first.len()))?;
-    // Every column is looked at before any is copied.
+    // Check every column before copying any.
     let mut columns = Vec::with_capacity(first.len());
     for (key, value) in first {
         let path = ColumnPath::from(key.cast_exact::<PyString>().ok()?.to_str().ok()?);
-        let spec = specs.iter().find(|(own, _)| *own == path).map(|(_, spec)| spec);
+        let spec = specs.iter().find(|(spec_path, _)| *spec_path == path).map(|(_, spec)| spec);
         let is_number = value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>();
         if !spec.map_or(is_number, |spec| spec.numel().is_some() && spec.dtype().is_some_and(is_plain)) {
             return None;
@@ -53,12 +52,12 @@ pub fn collate<'py>(
     Some(batch.into_any())
 }
 
-/// What becomes of the others depends on the framework.
+/// bfloat16 and times are converted differently for each framework.
 fn is_plain(dtype: DType) -> bool {
     dtype != DType::BFloat16 && !dtype.is_time()
 }
 
-/// Python's numbers, all of one class.
+/// Reads Python numbers that all have the same class.
 fn numbers(values: &[Object<'_>]) -> Option<Tensor> {
     fn all<T: Element>(values: &[Object<'_>], read: impl Fn(&Object<'_>) -> Option<T>) -> Option<Tensor> {
         let mut numbers = Vec::with_capacity(values.len());
@@ -72,7 +71,7 @@ fn numbers(values: &[Object<'_>]) -> Option<Tensor> {
         .or_else(|| all(values, |value| Some(value.cast_exact::<PyBool>().ok()?.is_true())))
 }
 
-/// Arrays of NumPy or of PyTorch, each with the spec's dtype and shape, which take at most `room` bytes.
+/// Stacks NumPy or PyTorch arrays that have the spec's dtype and shape, into at most `room` bytes.
 fn arrays(values: &[Object<'_>], spec: &Spec, room: usize) -> Option<Tensor> {
     let py = values[0].py();
     let dtype = spec.dtype()?;

@@ -1,4 +1,4 @@
-//! The core's specs, which the classes of `sheaf._specs` wrap.
+//! The native specs that the classes of `sheaf._specs` wrap.
 
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
@@ -7,16 +7,15 @@ use pyo3::types::PyCapsule;
 use sheaf::tree::Tree;
 use sheaf::{Spec, SpecType, Tensor};
 
+use crate::Object;
 use crate::arrays::{Target, to_scalar, to_tensor};
-use crate::dataset::capsules::{export_schema, import_schema};
+use crate::capsules::{export_schema, import_schema};
 use crate::error::{Result, bail};
 use crate::tree::{at_path, read_tree, write_tree};
 use crate::values::SampleReader;
 use crate::waiting::detach_if_large;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// A `sheaf.Spec` or `sheaf.BoundedSpec` as the core's.
+/// Converts a `sheaf.Spec` or `sheaf.BoundedSpec` to the core's `Spec`.
 pub fn spec_from_python(spec: &Object<'_>) -> Result<Spec> {
     match spec.getattr_opt("_core")?.and_then(|core| core.cast_into::<CoreSpec>().ok()) {
         Some(core) => Ok(core.get().0.clone()),
@@ -24,17 +23,17 @@ pub fn spec_from_python(spec: &Object<'_>) -> Result<Spec> {
     }
 }
 
-/// A `sheaf.Spec`, or a `sheaf.BoundedSpec` if it has bounds.
+/// Creates a `sheaf.Spec`, or a `sheaf.BoundedSpec` if the spec has bounds.
 pub fn spec_to_python<'py>(py: Python<'py>, spec: &Spec) -> Result<Object<'py>> {
     Ok(py.import("sheaf._specs")?.call_method1("wrap", (CoreSpec(spec.clone()),))?)
 }
 
-/// Nested dicts, lists, tuples and namespaces of specs.
+/// Converts nested dicts, lists, tuples and namespaces of specs.
 pub fn specs_from_python(specs: &Object<'_>) -> Result<Tree<Spec>> {
     read_tree(specs)?.try_map(|path, leaf| spec_from_python(leaf).map_err(|failure| at_path(failure, path)))
 }
 
-/// The reverse of [`specs_from_python`].
+/// The inverse of [`specs_from_python`].
 pub fn specs_to_python<'py>(py: Python<'py>, specs: &Tree<Spec>) -> Result<Object<'py>> {
     write_tree(py, &specs.try_map(|_, spec| spec_to_python(py, spec))?)
 }
@@ -107,7 +106,7 @@ impl CoreSpec {
     ) -> Result<Object<'py>> {
         let py = device.py();
         let target = Target::new(device.py(), to, Some(&device))?;
-        // Drawing in the dtype that JAX will hold keeps `rand` below 1 and an unbounded integer in range.
+        // Sampling in JAX's narrowed dtype keeps `rand` below 1 and unbounded integers in range.
         let spec = match (self.0.dtype(), self.0.bounds()) {
             (Some(dtype), None) => &self.0.replace(self.0.shape(), target.narrowed(dtype))?,
             _ => &self.0,
@@ -120,7 +119,7 @@ impl CoreSpec {
         let bytes = outer_dims
             .iter()
             .fold(spec.numel().unwrap_or(0).saturating_mul(8), |bytes, &size| bytes.saturating_mul(size));
-        // A forked child has its parent's random keys.
+        // Hash the process id, because a forked child inherits its parent's random keys.
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
         target.deliver(py, detach_if_large(py, bytes, || draw(spec, &outer_dims, seed))?)
     }

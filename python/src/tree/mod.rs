@@ -1,4 +1,4 @@
-//! Python's containers, to and from the core's trees.
+//! Converts between Python containers and the core's trees.
 
 mod structure;
 
@@ -10,17 +10,17 @@ use sheaf::tree::{Key, Path, Tree};
 use crate::error::{Failure, Result, bail};
 pub use structure::Structure;
 
-/// The core's limit on nesting, which also stops a container that holds itself.
+/// The core's nesting limit, which also catches a container that contains itself.
 const MAX_DEPTH: usize = 64;
 
 pub fn check_depth(depth: usize) -> Result<()> {
     if depth > MAX_DEPTH {
-        bail!(Limit, "the nesting is deeper than {MAX_DEPTH} levels, or a container holds itself");
+        bail!(Limit, "the nesting is deeper than {MAX_DEPTH} levels, or a container contains itself");
     }
     Ok(())
 }
 
-/// Names the leaf at fault, unless it is the root.
+/// Attaches the leaf's path to an error, unless the leaf is the root.
 pub fn at_path(failure: Failure, path: &Path) -> Failure {
     match failure {
         Failure::Core(error) if !path.steps().is_empty() => error.in_column(path.dotted()).into(),
@@ -77,7 +77,7 @@ fn read_key(key: &Bound<'_, PyAny>) -> Result<Key> {
     }
 }
 
-/// The Python containers that a tree of Python objects stands for.
+/// Converts a tree of Python objects to Python containers.
 pub fn write_tree<'py>(py: Python<'py>, tree: &Tree<Bound<'py, PyAny>>) -> Result<Bound<'py, PyAny>> {
     let children = || tree.children().into_iter().map(|(_, child)| write_tree(py, child)).collect::<Result<Vec<_>>>();
     let by_name = |fields: &[(String, _)]| {

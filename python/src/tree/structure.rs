@@ -1,4 +1,4 @@
-//! Takes Python's trees apart, and builds them again. `sheaf.tree._nodes` handles all but the built-in containers.
+//! Flattens and rebuilds Python trees. `sheaf.tree._nodes` handles every node type but the built-in containers.
 
 use std::ops::Range;
 
@@ -8,15 +8,14 @@ use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::MAX_DEPTH;
+use crate::Object;
 use crate::error::{Failure, Result, bail};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// A tree without its leaves.
 #[derive(Default)]
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct Structure {
-    /// Each node before its children, which are in the order of their leaves.
+    /// The nodes in pre-order, with children in leaf order.
     nodes: Vec<Node>,
     keys: Vec<DictKey>,
     #[pyo3(get)]
@@ -28,7 +27,7 @@ enum Node {
     None,
     List(usize),
     Tuple(usize),
-    /// A dict whose keys are strings, which are these of `keys`.
+    /// A dict with string keys, which are this range of `keys`.
     Dict(Range<usize>),
     /// The number of children, and a `sheaf.tree._nodes.Container`.
     Other(usize, Py<PyAny>),
@@ -37,8 +36,8 @@ enum Node {
 struct DictKey {
     /// A dict's n-th key in sorted order.
     key: Py<PyString>,
-    /// The place among the sorted keys of its n-th entry.
-    place: usize,
+    /// The sorted position of the dict's n-th inserted key.
+    sorted_index: usize,
 }
 
 fn helpers(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
@@ -52,7 +51,7 @@ struct Flattening<'a, 'py> {
     is_leaf: &'a dyn Fn(&Object<'py>) -> PyResult<bool>,
     /// The classes of nodes, other than named tuples.
     classes: &'a Bound<'py, PyDict>,
-    /// The class of the latest leaf, which the next is likely to have too.
+    /// The class of the previous leaf, which the next leaf probably has too.
     leaf_class: Option<Object<'py>>,
 }
 
@@ -83,7 +82,7 @@ impl<'py> Flattening<'_, 'py> {
         if let Some(entries) = node.cast_exact::<PyDict>().ok().and_then(sorted_entries) {
             return self.add_dict(entries, depth);
         }
-        let (own, children): (_, Vec<_>) = if node.is_none() {
+        let (kind, children): (_, Vec<_>) = if node.is_none() {
             (Node::None, Vec::new())
         } else if let Ok(list) = node.cast_exact::<PyList>() {
             (Node::List(list.len()), list.iter().collect())
@@ -94,15 +93,18 @@ impl<'py> Flattening<'_, 'py> {
             let (container, children): (Py<PyAny>, Vec<Object<'py>>) = parts.extract()?;
             (Node::Other(children.len(), container), children)
         };
-        self.structure.nodes.push(own);
+        self.structure.nodes.push(kind);
         children.into_iter().try_for_each(|child| self.add(child, depth + 1))
     }
 
     fn add_dict(&mut self, entries: Vec<DictEntry<'py>>, depth: usize) -> PyResult<()> {
         let Structure { nodes, keys, .. } = &mut self.structure;
         let first = keys.len();
-        keys.extend(entries.iter().map(|entry| DictKey { key: entry.key.clone().unbind(), place: 0 }));
-        entries.iter().enumerate().for_each(|(place, entry)| keys[first + entry.position].place = place);
+        keys.extend(entries.iter().map(|entry| DictKey { key: entry.key.clone().unbind(), sorted_index: 0 }));
+        entries
+            .iter()
+            .enumerate()
+            .for_each(|(sorted_index, entry)| keys[first + entry.position].sorted_index = sorted_index);
         nodes.push(Node::Dict(first..keys.len()));
         entries.into_iter().try_for_each(|entry| self.add(entry.value, depth + 1))
     }
@@ -114,7 +116,7 @@ struct DictEntry<'py> {
     position: usize,
 }
 
-/// None unless every key is a string of Unicode, whose bytes sort as Python sorts it.
+/// Returns `None` unless every key is a valid Unicode string, whose UTF-8 bytes sort in the same order as in Python.
 fn sorted_entries<'py>(dict: &Bound<'py, PyDict>) -> Option<Vec<DictEntry<'py>>> {
     let mut entries = Vec::with_capacity(dict.len());
     for (position, (key, value)) in dict.iter().enumerate() {
@@ -126,7 +128,7 @@ fn sorted_entries<'py>(dict: &Bound<'py, PyDict>) -> Option<Vec<DictEntry<'py>>>
 }
 
 impl Structure {
-    /// The leaves and the structure. The containers that `is_leaf` accepts are not entered.
+    /// Returns the leaves and the structure. Containers that match `is_leaf` are treated as leaves.
     pub fn flatten<'py>(
         tree: &Object<'py>,
         is_leaf: &dyn Fn(&Object<'py>) -> PyResult<bool>,
@@ -140,12 +142,12 @@ impl Structure {
         Ok((walk.leaves, Self { num_leaves, ..walk.structure }))
     }
 
-    /// The tree around `leaves`, which are as many as it has.
+    /// Builds the tree from `leaves`, which must have exactly `num_leaves` items.
     pub fn build<'py>(&self, py: Python<'py>, leaves: Vec<Object<'py>>) -> PyResult<Object<'py>> {
         self.build_next(py, &mut self.nodes.iter(), &mut leaves.into_iter(), &mut Vec::new())
     }
 
-    /// `built` holds the children of the containers that are open.
+    /// `built` is a stack of the children of the containers under construction.
     fn build_next<'py>(
         &self,
         py: Python<'py>,
@@ -167,8 +169,8 @@ impl Structure {
             Node::Dict(keys) => {
                 let dict = PyDict::new(py);
                 let keys = &self.keys[keys.clone()];
-                for &DictKey { place, .. } in keys {
-                    dict.set_item(&keys[place].key, &built[first + place])?;
+                for &DictKey { sorted_index, .. } in keys {
+                    dict.set_item(&keys[sorted_index].key, &built[first + sorted_index])?;
                 }
                 built.truncate(first);
                 dict.into_any()
@@ -179,7 +181,7 @@ impl Structure {
         })
     }
 
-    /// What `tree` has in the place of each leaf, which may be a whole subtree.
+    /// Returns the value, possibly a whole subtree, that `tree` has at each leaf position of this structure.
     pub fn parts<'py>(&self, tree: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
         let py = tree.py();
         let mut found = Vec::with_capacity(self.num_leaves);
@@ -200,7 +202,7 @@ impl Structure {
         Ok(found)
     }
 
-    /// Says whether `value` is a container like `node`.
+    /// Pushes the children of `value`, and returns whether it is a container that matches `node`.
     fn push_children<'py>(&self, node: &Node, value: &Object<'py>, children: &mut Vec<Object<'py>>) -> PyResult<bool> {
         let first = children.len();
         match node {
@@ -224,8 +226,8 @@ impl Structure {
         Ok(children.len() - first == node.children())
     }
 
-    /// Begins one of the core's errors with the path of a leaf, such as `['x'][0]`.
-    pub fn to_core_error(&self, py: Python<'_>, leaf: usize, failure: impl Into<Failure>) -> Failure {
+    /// Prefixes a core error with the path of a leaf, such as `['x'][0]`.
+    pub fn at_leaf(&self, py: Python<'_>, leaf: usize, failure: impl Into<Failure>) -> Failure {
         match (failure.into(), self.describe_leaf(py, "leaf_paths", leaf)) {
             (Failure::Core(error), Ok(path)) if !path.is_empty() => {
                 sheaf::Error::new(error.kind(), format_args!("{path}: {}", error.message())).into()
@@ -234,8 +236,8 @@ impl Structure {
         }
     }
 
-    /// Names a leaf in one of the core's errors as a column, such as `x.0`.
-    pub fn blame_column(&self, py: Python<'_>, leaf: usize, failure: Failure) -> Failure {
+    /// Attaches a leaf's path to a core error as its column, such as `x.0`.
+    pub fn at_leaf_column(&self, py: Python<'_>, leaf: usize, failure: Failure) -> Failure {
         failure.in_column(&self.describe_leaf(py, "dotted_paths", leaf).unwrap_or_default())
     }
 
@@ -256,7 +258,7 @@ impl Node {
 
 #[pymethods]
 impl Structure {
-    /// The reverse of `containers`.
+    /// The inverse of `containers`.
     #[new]
     fn new(containers: Vec<Option<Object<'_>>>) -> Result<Self> {
         let node = |container: Option<Object<'_>>| match container {
@@ -268,7 +270,7 @@ impl Structure {
         Ok(Self { nodes, keys: Vec::new(), num_leaves })
     }
 
-    /// For each node, before its children: a `Container`, or None for a leaf.
+    /// The nodes in pre-order: a `Container` for each container, and `None` for each leaf.
     pub fn containers<'py>(&self, py: Python<'py>) -> PyResult<Vec<Option<Object<'py>>>> {
         let class = helpers(py)?.getattr(intern!(py, "Container"))?;
         let container = |node: &Node| {
@@ -280,8 +282,8 @@ impl Structure {
                 Node::Tuple(_) => class.call1((py.get_type::<PyTuple>(), positions()?))?,
                 Node::Dict(keys) => {
                     let keys = &self.keys[keys.clone()];
-                    let sorted = PyTuple::new(py, keys.iter().map(|own| &own.key))?;
-                    let given = PyTuple::new(py, keys.iter().map(|own| &keys[own.place].key))?;
+                    let sorted = PyTuple::new(py, keys.iter().map(|entry| &entry.key))?;
+                    let given = PyTuple::new(py, keys.iter().map(|entry| &keys[entry.sorted_index].key))?;
                     class.call1((py.get_type::<PyDict>(), sorted, py.None(), given))?
                 }
                 Node::Other(_, container) => container.bind(py).clone(),
@@ -321,10 +323,11 @@ pub fn map_leaves<'py>(
     rest: &Bound<'py, PyTuple>,
     is_leaf: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let (py, (mut leaves, structure)) = (tree.py(), flatten(tree, is_leaf)?);
+    let py = tree.py();
+    let (mut leaves, structure) = flatten(tree, is_leaf)?;
     let rest = rest.iter().map(|other| structure.parts(&other)).collect::<PyResult<Vec<_>>>()?;
-    for (place, leaf) in leaves.iter_mut().enumerate() {
-        let arguments = (0..1 + rest.len()).map(|at| if at == 0 { &*leaf } else { &rest[at - 1][place] });
+    for (index, leaf) in leaves.iter_mut().enumerate() {
+        let arguments = (0..1 + rest.len()).map(|at| if at == 0 { &*leaf } else { &rest[at - 1][index] });
         *leaf = function.call1(PyTuple::new(py, arguments)?)?;
     }
     structure.build(py, leaves)

@@ -1,4 +1,4 @@
-//! Reads the values in a table's columns that `sheaf._columns.describe_value` describes.
+//! Reads the column values that `sheaf._columns.describe_value` classifies.
 
 use arrow::buffer::{Buffer, NullBuffer};
 use pyo3::prelude::*;
@@ -6,12 +6,11 @@ use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::sync::PyOnceLock;
 use sheaf::{ArrayElements, GeneralArray, SampleValue, Tensor};
 
+use crate::Object;
 use crate::arrays::to_tensor;
 use crate::error::Result;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// `read` reads the values that this one holds, or stands for.
+/// `read` converts the values that `value` contains or is replaced by.
 pub fn read_described<'py>(
     value: &Object<'py>,
     mut read: impl FnMut(&Object<'py>) -> Result<SampleValue>,

@@ -1,4 +1,4 @@
-//! Reads Python's nested values as the core's, for samples, specs and the columns of a dict.
+//! Converts nested Python values to the core's values, for samples, specs and the columns of a dict.
 
 mod cells;
 mod read;

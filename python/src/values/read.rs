@@ -1,4 +1,4 @@
-//! Walks a sample, or the rows of a column.
+//! Recursively reads a sample, or the rows of a column.
 
 use std::cell::OnceCell;
 
@@ -12,34 +12,33 @@ use sheaf::{DType, SampleValue, Tensor};
 
 use super::cells::read_described;
 use super::torch::Torch;
+use crate::Object;
 use crate::arrays::{is_array, to_tensor};
 use crate::error::{Failure, Result, bail};
 use crate::tree::check_depth;
 
-type Object<'py> = Bound<'py, PyAny>;
-
-/// Walks one sample after another.
+/// Reads one sample after another.
 #[derive(Default)]
 pub struct SampleReader<'py> {
-    /// The keys down to the value being read, which stay in place if that fails.
+    /// The path of keys to the current value. It is left in place on failure, for the error message.
     keys: Vec<Object<'py>>,
     lists: usize,
-    /// Whether it reads a table's column, which keeps masked arrays and takes only strings as keys.
+    /// Whether this reads a table column, which preserves masked arrays and allows only string keys.
     is_column: bool,
     torch: OnceCell<Option<Torch<'py>>>,
-    /// PyTorch's tensors that were borrowed, each with its memory. With None, they are copied.
+    /// The borrowed PyTorch tensors, each with its memory. With `None`, tensors are copied instead.
     loans: Option<Vec<(Object<'py>, Buffer)>>,
-    /// Whether a tuple, a namespace or a key that is no string was read as if it were a plain dict's.
+    /// Whether a tuple, a namespace or a non-string key was read as if it were part of a plain dict.
     pub saw_other_containers: bool,
 }
 
 impl<'py> SampleReader<'py> {
-    /// A reader for which a tuple is a list, as it is within one.
+    /// A reader that treats every tuple as a list, as tuples inside lists always are.
     pub fn of_arrays() -> Self {
         Self { lists: 1, ..Self::default() }
     }
 
-    /// The list or array that is a table's column at `path`.
+    /// Reads the list or array that is the table column at `path`.
     pub fn column(rows: &Object<'py>, path: &str) -> Result<SampleValue> {
         let mut reader = Self { is_column: true, ..Self::of_arrays() };
         reader.keys.push(PyString::new(rows.py(), path).into_any());
@@ -50,9 +49,9 @@ impl<'py> SampleReader<'py> {
         self.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(".")
     }
 
-    /// Gives all the `samples` to `work`, which runs no Python, and says whether any had other containers than dicts.
+    /// Passes `samples` to `work`, which must run no Python. Also returns whether any sample had non-dict containers.
     ///
-    /// PyTorch's tensors are not copied. If there are any, the GIL stays held, so that no thread can resize them.
+    /// PyTorch tensors are borrowed. If there are any, the GIL stays held so that no other thread can resize them.
     pub fn with_samples<T: Send>(
         samples: &Bound<'py, PyList>,
         work: impl FnOnce(&[SampleValue]) -> sheaf::Result<T> + Send,
@@ -78,14 +77,14 @@ impl<'py> SampleReader<'py> {
         check_depth(self.keys.len() + self.lists)?;
         let py = value.py();
         if let Ok(array) = value.cast_exact::<numpy::PyUntypedArray>() {
-            // `to_tensor` would take microseconds to refuse objects and strings.
+            // `to_tensor` would take microseconds to reject object and string arrays.
             if !b"OSUT".contains(&array.dtype().kind())
                 && let Ok(tensor) = to_tensor(array)
             {
                 return Ok(SampleValue::Tensor(tensor));
             }
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            // Python code that runs on the way may change the dict, and PyO3's iterator would then panic.
+            // Collect first: Python code that runs meanwhile may modify the dict, which makes PyO3's iterator panic.
             let entries: Vec<_> = dict.iter().collect();
             return self.dict(entries);
         } else if value.is_none() {
@@ -116,7 +115,7 @@ impl<'py> SampleReader<'py> {
             return Ok(SampleValue::Tensor(tensor));
         }
         if self.is_column {
-            // An array of objects can hold itself.
+            // An object array can contain itself.
             let levels = usize::from(value.is_instance_of::<numpy::PyUntypedArray>());
             self.lists += levels;
             let described = read_described(value, |within| self.value(within))?;
@@ -129,10 +128,10 @@ impl<'py> SampleReader<'py> {
         if is_tensor { to_tensor(&plain).map(SampleValue::Tensor) } else { self.value(&plain) }
     }
 
-    /// An array of numbers from another framework, or a NumPy scalar.
+    /// Reads a numeric array from another framework, or a NumPy scalar.
     fn array(&mut self, value: &Object<'py>) -> Result<Option<Tensor>> {
         let torch = self.torch.get_or_init(|| Torch::find(value.py())).as_ref();
-        // SAFETY: the tensor is copied at once, or is a loan, which `with_samples` checks before it is read.
+        // SAFETY: the tensor is either copied immediately, or is a loan that `with_samples` checks before it is read.
         match (torch.and_then(|torch| unsafe { torch.borrow(value) }), &mut self.loans) {
             (Some(tensor), None) => Ok(Some(tensor.into_unshared()?)),
             (Some(tensor), Some(loans)) => {
@@ -163,7 +162,7 @@ impl<'py> SampleReader<'py> {
     }
 
     fn list(&mut self, list: &Bound<'py, PyList>) -> Result<SampleValue> {
-        // A list of one type of number, such as token ids, takes a fifth of the memory as a tensor.
+        // A list of numbers of one type, such as token ids, takes one fifth of the memory when stored as a tensor.
         if let Some(ints) = all_of(list, DType::Int64, exact_int) {
             return Ok(SampleValue::Tensor(ints?));
         }
@@ -195,7 +194,7 @@ fn at_row(failure: Failure, row: usize) -> Failure {
 pub fn column_name(key: &Object<'_>) -> Result<String> {
     match key.cast::<PyString>() {
         Ok(name) => Ok(name.to_cow()?.into_owned()),
-        Err(_) => bail!(Type, "a column's name is a string, found {key:?}"),
+        Err(_) => bail!(Type, "a column name must be a string, found {key:?}"),
     }
 }
 
@@ -209,7 +208,7 @@ fn exact_int(item: &Object<'_>) -> Option<i64> {
     int.filter(|_| overflow == 0)
 }
 
-/// Every item as a `T`, unless there is none or one is something else. `read` runs no Python.
+/// Reads every item as a `T`, or returns `None` if the list is empty or has another type. `read` must run no Python.
 fn all_of<T: ArrowNativeType>(
     list: &Bound<'_, PyList>,
     dtype: DType,

@@ -1,4 +1,4 @@
-//! Borrows PyTorch's tensors through DLPack's C interface, which is many times as quick as `Tensor.numpy()`.
+//! Borrows PyTorch tensors through DLPack's C interface, which is many times faster than `Tensor.numpy()`.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -38,33 +38,33 @@ struct DlExchangeApi {
     describe: Option<Describe>,
 }
 
-/// The class `torch.Tensor`, and its function that describes an instance.
+/// The class `torch.Tensor`, and its DLPack function that describes an instance.
 pub struct Torch<'py> {
     class: Bound<'py, PyType>,
     describe: Describe,
 }
 
 impl<'py> Torch<'py> {
-    /// None unless PyTorch has been imported, and is recent enough.
+    /// Returns `None` unless a recent enough PyTorch has already been imported.
     pub fn find(py: Python<'py>) -> Option<Self> {
         let torch = py.import("sys").ok()?.getattr("modules").ok()?.get_item("torch").ok()?;
         let class = torch.getattr("Tensor").ok()?.cast_into::<PyType>().ok()?;
         let capsule = class.getattr("__dlpack_c_exchange_api__").ok()?.cast_into::<PyCapsule>().ok()?;
         let exchange = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast::<DlExchangeApi>().as_ptr();
-        // SAFETY: a capsule of this name points at a table that lives for good and begins with its version.
-        // The rest is read only under the major version that has this layout.
+        // SAFETY: a capsule with this name points to a static table that begins with its version. The other fields are
+        // read only for the major version that has this layout.
         let describe = unsafe { if (*exchange).version[0] == 1 { (*exchange).describe } else { None } }?;
         Some(Self { class, describe })
     }
 
-    /// A contiguous tensor in main memory, with no copy. Anything else is left to the general conversion.
+    /// Borrows a contiguous CPU tensor without copying. Returns `None` for anything else.
     ///
     /// # Safety
-    /// `resize_` and `set_` free a tensor's memory though the tensor lives on. So the result may be read only
-    /// while no Python has run, on any thread, since this call or since [`Self::still_holds`] was true of it.
+    /// `resize_` and `set_` free a tensor's memory while the tensor is still alive. So the result may be read only if
+    /// no Python code has run, on any thread, since this call or since [`Self::still_holds`] returned true for it.
     pub unsafe fn borrow(&self, value: &Bound<'py, PyAny>) -> Option<Tensor> {
         let py = value.py();
-        // A subclass, or a lazily negated view, need not have its values in its memory.
+        // For a subclass or a lazily negated view, the memory may not contain the logical values.
         if !value.is_exact_instance(&self.class) || value.call_method0(intern!(py, "is_neg")).ok()?.is_truthy().ok()? {
             return None;
         }
@@ -76,7 +76,7 @@ impl<'py> Torch<'py> {
         Tensor::from_buffer(dtype, shape, data).ok()
     }
 
-    /// Whether `value` still has the memory that was borrowed from it. It runs no Python.
+    /// Whether `value` still uses the memory that was borrowed from it. Runs no Python code.
     pub fn still_holds(&self, value: &Bound<'py, PyAny>, borrowed: &Buffer) -> bool {
         self.memory_of(value).is_some_and(|(start, dtype, shape)| {
             let bytes = shape.iter().product::<usize>() * dtype.width();
@@ -89,7 +89,7 @@ impl<'py> Torch<'py> {
             return None;
         }
         let mut described = MaybeUninit::uninit();
-        // SAFETY: `value` is of the class that the function belongs to.
+        // SAFETY: `value` is an instance of the class that the function belongs to.
         if unsafe { (self.describe)(value.as_ptr(), described.as_mut_ptr()) } != 0 {
             PyErr::take(value.py());
             return None;
@@ -120,7 +120,8 @@ impl DlTensor {
     }
 
     fn contiguous_shape(&self) -> Option<Vec<usize>> {
-        let (mut shape, mut elements) = (vec![0; usize::try_from(self.ndim).ok()?], 1i64);
+        let mut shape = vec![0; usize::try_from(self.ndim).ok()?];
+        let mut elements = 1i64;
         for (axis, target) in shape.iter_mut().enumerate().rev() {
             // SAFETY: both arrays have `ndim` entries, and no Python has run since they were described.
             let (size, stride) =
@@ -128,7 +129,8 @@ impl DlTensor {
             if size > 1 && stride != elements {
                 return None;
             }
-            (*target, elements) = (usize::try_from(size).ok()?, elements.checked_mul(size)?);
+            *target = usize::try_from(size).ok()?;
+            elements = elements.checked_mul(size)?;
         }
         Some(shape)
     }

@@ -44,6 +44,12 @@ def test_accelerate_may_not_shard_a_share_again(batch_size):
         list(prepare_data_loader(share, num_processes=2, process_index=0))
 
 
+def test_accelerate_may_not_shard_a_transformers_loader_that_is_only_iterated():
+    loader = sheaf.transformers.Loader({"input_ids": [[1, 2]] * 16}, 2, rank=0, world_size=2)
+    with pytest.raises(sheaf.SheafError, match="prepare"):
+        next(iter(prepare_data_loader(DataLoader(loader, batch_size=1), num_processes=2, process_index=0)))
+
+
 PROGRAM = """
 import json, sys, sheaf
 from torch import distributed

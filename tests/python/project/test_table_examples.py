@@ -64,7 +64,7 @@ def test_the_forecast_is_dated(run):
 
 def test_the_multivariate_windows_are_numpys_slices(tmp_path):
     example = runpy.run_path(str(EXAMPLES / "multivariate.py"))
-    path = example["write_made_up"](tmp_path / "sensors.csv", 1000)
+    path = example["write_synthetic"](tmp_path / "sensors.csv", 1000)
     x = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 6))
     x = (x - x[:700].mean(0)) / x[:700].std(0)
     for loader, (start, end) in zip(

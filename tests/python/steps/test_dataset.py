@@ -103,17 +103,17 @@ def test_a_row_that_breaks_its_spec_is_named_in_its_own_file(tmp_path):
     [
         ({"columns": ["idd"]}, KeyError, "did you mean 'id'"),
         ({"columns": []}, ValueError, "columns is empty"),
-        ({"columns": [3]}, TypeError, "a path is a string"),
+        ({"columns": [3]}, TypeError, "a path must be a string"),
         ({"columns": {"n": "id"}, "group_by": "id"}, KeyError, "group_by names 'id'"),
-        ({"where": 3}, TypeError, "where is a string"),
+        ({"where": 3}, TypeError, "where must be a string"),
         ({"spec": {"id": "int8"}}, TypeError, "expected a Spec"),
         ({"spec": {"items.sku": Spec(())}}, ValueError, "starts with as many None"),
-        ({"spec": ["id"]}, TypeError, "spec is a dict"),
+        ({"spec": ["id"]}, TypeError, "spec must be a dict"),
         ({"static": "id"}, ValueError, "needs group_by"),
         ({"group_by": "items"}, TypeError, "one value per row"),
-        ({"group_by": 1}, TypeError, "group_by is a path"),
+        ({"group_by": 1}, TypeError, "group_by must be a path"),
         ({"format": "xls"}, ValueError, "format is 'xls'"),
-        ({"cache": 1}, TypeError, "cache is a folder"),
+        ({"cache": 1}, TypeError, "cache must be a folder"),
     ],
 )
 def test_bad_options_are_refused_on_opening(options, kind, message):

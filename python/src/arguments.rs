@@ -1,23 +1,21 @@
-//! Reads plain arguments, with errors that name them.
+//! Parses plain Python arguments, with errors that name the argument.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyMapping, PyString};
+use pyo3::types::{PyBool, PyMapping, PyString, PyTuple};
 use serde::de::DeserializeOwned;
 use sheaf::ColumnPath;
 
-use crate::dataset::to_path;
+use crate::Object;
 use crate::error::{Result, bail};
 
-pub type Object<'py> = Bound<'py, PyAny>;
-
-/// A value beside the name that errors call it by.
+/// A Python value, and the name to use for it in errors.
 #[derive(Clone)]
 pub struct Argument<'py> {
     pub name: &'static str,
     pub value: Object<'py>,
 }
 
-/// An attribute of an options object.
+/// Reads an attribute of an options object.
 pub fn field<'py>(options: &Object<'py>, name: &'static str) -> Result<Argument<'py>> {
     Ok(Argument { name, value: options.getattr(name)? })
 }
@@ -27,29 +25,29 @@ impl<'py> Argument<'py> {
         Self { name, value: value.clone() }
     }
 
-    /// None for Python's None.
+    /// Returns `None` for Python's `None`.
     pub fn given(self) -> Option<Self> {
         (!self.value.is_none()).then_some(self)
     }
 
-    pub fn refuse<T>(&self, expected: &str) -> Result<T> {
-        bail!(Type, "{} must be {expected}, and is {}", self.name, self.value.repr()?)
+    pub fn reject<T>(&self, expected: &str) -> Result<T> {
+        bail!(Type, "{} must be {expected}, found {}", self.name, self.value.repr()?)
     }
 
     pub fn integer(&self) -> Result<i64> {
         match self.value.extract::<i64>() {
             Ok(integer) if !self.value.is_instance_of::<PyBool>() => Ok(integer),
             Err(_) if self.value.is_instance_of::<pyo3::types::PyInt>() => {
-                bail!(Value, "{} must fit 64 bits, and is {}", self.name, self.value)
+                bail!(Value, "{} must fit 64 bits, found {}", self.name, self.value)
             }
-            _ => self.refuse("an integer"),
+            _ => self.reject("an integer"),
         }
     }
 
     pub fn whole(&self) -> Result<u64> {
         match self.value.extract::<u64>() {
             Ok(whole) if !self.value.is_instance_of::<PyBool>() => Ok(whole),
-            _ => bail!(Value, "{} must not be negative, and is {}", self.name, self.integer()?),
+            _ => bail!(Value, "{} must not be negative, found {}", self.name, self.integer()?),
         }
     }
 
@@ -57,20 +55,24 @@ impl<'py> Argument<'py> {
         Ok(self.whole()? as usize)
     }
 
+    pub fn number(&self) -> Result<f64> {
+        self.value.extract().or_else(|_| self.reject("a number"))
+    }
+
     pub fn flag(&self) -> Result<bool> {
         match self.value.extract::<bool>().map(i64::from).or_else(|_| self.value.extract::<i64>()) {
             Ok(flag @ (0 | 1)) => Ok(flag == 1),
-            _ => self.refuse("True or False"),
+            _ => self.reject("True or False"),
         }
     }
 
     pub fn text(&self) -> Result<String> {
-        self.value.extract().or_else(|_| self.refuse("a string"))
+        self.value.extract().or_else(|_| self.reject("a string"))
     }
 
     /// A folder or a URL.
     pub fn place(&self) -> Result<String> {
-        let path = self.value.extract::<std::path::PathBuf>().or_else(|_| self.refuse("a folder or a URL"))?;
+        let path = self.value.extract::<std::path::PathBuf>().or_else(|_| self.reject("a folder or a URL"))?;
         Ok(path.to_string_lossy().into_owned())
     }
 
@@ -78,25 +80,25 @@ impl<'py> Argument<'py> {
         let text = self.value.extract::<String>().ok();
         let Some((_, chosen)) = choices.iter().find(|(name, _)| Some(*name) == text.as_deref()) else {
             let names: Vec<_> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
-            bail!(Value, "{} must be one of {}, and is {}", self.name, names.join(", "), self.value.repr()?);
+            bail!(Value, "{} must be one of {}, found {}", self.name, names.join(", "), self.value.repr()?);
         };
         Ok(*chosen)
     }
 
-    /// The variant of `T` that it names.
+    /// Parses the name of a variant of `T`.
     pub fn variant<T: DeserializeOwned>(&self) -> Result<T> {
         sheaf::parse_choice(&self.value.extract::<String>().unwrap_or_default()).or_else(|names| {
-            bail!(Value, "{} must be one of '{}', and is {}", self.name, names.join("', '"), self.value.repr()?)
+            bail!(Value, "{} must be one of '{}', found {}", self.name, names.join("', '"), self.value.repr()?)
         })
     }
 
-    /// None for Python's None, and otherwise what `read` makes of it.
+    /// Returns `None` for Python's `None`, and otherwise the result of `read`.
     pub fn optional<T>(self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
         self.given().as_ref().map(read).transpose()
     }
 
     pub fn items(&self, expected: &str) -> Result<Vec<Self>> {
-        let items = self.value.try_iter().or_else(|_| self.refuse(expected))?;
+        let items = self.value.try_iter().or_else(|_| self.reject(expected))?;
         items.map(|item| Ok(Self { name: self.name, value: item? })).collect()
     }
 
@@ -109,8 +111,23 @@ impl<'py> Argument<'py> {
     }
 
     pub fn entries(&self, expected: &str) -> Result<Vec<(Object<'py>, Self)>> {
-        let Ok(mapping) = self.value.cast::<PyMapping>() else { return self.refuse(expected) };
+        let Ok(mapping) = self.value.cast::<PyMapping>() else { return self.reject(expected) };
         let pairs: Vec<(Object<'py>, Object<'py>)> = mapping.items()?.extract()?;
         Ok(pairs.into_iter().map(|(key, value)| (key, Self { name: self.name, value })).collect())
     }
+}
+
+/// Parses a column path: a string such as `"user.age"`, or a tuple of names.
+pub fn to_path(path: &Object<'_>) -> Result<ColumnPath> {
+    if let Ok(text) = path.cast::<PyString>() {
+        return Ok(text.to_string_lossy().as_ref().into());
+    }
+    match path.extract::<Vec<String>>() {
+        Ok(names) if path.is_instance_of::<PyTuple>() && !names.is_empty() => Ok(names.into()),
+        _ => bail!(Type, "a path must be a string or a tuple of names, found {}", path.repr()?),
+    }
+}
+
+pub fn to_paths(paths: &[Object<'_>]) -> Result<Vec<ColumnPath>> {
+    paths.iter().map(to_path).collect()
 }

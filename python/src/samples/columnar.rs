@@ -1,6 +1,6 @@
-//! Reads the usual samples column by column: dicts of short vectors and of ints, each with one dtype throughout.
+//! A fast path that reads typical samples column by column: dicts of short vectors and ints, one dtype per key.
 //!
-//! Making a value of each such sample would cost more than collating it.
+//! Converting each such sample to a `SampleValue` would cost more than collating it.
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ use sheaf::Tensor;
 
 use crate::arrays::plain_dtype;
 
-/// Longer vectors are better copied without the GIL.
+/// Larger columns should be copied without the GIL.
 const MAX_COLUMN_BYTES: usize = 1 << 20;
 
-/// None if the samples are of any other kind.
+/// Returns `None` for any other kind of sample.
 pub fn as_rows(samples: &Bound<'_, PyList>) -> Option<RecordBatch> {
     let samples: Vec<_> =
         samples.iter().map(|sample| sample.cast_into_exact::<PyDict>().ok()).collect::<Option<_>>()?;
@@ -52,7 +52,7 @@ fn vectors<'py>(
     let dtype = plain_dtype(&descr).filter(|_| descr.is_native_byteorder() != Some(false))?;
     let as_array = |value: Option<Bound<'py, PyAny>>| {
         let value = value.filter(|value| value.get_type_ptr() == class.as_type_ptr())?;
-        // SAFETY: it has the class of `like`.
+        // SAFETY: the value has the same class as `like`.
         Some(unsafe { value.cast_into_unchecked::<PyUntypedArray>() })
     };
     let arrays: Vec<_> = values.map(as_array).collect::<Option<_>>()?;

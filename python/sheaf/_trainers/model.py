@@ -1,4 +1,4 @@
-"""Finds what a model takes, from the signature of its `forward`."""
+"""Infers a model's inputs from the signature of its `forward`."""
 
 import dataclasses
 import inspect
@@ -7,34 +7,34 @@ from typing import Self
 
 import torch
 
-from sheaf._trainer_batches import IGNORED, INPUTS, LABELS, SOUND_INPUTS
+from sheaf._trainers.batches import AUDIO_INPUTS, IGNORED, INPUTS, LABELS
 from sheaf._types import Batch
 
-#: What a loader gives unasked, and so must take back from a model that has no use for it.
-_UNASKED = (*INPUTS, "labels", "pixel_mask", *(f"{name}_mask" for name in SOUND_INPUTS))
+#: Keys that a loader adds by default, which must be removed for a model that does not accept them.
+_DEFAULT_KEYS = (*INPUTS, "labels", "pixel_mask", *(f"{name}_mask" for name in AUDIO_INPUTS))
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelNeeds:
-    """What a trainer knows of its model. The defaults are for a loader alone, which knows of none."""
+    """What a trainer knows about its model's inputs. The defaults are for a loader without a trainer."""
 
-    #: The parameters of its `forward`, and the trainer's `label_names`.
+    #: The parameters of `forward`, and the trainer's `label_names`.
     arguments: Collection[str] = ()
-    #: Whether its `forward` has `**kwargs`.
+    #: Whether `forward` has `**kwargs`.
     has_kwargs: bool = True
-    #: Whether those may be inputs. transformers' own models name each input, and take settings that way.
+    #: Whether `**kwargs` may include inputs. transformers' models name every input, and use it only for settings.
     takes_any: bool = True
-    #: Whether the trainer's own code looks at a batch before the model does.
+    #: Whether custom loss code in the trainer sees a batch before the model does.
     has_own_loss: bool = False
     is_encoder_decoder: bool = False
     decoder_start: int | None = None
 
     @classmethod
     def of(cls, model: torch.nn.Module, label_names: Collection[str], has_own_loss: bool) -> Self:
-        # PEFT's wrappers pass on whatever they are given.
+        # PEFT's wrappers forward all arguments, so inspect the base model.
         base = getattr(model, "get_base_model", lambda: model)()
         parameters = inspect.signature(base.forward).parameters
-        has_kwargs = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        has_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         config = getattr(base, "config", None)
         return cls(
             arguments=(*parameters, *label_names),
@@ -46,11 +46,11 @@ class ModelNeeds:
         )
 
     def first_named(self, *names: str) -> str:
-        """The first of these that the model has a parameter for, or else the first."""
+        """Returns the first name that is a parameter of the model, or else the first name."""
         return next((name for name in names if name in self.arguments), names[0])
 
     def arguments_of(self, batch: Batch) -> Batch:
-        """The batch without what the model does not take."""
+        """Returns the batch without the keys that the model does not accept."""
         if not isinstance(batch, Mapping):
             return batch
         found = dict(batch)
@@ -65,11 +65,11 @@ class ModelNeeds:
             return True
         if self.has_kwargs and has_ids and key in ("attention_mask", "position_ids"):
             return True
-        return key not in _UNASKED and (self.has_kwargs or self.has_own_loss)
+        return key not in _DEFAULT_KEYS and (self.has_kwargs or self.has_own_loss)
 
     def _repeats_decoder_start(self, batch: Batch) -> bool:
-        """Whisper's tokenizer starts a transcript with the token that the model puts before its labels."""
-        is_speech = self.is_encoder_decoder and any(name in batch for name in SOUND_INPUTS)
+        """Whisper's tokenizer starts a transcript with the same token that the model prepends to its labels."""
+        is_speech = self.is_encoder_decoder and any(name in batch for name in AUDIO_INPUTS)
         if not is_speech or "decoder_input_ids" in batch or getattr(batch["labels"], "ndim", 0) != 2:
             return False
         return set(batch["labels"][:, :1].flatten().tolist()) - {IGNORED} == {self.decoder_start}

@@ -1,7 +1,7 @@
-"""A loader's epochs as a trainer wants them: by number, and from any place within one."""
+"""Gives trainers random access to a loader's epochs: by number, and from any position within an epoch."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterator
+from typing import NamedTuple, TypedDict
 
 from torch import distributed
 
@@ -12,34 +12,34 @@ from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.torch import Loader
 
 
-class SavedPlace(TypedDict):
-    """What a trainer's checkpoint holds of its loader."""
+class SavedPosition(TypedDict):
+    """The loader state stored in a trainer's checkpoint."""
 
     format_version: int
     epoch: int
-    #: How many of that epoch's batches the trainer has had.
+    #: The number of batches of that epoch that the trainer has consumed.
     batches: int
     loader: State
 
 
-class Share(NamedTuple):
-    """A process's place among those that train on different rows."""
+class Shard(NamedTuple):
+    """A process's rank among the data-parallel processes."""
 
     rank: int
     world_size: int
 
 
 class Epochs:
-    """Runs any epoch of a loader. What it gives depends on no earlier call but `resume`."""
+    """Runs any epoch of a loader. The batches depend on no earlier call except `resume`."""
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        #: Whether its packs have been tried on the model.
+        #: Whether packing has been validated against the model.
         self.is_checked = False
-        self._resumed: SavedPlace | None = None
+        self._resumed: SavedPosition | None = None
 
     def length(self, epoch: int) -> int:
-        """The batches of that epoch, with those that came before the checkpoint."""
+        """Returns the number of batches in the epoch, including those before the checkpoint."""
         self._go_to(epoch)
         return self.skipped(epoch) + len(self.loader)
 
@@ -50,20 +50,20 @@ class Epochs:
         self._go_to(epoch)
         return iter(self.loader)
 
-    def save(self, epoch: int, batches: int) -> SavedPlace:
+    def save(self, epoch: int, batches: int) -> SavedPosition:
         self._go_to(epoch)
         self.loader._skip(batches - self.skipped(epoch))
         return {"format_version": 1, "epoch": epoch, "batches": batches, "loader": self.loader.state_dict()}
 
-    def resume(self, saved: SavedPlace) -> None:
-        """Refuses a checkpoint of other data or options."""
+    def resume(self, saved: SavedPosition) -> None:
+        """Rejects a checkpoint that was saved with different data or options."""
         if saved["format_version"] != 1:
-            raise SheafValueError("this checkpoint's place in the data was saved by a later release of sheaf")
+            raise SheafValueError("this checkpoint's position in the data was saved by a later release of sheaf")
         self.loader.load_state_dict(saved["loader"])
         self._resumed = saved
 
     def check_ranks_agree(self, epoch: int) -> None:
-        """A rank with one batch more would wait for the others for ever."""
+        """Checks that all ranks have equally many batches, since a rank with an extra batch would hang."""
         is_shared = self.loader._options.world_size > 1
         is_even = is_shared and self.loader._options.tail != "keep"
         if is_even or not distributed.is_available() or not distributed.is_initialized():
@@ -85,33 +85,31 @@ class Epochs:
             self.loader._seek(epoch)
 
 
-def missing_place(option: str) -> SheafValueError:
+def missing_position(option: str) -> SheafValueError:
     return SheafValueError(
-        f"this checkpoint was saved within an epoch, and does not hold the loader's place in it: {option} starts "
+        f"this checkpoint was saved within an epoch, and does not contain the loader's position in it: {option} starts "
         "that epoch over"
     )
 
 
-def sharded(loader: _loader.Loader, share: Share | None = None) -> Loader:
-    """A loader that gives tensors. Unless it was given its ranks, it takes `share`, or else the process group's."""
+def sharded(loader: _loader.Loader, shard: Shard | None = None) -> Loader:
+    """Returns a PyTorch loader. Its ranks are those it was given, or else `shard`, or else the process group's."""
     if not isinstance(loader, _loader.Loader):
         raise SheafTypeError(f"expected one of sheaf's loaders, found {type(loader).__name__}")
     loader = loader if isinstance(loader, Loader) else rebuilt(loader)
-    if share is not None:
-        loader._follow(*share)
+    if shard is not None:
+        loader._follow(*shard)
     return loader
 
 
 def rebuilt(loader: _loader.Loader, data: Dataset | None = None, **changes: object) -> Loader:
-    """A loader of tensors with the same options, but for `changes`."""
+    """Returns a PyTorch loader with the same options, except for `changes`."""
     rank, world_size = _given_ranks(loader)
-    options: Mapping[str, Any] = (
-        vars(loader._options) | {"to": "torch", "rank": rank, "world_size": world_size} | changes
-    )
-    made = Loader(loader._data if data is None else data, **options)
+    options: State = vars(loader._options) | {"to": "torch", "rank": rank, "world_size": world_size} | changes
+    result = Loader(loader._data if data is None else data, **options)
     if isinstance(loader, Loader) and loader._trainer_ranks is not None:
-        made._follow(*loader._trainer_ranks)
-    return made
+        result._follow(*loader._trainer_ranks)
+    return result
 
 
 def _given_ranks(loader: _loader.Loader) -> tuple[int | None, int | None]:

@@ -1,4 +1,4 @@
-"""Evaluates under transformers' `Trainer` with each row once, in the order of the rows."""
+"""Evaluation in transformers' `Trainer` that counts each row once and returns results in dataset order."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -12,26 +12,26 @@ from accelerate.state import GradientState
 from accelerate.utils import gather_object
 from transformers.trainer_pt_utils import find_batch_size
 
-from sheaf._trainer_batches import Arrays, ToModelInputs
-from sheaf._trainer_epochs import Epochs, rebuilt
-from sheaf._trainer_rows import Collator, Row, real_rows
+from sheaf._trainers.batches import Arrays, ToModelInputs
+from sheaf._trainers.epochs import Epochs, rebuilt
+from sheaf._trainers.rows import Collator, Row, real_rows
 from sheaf._transform import split, takes_rng
 from sheaf._types import Batch
 from sheaf.torch import Loader
 
 _ROW_INDEX = "sheaf_row_index"
-#: No dataset has as many.
+#: Larger than the row count of any dataset.
 _MAX_ROWS = 1 << 48
 
 
 def count_rows(batch: Batch) -> int:
-    """The first array of a processor's batch may have a row for each patch of an image."""
+    """Prefers `input_ids`, because a processor's first array may have one row per image patch."""
     ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
     return find_batch_size(batch if ids is None else ids) or 0  # type: ignore[no-untyped-call]
 
 
 def gather_uneven(accelerator: Accelerator, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
-    """The real rows of all ranks, which may differ in their number."""
+    """Gathers the non-filler rows from all ranks, which may have different numbers of rows."""
     padded = accelerator.pad_across_processes((values, is_real.to(values.device, torch.long)))
     values, is_real = Accelerator.gather(accelerator, padded)
     return values[is_real.bool()]
@@ -51,7 +51,7 @@ class _Numbered(NamedTuple):
 
 @dataclasses.dataclass
 class _Numbering:
-    """A transform that keeps a batch's row numbers beside it, whatever the loader's own transform makes of it."""
+    """A transform that carries a batch's row indices past the loader's own transform."""
 
     row_index: str
     hides_row_mask: bool
@@ -70,7 +70,7 @@ class _Numbering:
 
 @dataclasses.dataclass
 class _NumberingRows:
-    """The same for a loader's `collate`, which gets no row that only fills up a tail while there is another."""
+    """Like `_Numbering`, for a loader's `collate`. Filler rows are dropped unless the batch has no others."""
 
     row_index: str
     hides_row_mask: bool
@@ -80,20 +80,21 @@ class _NumberingRows:
         rows = real_rows(rows)
         numbers = [row.pop(_ROW_INDEX) if self.row_index == _ROW_INDEX else row[self.row_index] for row in rows]
         is_real = [row.pop("row_mask") if self.hides_row_mask else row.get("row_mask", True) for row in rows]
-        # A packed row has several numbers.
+        # A packed row has several row indices.
         numbers = [-1 if np.ndim(number) else number for number in numbers]
         return _Numbered(_call(self.collate, rows, rng), torch.tensor(numbers), torch.tensor(is_real))
 
 
 class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
-    """Stands in for an evaluation `DataLoader`, and gathers the results of its rows from all ranks."""
+    """Replaces an evaluation `DataLoader`, and gathers per-row results from all ranks."""
 
     def __init__(self, loader: Loader, accelerator: Accelerator, finish: Callable[[Batch], Batch]) -> None:
         options = loader._options
         is_out_of_order = options.shuffle or options.bucket is not None or accelerator.num_processes > 1
         if is_out_of_order or options.tail == "pad":
             row_index = options.row_index or _ROW_INDEX
-            # Batches of one row cannot be shared out evenly, and a whole batch of filler is simply not counted.
+            # Batches of one row cannot be split evenly over ranks, so pad instead and ignore batches that are all
+            # filler.
             fills_up = options.tail is None and options.batch_size == 1 and accelerator.num_processes > 1
             in_engine, then = split(options.transform)
             loader = rebuilt(
@@ -117,16 +118,16 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Batch]:
         self.epochs.check_ranks_agree(0)
         length, self._rows = len(self), []
-        first_row, is_repeated = self._place_among_processes()
+        first_row, is_repeated = self._offset_among_processes()
         self.begin()
         try:
-            for count, made in enumerate(self.epochs.run(0), 1):
-                batch, rows, row_mask = made if isinstance(made, _Numbered) else (made, None, None)
+            for count, output in enumerate(self.epochs.run(0), 1):
+                batch, rows, row_mask = output if isinstance(output, _Numbered) else (output, None, None)
                 size = count_rows(batch)
                 if row_mask is None or len(row_mask) != size:
                     row_mask = torch.full((size,), row_mask is None or bool(row_mask.any()))
                 self._row_mask = row_mask & (not is_repeated)
-                # A packed row has several numbers, and a transform may have changed the rows.
+                # A packed row has several row indices, and a transform may have changed the number of rows.
                 if rows is not None and rows.ndim == 1:
                     numbers = rows if len(rows) == len(self._row_mask) else torch.full(self._row_mask.shape, -1)
                     numbers = torch.where(numbers < 0, numbers.long(), numbers.long() + first_row)
@@ -136,22 +137,23 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         finally:
             self.end()
 
-    def _place_among_processes(self) -> tuple[int, bool]:
-        """Where this process's dataset starts among all of theirs, and whether an earlier process has the same rows.
+    def _offset_among_processes(self) -> tuple[int, bool]:
+        """Returns this process's row offset among all processes' datasets, and whether an earlier one has its rows.
 
-        Under `world_size=1`, each may have the same dataset or one of its own. Those that share a model share its rows.
+        With `world_size=1`, processes may have the same dataset or different ones. Processes that share one model
+        replica have the same rows.
         """
         loader = self.epochs.loader
         if loader._options.world_size >= self._accelerator.num_processes:
             return 0, False
         data = loader.state_dict()["fingerprint"]["data"]
-        share = data, loader._options.rank
-        shares = gather_object([share])
-        first = [other for other, _ in shares].index(data)
-        return first * _MAX_ROWS, shares.index(share) < self._accelerator.process_index
+        shard = data, loader._options.rank
+        shards = gather_object([shard])
+        first = [other for other, _ in shards].index(data)
+        return first * _MAX_ROWS, shards.index(shard) < self._accelerator.process_index
 
     def gather(self, values: Batch) -> Batch:
-        """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""
+        """Gathers from ranks with different numbers of rows, and drops filler rows."""
         if isinstance(values, Mapping):
             return {key: self.gather(value) for key, value in values.items()}
         if isinstance(values, list | tuple):
@@ -164,7 +166,7 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         return gather_uneven(self._accelerator, values, self._row_mask)
 
     def in_row_order(self, results: Batch) -> Batch:
-        """The joined results of the latest epoch, sorted by their rows' places in the data."""
+        """Sorts the concatenated results of the latest epoch into dataset order."""
         if isinstance(results, Mapping):
             return {key: self.in_row_order(value) for key, value in results.items()}
         if isinstance(results, list | tuple):

@@ -1,24 +1,24 @@
-//! `MaskTokens` and `Negatives` as the core's transforms.
+//! Converts `MaskTokens` and `Negatives` to the core's transforms.
 
 use pyo3::prelude::*;
 use sheaf::{LoaderBuilder, MaskTokens, Negatives};
 
-use super::arguments::{Argument, Object, field};
-use crate::dataset::to_path;
+use crate::Object;
+use crate::arguments::{Argument, field, to_path};
 use crate::error::{Result, bail};
 use crate::text::CoreTokenizer;
 
-/// `all` is a list of the package's transforms.
+/// `all` is a list of built-in transforms.
 pub fn transforming(builder: LoaderBuilder, all: &Argument<'_>) -> Result<LoaderBuilder> {
-    all.items("a list")?.iter().try_fold(builder, |builder, one| {
-        Ok(match is_masking(&one.value)? {
-            true => builder.transform(to_mask_tokens(&one.value)?),
-            false => builder.transform(to_negatives(&one.value)?),
+    all.items("a list")?.iter().try_fold(builder, |builder, item| {
+        Ok(match is_masking(&item.value)? {
+            true => builder.transform(to_mask_tokens(&item.value)?),
+            false => builder.transform(to_negatives(&item.value)?),
         })
     })
 }
 
-/// Raises what a loader would for a transform that fits no data.
+/// Validates a transform up front, with the same errors that a loader would raise.
 #[pyfunction]
 pub fn check_transform(transform: &Object<'_>) -> Result<()> {
     let checked =
@@ -32,9 +32,9 @@ fn is_masking(transform: &Object<'_>) -> PyResult<bool> {
 
 fn to_mask_tokens(options: &Object<'_>) -> Result<MaskTokens> {
     let get = |name| field(options, name);
-    let mut core = MaskTokens::new().column(to_path(&get("column")?.value)?).rate(number(&get("rate")?)?);
+    let mut core = MaskTokens::new().column(to_path(&get("column")?.value)?).rate(get("rate")?.number()?);
     if let Some(id) = get("mask_id")?.optional(Argument::whole)? {
-        let Ok(id) = i32::try_from(id) else { bail!(Value, "mask_id must fit int32, and is {id}") };
+        let Ok(id) = i32::try_from(id) else { bail!(Value, "mask_id must fit int32, found {id}") };
         core = core.mask_id(id as u32);
     }
     if let Some(tokenizer) = get("_tokenizer")?.given() {
@@ -45,13 +45,9 @@ fn to_mask_tokens(options: &Object<'_>) -> Result<MaskTokens> {
 
 fn to_negatives(options: &Object<'_>) -> Result<Negatives> {
     let get = |name| field(options, name);
-    let core = Negatives::new(to_path(&get("column")?.value)?, get("count")?.size()?).power(number(&get("power")?)?);
+    let core = Negatives::new(to_path(&get("column")?.value)?, get("count")?.size()?).power(get("power")?.number()?);
     Ok(match get("exclude")?.given() {
         Some(path) => core.exclude(to_path(&path.value)?),
         None => core,
     })
-}
-
-fn number(argument: &Argument<'_>) -> Result<f64> {
-    argument.value.extract().or_else(|_| argument.refuse("a number"))
 }

@@ -1,4 +1,4 @@
-"""Chooses the columns that one of transformers' models gets, and how each is padded."""
+"""Selects the columns that a transformers model receives, and how each is padded."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -11,20 +11,28 @@ from sheaf._dataset import Dataset
 from sheaf._loader import LoaderOptions
 from sheaf._options import Pad
 from sheaf._specs import Spec
-from sheaf._trainer_batches import INPUTS, LABELS, LEARNED_MASKS, MAIN_INPUTS, PREFERENCE_IDS, UNCUT_IDS, ToModelInputs
-from sheaf._trainer_decoded import DecodedColumns, decoded_columns, named_columns
-from sheaf._trainer_model import ModelNeeds
+from sheaf._trainers.batches import (
+    INPUTS,
+    LABELS,
+    LOSS_MASKS,
+    MAIN_INPUTS,
+    PREFERENCE_IDS,
+    UNTRUNCATED_IDS,
+    ToModelInputs,
+)
+from sheaf._trainers.decoded import DecodedColumns, decoded_columns, named_columns
+from sheaf._trainers.model import ModelNeeds
 from sheaf._transform import added_keys, split
 from sheaf._types import Array, Batch, ColumnPath, Tree
 from sheaf.errors import SheafTypeError, SheafValueError
 
-#: The rows that show whether a list has a value for each token.
+#: The number of rows sampled to infer whether a list has one value per token.
 _SAMPLE_ROWS = 256
-_PER_TOKEN = ("attention_mask", "token_type_ids", "position_ids", *LEARNED_MASKS)
+_PER_TOKEN = ("attention_mask", "token_type_ids", "position_ids", *LOSS_MASKS)
 
 
 class NoInputsError(SheafValueError):
-    """The data has none of the columns that most models take."""
+    """The data has none of the standard model input columns."""
 
 
 def for_models(
@@ -35,25 +43,27 @@ def for_models(
     model: ModelNeeds,
     collator: Callable[..., Batch] | None = None,
 ) -> tuple[Dataset, LoaderOptions]:
-    """The dataset and the options of a loader whose batches are a model's arguments."""
-    specs, options, pack = data.spec, options.copy(), options.get("pack")
+    """Returns the dataset and options for a loader whose batches are a model's keyword arguments."""
+    specs = data.spec
+    options = options.copy()
+    pack = options.get("pack")
     in_engine, then = split(options.get("transform"))
     added = added_keys(in_engine)
     decoded = decoded_columns(specs, keep, options, model)
     inputs = _inputs(specs, causal, keep, model, decoded, has_labels="labels" in added)
-    renamed = [one.key for one in (decoded.image, decoded.sound) if one is not None]
+    renamed = [media.key for media in (decoded.image, decoded.audio) if media is not None]
     needs_ids = causal or pack is not None
     if not (inputs or keep or renamed) or (needs_ids and "input_ids" not in inputs):
         raise (SheafValueError if needs_ids or not _has_numbers(specs) else NoInputsError)(
             f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
             "preferences makes the ids of pairs, "
-            "columns={'input_ids': ...} renames one, and decode= makes a model's input of an image or a sound"
+            "columns={'input_ids': ...} renames one, and decode= makes a model's input of an image or audio"
         )
     if pack is not None:
         if causal and _native.column_role(data, "input_ids") == "unended_ids":
             raise SheafValueError(
-                "nothing ends these documents, so a causal model would not learn from a pack where they stop: "
-                "tokenize(append='eos') ends each, and append=False says that none is wanted"
+                "these documents have no end token, so a causal model could not learn where they stop in a pack: "
+                "tokenize(append='eos') adds one, and append=False confirms that none is wanted"
             )
         inputs = [name for name in inputs if name != "position_ids"]
         if "attention_mask" in inputs and pack.mask is None:
@@ -78,16 +88,16 @@ def for_models(
         like = of_main if name in per_token else Pad()
         if name not in per_token and name in bucket and "*" in pads:
             like = dataclasses.replace(pads["*"], side="right", keep="start")
-        own = pads.get(name, like if name == main else dataclasses.replace(like, fill=0))
-        # Labels get their fill once they are int64.
-        pads[name] = dataclasses.replace(own, mask=True, fill=0 if name in LABELS else own.fill)
-    # The model decides what the mask of a sound or a clip is called.
+        pad = pads.get(name, like if name == main else dataclasses.replace(like, fill=0))
+        # Labels are filled with -100 later, once they are int64.
+        pads[name] = dataclasses.replace(pad, mask=True, fill=0 if name in LABELS else pad.fill)
+    # The model determines the name of the mask for audio or video.
     for key in (*decoded.keys, "*") if decoded.keys else ():
         if key in pads and isinstance(pads[key].mask, str):
             pads[key] = dataclasses.replace(pads[key], mask=True)
     if "start_positions" in inputs and main == "input_ids" and of_main.keep == "end":
-        data = Dataset(data, columns={name: name for name in specs} | {UNCUT_IDS: main})
-        pads[UNCUT_IDS] = Pad(jagged=True, lengths=True)
+        data = Dataset(data, columns={name: name for name in specs} | {UNTRUNCATED_IDS: main})
+        pads[UNTRUNCATED_IDS] = Pad(jagged=True, lengths=True)
 
     casts = dict(options.get("cast") or {})
     if "float64" not in casts:
@@ -108,7 +118,7 @@ def for_models(
         kept=keep,
         has_target=any(name in inputs and name not in per_token for name in LABELS) and _moves_values(of_main),
         image=decoded.image,
-        sound=decoded.sound,
+        audio=decoded.audio,
         decoded=decoded.keys,
         collator=collator,
     )
@@ -117,7 +127,7 @@ def for_models(
 
 
 def with_ids_pad(options: LoaderOptions, change: Callable[[Pad], Pad]) -> LoaderOptions:
-    """The options, with another `Pad` for `input_ids`, and so for the lists that have a value for each token."""
+    """Returns the options with a changed `Pad` for `input_ids`, which per-token columns also inherit."""
     pads = _pads(options)
     changed = options.copy()
     changed["pad"] = pads | {"input_ids": change(pads.get("input_ids", pads.get("*", Pad())))}
@@ -141,30 +151,32 @@ def _inputs(
     decoded: DecodedColumns,
     has_labels: bool,
 ) -> list[str]:
-    """The columns that a model takes. With `has_labels`, a transform makes those."""
+    """Returns the columns that a model accepts. With `has_labels`, a transform creates the labels."""
     label = None if has_labels else next((name for name in LABELS if name in specs), None)
     if causal and label and (label != "labels" or not _shape(specs[label]) or _dtype(specs[label]).startswith("float")):
         label = None
     if label and label not in (*keep, *decoded.keys) and _dtype(specs[label]) == "str":
         raise SheafTypeError(
-            f"column '{label}' holds text, and a model takes numbers: vocabulary={{'{label}': 'auto'}} gives "
+            f"column '{label}' contains text, but a model takes numbers: vocabulary={{'{label}': 'auto'}} gives "
             "classes their codes, and tokenize makes ids of sentences"
         )
     has_token_labels = causal or (label is not None and bool(_shape(specs[label])))
-    wanted = {*INPUTS, *PREFERENCE_IDS, *(LEARNED_MASKS if has_token_labels else ())}
+    wanted = {*INPUTS, *PREFERENCE_IDS, *(LOSS_MASKS if has_token_labels else ())}
     wanted.update(name for name in model.arguments if name in specs and _dtype(specs[name]) not in ("str", ""))
-    renamed = [one.key for one in (decoded.image, decoded.sound) if one is not None]
+    renamed = [media.key for media in (decoded.image, decoded.audio) if media is not None]
     return [name for name in specs if name in (label, *renamed) or (name in wanted and name not in LABELS)]
 
 
 def _moves_values(pad: Pad) -> bool:
-    """Whether it matters to another list that it is cut and placed alike."""
+    """Whether `pad` truncates or shifts values, so that per-token columns must be padded in the same way."""
     return (pad.side, pad.length, pad.max_length, pad.multiple_of) != ("right", None, None, 1)
 
 
 def _per_token_lists(data: Dataset, main: str, inputs: list[str], causal: bool, model: ModelNeeds) -> list[str]:
-    """The inputs with a value for each of `main`'s. Targets and vectors of classes have their own lengths."""
-    specs, found, unknown = data.spec, [], []
+    """Returns the inputs with one value per token of `main`. Targets and multi-label vectors are not per token."""
+    specs = data.spec
+    found = []
+    unknown = []
     for name in inputs:
         is_label, role = name in LABELS, _native.column_role(data, name)
         if (
@@ -192,7 +204,7 @@ def _lengths(rows: Mapping[str, Array], name: str) -> Array:
 
 
 def _with_ragged_blocks(data: Dataset, names: list[str]) -> Dataset:
-    """Only lists of varying length are cut, padded and packed."""
+    """Marks fixed-length lists as variable-length, since only those are truncated, padded and packed."""
     specs = data.spec
     blocks = {name: shape for name in names if (shape := _shape(specs[name])) and shape[0] is not None}
     ragged = {name: Spec((None, *shape[1:]), _dtype(specs[name])) for name, shape in blocks.items()}
@@ -204,7 +216,7 @@ def _shape(spec: Tree) -> tuple[int | None, ...]:
 
 
 def _dtype(spec: Tree) -> str:
-    """Its name, which is "str" for bytes too, and empty for a struct."""
+    """Returns the dtype's name, which is "str" for bytes too, and empty for a struct."""
     if not isinstance(spec, Spec):
         return ""
     return "str" if spec.dtype.kind in "US" else str(spec.dtype)

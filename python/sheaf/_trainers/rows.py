@@ -1,4 +1,4 @@
-"""Gives a collator the rows that it would get from a `datasets.Dataset` under transformers' `Trainer`."""
+"""Passes a collator the same rows that it would get from a `datasets.Dataset` in transformers' `Trainer`."""
 
 import dataclasses
 from collections.abc import Callable, Collection
@@ -7,8 +7,8 @@ import numpy as np
 
 from sheaf._dataset import Dataset
 from sheaf._loader import LoaderOptions
-from sheaf._trainer_batches import LABELS
-from sheaf._trainer_decoded import decoded_keys, named_columns
+from sheaf._trainers.batches import LABELS
+from sheaf._trainers.decoded import decoded_keys, named_columns
 from sheaf._transform import added_keys
 from sheaf._types import Array, Batch
 
@@ -17,12 +17,12 @@ Collator = Callable[..., Batch]
 
 
 def real_rows(rows: list[Row]) -> list[Row]:
-    """Without those that fill up a tail, unless there are no others."""
+    """Drops the filler rows of `tail="pad"`, unless there are no others."""
     return [row for row in rows if row.get("row_mask", True)] or rows
 
 
 def as_lists(value: Array) -> Array:
-    """TRL's collators join ids with `+`, which would add arrays. A struct's null fields are those of other rows."""
+    """Converts arrays to lists, which TRL concatenates with `+`. Drops null fields, which belong to other rows."""
     if isinstance(value, dict):
         return {key: as_lists(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -34,22 +34,24 @@ def as_lists(value: Array) -> Array:
 class _WithLists:
     collator: Collator
     keys: Collection[str]
-    #: The keys whose arrays stay arrays.
+    #: The keys whose arrays are not converted to lists.
     decoded: Collection[str]
 
     def __call__(self, rows: list[Row]) -> Batch:
         return self.collator([self._converted(row) for row in real_rows(rows)])
 
     def _converted(self, row: Row) -> Row:
-        return {key: own if key in self.decoded else as_lists(own) for key, own in row.items() if key in self.keys}
+        return {
+            key: value if key in self.decoded else as_lists(value) for key, value in row.items() if key in self.keys
+        }
 
 
 def for_collator(
     data: Dataset, collator: Collator, wanted: Collection[str] | None, keep: Collection[str], options: LoaderOptions
 ) -> tuple[Dataset, LoaderOptions]:
-    """The dataset and options of a loader whose rows go to `collator`.
+    """Returns the dataset and options for a loader whose rows go to `collator`.
 
-    They hold the `wanted` columns. Data that has no input among those is raw, and the collator gets all of it.
+    Rows contain the `wanted` columns. If none of those is a model input, the data is raw and all columns are passed.
     """
     columns = list(data.spec)
     decoded = decoded_keys(columns, options)

@@ -1,4 +1,4 @@
-"""Makes a loader's batch into the arguments of one of transformers' models."""
+"""Converts a loader's batch to the keyword arguments of a transformers model."""
 
 import dataclasses
 import inspect
@@ -12,12 +12,12 @@ from sheaf._transform import takes_rng
 from sheaf._types import Array, Batch
 
 IGNORED = -100
-SOUND_INPUTS = ("input_values", "input_features")
-#: The first of these that the data has is what `attention_mask` describes.
-MAIN_INPUTS = ("input_ids", *SOUND_INPUTS)
-#: The first of these that the data has becomes `labels`.
+AUDIO_INPUTS = ("input_values", "input_features")
+#: `attention_mask` describes the first of these columns that the data has.
+MAIN_INPUTS = ("input_ids", *AUDIO_INPUTS)
+#: The first of these columns that the data has becomes `labels`.
 LABELS = ("labels", "label", "label_ids")
-#: The other columns that most models take. A trainer adds those of its own model.
+#: The other columns that most models accept. A trainer adds its own model's arguments.
 INPUTS = (
     *MAIN_INPUTS,
     "attention_mask",
@@ -31,18 +31,18 @@ INPUTS = (
     "pixel_values",
     "past_values",
 )
-#: What `preferences` makes.
+#: The columns that `Dataset.preferences` creates.
 PREFERENCE_IDS = ("prompt_ids", "chosen_ids", "rejected_ids")
-#: TRL's marks of the tokens that are learned.
-LEARNED_MASKS = ("completion_mask", "assistant_masks")
-#: A jagged copy of the ids, whose lengths tell how much a cut took from each row's start.
-UNCUT_IDS = "uncut_input_ids"
+#: TRL's masks for the tokens that count in the loss.
+LOSS_MASKS = ("completion_mask", "assistant_masks")
+#: A jagged copy of the ids, whose lengths show how many tokens were truncated from the start of each row.
+UNTRUNCATED_IDS = "uncut_input_ids"
 
 Arrays = dict[str, Array]
 
 
 class DecodedInput(NamedTuple):
-    """A decoded image or sound: its key in a loader's batch, and a model's names for it and for its mask."""
+    """A decoded image or audio column: its key in the batch, and the model's argument names for it and its mask."""
 
     key: str
     name: str
@@ -57,22 +57,22 @@ class ToModelInputs:
     causal: bool
     is_packed: bool
     pads_left: bool
-    #: The user's own transform.
+    #: The user's own transform, which runs afterwards.
     then: Callable[..., object] | None
-    #: The keys that the user asked for.
+    #: The keys that the user listed in `keep`.
     kept: Collection[str]
-    #: Whether the labels have a length of their own, even in a batch where they have the shape of the ids.
+    #: Whether the labels are a separate target sequence, even if in some batch they have the shape of the ids.
     has_target: bool
     image: DecodedInput | None
-    sound: DecodedInput | None
-    #: The keys whose dtype a decoder chose.
+    audio: DecodedInput | None
+    #: The keys whose dtype was set by a decoder.
     decoded: Collection[str]
     collator: Callable[..., Batch] | None
 
     def __post_init__(self) -> None:
         self._then_takes_rng = self.then is not None and takes_rng(self.then)
         if not self._then_takes_rng:
-            # Making a generator for each batch would cost more than the rest of this transform.
+            # Hide `rng`: creating a generator per batch would cost more than the rest of this transform.
             self.__signature__ = inspect.signature(self._inputs)
 
     def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> Batch:
@@ -82,14 +82,14 @@ class ToModelInputs:
         return self.then(inputs, rng=rng) if self._then_takes_rng else self.then(inputs)
 
     def without_unusable_rows(self, batch: Arrays) -> Arrays:
-        """Leaves out filler rows and damaged images or sounds where no label can say that a row is ignored."""
+        """Drops filler rows and rows with damaged media, for tasks in which no label value means "ignore"."""
         usable, label = self._usable_rows(batch), self._label()
         if usable is None or self.causal:
             return batch
         if label is not None:
             is_learned = batch[label].is_floating_point()
         else:
-            is_learned = "start_positions" in batch or (any((self.image, self.sound)) and "input_ids" in batch)
+            is_learned = "start_positions" in batch or (any((self.image, self.audio)) and "input_ids" in batch)
         return _rows(batch, usable) if is_learned and usable.any() and not usable.all() else batch
 
     def _label(self) -> str | None:
@@ -98,7 +98,7 @@ class ToModelInputs:
 
     def _usable_rows(self, batch: Arrays) -> torch.Tensor | None:
         masks = [batch.get("row_mask"), batch.get(f"{self.image.key}_mask") if self.image else None]
-        if self.sound is not None and (real := batch.get(f"{self.sound.key}_mask")) is not None:
+        if self.audio is not None and (real := batch.get(f"{self.audio.key}_mask")) is not None:
             masks.append(real.flatten(1).any(1))
         per_row = [mask for mask in masks if mask is not None and mask.ndim == 1]
         return torch.stack(per_row).all(0) if per_row else None
@@ -108,8 +108,8 @@ class ToModelInputs:
         main = next((name for name in MAIN_INPUTS if name in inputs), None)
         if self.image is not None:
             _add_image(inputs, batch, self.image)
-        if self.sound is not None:
-            _add_sound(inputs, batch, self.sound)
+        if self.audio is not None:
+            _add_audio(inputs, batch, self.audio)
             main = "input_ids" if "input_ids" in inputs else None
         self._add_labels(inputs, batch)
         if self.collator is not None:
@@ -144,7 +144,7 @@ class ToModelInputs:
         elif source == "input_ids":
             labels = labels.clone()
         inputs["labels"] = labels
-        for name in (name for name in LEARNED_MASKS if name in inputs):
+        for name in (name for name in LOSS_MASKS if name in inputs):
             learned = inputs[name] if name in self.kept else inputs.pop(name)
             if learned.shape == labels.shape:
                 labels.masked_fill_(learned == 0, IGNORED)
@@ -156,7 +156,7 @@ class ToModelInputs:
         return ids is not None and not self.has_target and getattr(labels, "shape", None) == ids.shape
 
     def _separate_segments(self, inputs: Arrays, batch: Arrays) -> None:
-        """transformers finds the segments by their positions, but only when it has no mask and no cache."""
+        """transformers infers packed segments from `position_ids`, but only without an attention mask or a cache."""
         inputs.pop("attention_mask", None)
         inputs["position_ids"] = batch["position_ids"].long()
         inputs["use_cache"] = False
@@ -170,7 +170,7 @@ class ToModelInputs:
         if real is not None:
             inputs.setdefault("attention_mask", real.long())
         if "start_positions" in inputs and "end_positions" in inputs and real is not None and real.ndim == 2:
-            _move_answers(inputs, real, batch.get(f"{UNCUT_IDS}_length"))
+            _move_answers(inputs, real, batch.get(f"{UNTRUNCATED_IDS}_length"))
         if not self._has_token_labels(inputs) or "attention_mask" not in inputs:
             return
         if inputs["attention_mask"].shape != inputs["labels"].shape or not (has_stored_mask or self.pads_left):
@@ -179,19 +179,21 @@ class ToModelInputs:
         counts = is_real.cumsum(-1)
         if self.pads_left:
             inputs.setdefault("position_ids", (counts - 1).clamp(min=0))
-        # Nothing predicts a row's first token, so a row padded on the left then has the loss that it would have alone.
+        # Ignore each row's first token, which nothing predicts, so that left padding does not change the row's loss.
         is_first = (counts == 1) & (~is_real[..., :1] | self.pads_left)
         is_text = ((labels == inputs["input_ids"]) | (labels == IGNORED)).all(-1, keepdim=True) | self.causal
         labels.masked_fill_(is_text & (is_first | ~is_real), IGNORED)
 
     def _unpadded_rows(self, inputs: Arrays, batch: Arrays, main: str | None) -> list[Arrays]:
-        """The rows as a collator gets them from a `datasets.Dataset`."""
+        """Returns the rows in the form that a collator gets from a `datasets.Dataset`."""
         label = self._label()
         masks = {key: batch.get(f"{key}_mask") for key in inputs}
         if "labels" in inputs:
             masks["labels"] = batch.get(f"{label or main}_mask")
-        decoded = [one.name for one in (self.image, self.sound) if one is not None]
-        columns = {key: list(own) if key in decoded else _unpadded(own, masks[key]) for key, own in inputs.items()}
+        decoded = [media.name for media in (self.image, self.audio) if media is not None]
+        columns = {
+            key: list(value) if key in decoded else _unpadded(value, masks[key]) for key, value in inputs.items()
+        }
         if main == "input_ids" and "attention_mask" not in columns and inputs[main].ndim == 2:
             columns["attention_mask"] = [[1] * len(ids) for ids in columns[main]]
         if label is not None:
@@ -219,10 +221,10 @@ def _unpadded(values: Array, mask: torch.Tensor | None) -> list[Array]:
     return [[items for items in _unpadded(row, real) if items] for row, real in zip(values, mask, strict=True)]
 
 
-def _add_sound(inputs: Arrays, batch: Arrays, sound: DecodedInput) -> None:
-    inputs[sound.name] = inputs.pop(sound.key)
-    if (real := batch.get(f"{sound.key}_mask")) is not None:
-        inputs[sound.mask] = real.long()
+def _add_audio(inputs: Arrays, batch: Arrays, audio: DecodedInput) -> None:
+    inputs[audio.name] = inputs.pop(audio.key)
+    if (real := batch.get(f"{audio.key}_mask")) is not None:
+        inputs[audio.mask] = real.long()
 
 
 def _add_image(inputs: Arrays, batch: Arrays, image: DecodedInput) -> None:
@@ -235,17 +237,17 @@ def _add_image(inputs: Arrays, batch: Arrays, image: DecodedInput) -> None:
 
 
 def _real_frames(mask: torch.Tensor) -> torch.Tensor | None:
-    """Features are stored with either axis first, and the one that was padded is time."""
+    """Finds the frame mask. Features may have either axis first; the padded axis is time."""
     return next((real for real in (mask.any(2), mask.any(1)) if not real.all()), None)
 
 
-def _move_answers(inputs: Arrays, real: torch.Tensor, uncut_length: torch.Tensor | None) -> None:
-    """Makes the positions count from the padded row's start. An answer that was cut off points at the first token."""
+def _move_answers(inputs: Arrays, real: torch.Tensor, original_length: torch.Tensor | None) -> None:
+    """Shifts answer positions to the padded row. An answer lost to truncation points at the first token."""
     first, length = real.long().argmax(1), real.sum(1)
-    cut = 0 if uncut_length is None else uncut_length - length
+    truncated = 0 if original_length is None else original_length - length
     start, end = inputs["start_positions"], inputs["end_positions"]
     if start.ndim != 1:
         return
-    is_whole = (start - cut >= 0) & (end - cut < length)
+    is_whole = (start - truncated >= 0) & (end - truncated < length)
     for key, position in (("start_positions", start), ("end_positions", end)):
-        inputs[key] = torch.where(position < 0, position, first + (position - cut) * is_whole)
+        inputs[key] = torch.where(position < 0, position, first + (position - truncated) * is_whole)

@@ -1,0 +1,1 @@
+"""The implementation of `sheaf.transformers`, and the parts that `sheaf.lightning` shares with it."""
