@@ -80,6 +80,7 @@ nav:
           - files.md
           - formats.md
           - text-files.md
+          - lakes.md
           - shards.md
           - coco.md
           - object-stores.md

@@ -73,12 +73,12 @@ pub use pickle::{Pickle, PickledSource};
 pub use plan::Tail;
 pub use preview::Preview;
 pub use samples::*;
-#[doc(hidden)]
-pub use source::without_secrets;
 pub use source::{
     CocoOptions, CsvOptions, Format, JsonOptions, Missing, SlicedArray, SortFiles, Source, TextOptions, TextRows,
     TokenOptions, WebDatasetOptions,
 };
+#[doc(hidden)]
+pub use source::{IcebergPlan, IcebergRequest, set_iceberg_planner, without_secrets};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
 #[doc(hidden)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sheaf import _arguments as check
-from sheaf import _native, _pickles, _sources, _statistics
+from sheaf import _lakes, _native, _pickles, _sources, _statistics
 from sheaf._columns import sliced_leaves
 from sheaf._frameworks import require
 from sheaf._map import Function, MapFunction
@@ -36,7 +36,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
 
     Args:
         source: A file, folder, glob or URL, or a list of them; anything with `__arrow_c_stream__`; a dict of
-            arrays; a list of records; a `datasets.Dataset`; a `Buffer`; or another `Dataset`.
+            arrays; a list of records; a `datasets.Dataset`; a `Buffer`; or another `Dataset`. A Delta Lake or
+            Iceberg table is given by its folder or URL, as a `deltalake.DeltaTable`, or as a pyiceberg `Table`.
         columns: The column paths to keep, or a dict from new name to path.
         where: A SQL condition that selects the rows to keep, in the same syntax as `compute`.
         spec: A dict from column path to `Spec`. Each of these columns is cast to its spec and validated against it.
@@ -53,6 +54,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         file_column: Adds a column of this name with each row's file path, relative to the files' common folder.
         split: The split to read, such as `"train"`, from a folder laid out like the Hugging Face Hub or `save_to_disk`.
         config: The entry to use from a dataset card's `configs`. Its `data_files` define the splits.
+        version: The version of a Delta table, or the snapshot id of an Iceberg table. The default is the latest.
         sort_files: `"name"`, `"number"` (`part.2` before `part.10`), or False to keep the sources in the order listed.
             By default a list keeps its order, and the numbered files of a folder or glob are sorted by number.
         missing: With `"null"`, a column or field that some files lack is read as null for those files.
@@ -88,6 +90,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         file_column: str | None = None,
         split: str | None = None,
         config: str | None = None,
+        version: int | None = None,
         sort_files: Literal["name", "number", False] | None = None,
         missing: Literal["error", "null"] = "error",
         storage_options: StorageOptions | None = None,
@@ -97,6 +100,11 @@ class Dataset(Steps, TimeSteps, TextSteps):
         is_grouped = is_grouped or bool(check.paths(order_by, "order_by"))
         if not is_grouped and check.paths(static, "static"):
             raise SheafValueError("static names columns with one value per group, so it needs group_by")
+        store = check.storage_options(storage_options)
+        if table := _lakes.table_location(source):
+            source = table.place
+            version = table.version if version is None else version
+            store = check.storage_options(table.storage_options) + store
         options: dict[str, object] = {
             "columns": None if columns is None else check.columns(columns, "columns"),
             "filter": check.optional_text(where, "where"),
@@ -108,11 +116,12 @@ class Dataset(Steps, TimeSteps, TextSteps):
             "format": check.optional_text(format, "format"),
             "split": check.optional_text(split, "split"),
             "config": check.optional_text(config, "config"),
+            "version": None if version is None else check.whole_number(version, "version", -(2**63), 2**63 - 1),
             "names": None if names is None else _names(names),
             "file_column": check.optional_text(file_column, "file_column"),
             "sort_files": sort_files,
             "missing": missing,
-            "storage_options": check.storage_options(storage_options),
+            "storage_options": store,
             "cache": check.cache(cache),
         }
         if stored := _sources.stored_rows(source):

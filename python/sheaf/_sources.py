@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sheaf._arguments import is_arrow_stream, is_collection, place
 from sheaf._columns import columns_with_tools
 from sheaf._frameworks import is_instance
+from sheaf._lakes import DeltaTable, IcebergTable
 from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -24,7 +25,14 @@ class HuggingFaceDataset(Protocol):
 
 
 Source: TypeAlias = (
-    Place | Iterable[Place] | ArrowStream | Mapping[str, object] | Iterable[Mapping[str, object]] | HuggingFaceDataset
+    Place
+    | Iterable[Place]
+    | ArrowStream
+    | Mapping[str, object]
+    | Iterable[Mapping[str, object]]
+    | HuggingFaceDataset
+    | DeltaTable
+    | IcebergTable
 )
 
 

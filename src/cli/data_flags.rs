@@ -74,6 +74,9 @@ pub(super) struct DataFlags {
     /// The config to use from a dataset card
     #[arg(long, help_heading = "Data", value_name = "NAME")]
     config: Option<String>,
+    /// The version of a Delta table, or the snapshot id of an Iceberg table
+    #[arg(long, help_heading = "Data", value_name = "N")]
+    version: Option<i64>,
     /// The column names for CSV files that have no header
     #[arg(long, help_heading = "Data", value_name = "NAMES", value_delimiter = ',')]
     names: Option<Vec<String>>,
@@ -117,6 +120,7 @@ impl DataFlags {
         builder = given(builder, self.format, DatasetBuilder::format);
         builder = given(builder, &self.split, DatasetBuilder::split);
         builder = given(builder, &self.config, DatasetBuilder::config);
+        builder = given(builder, self.version, DatasetBuilder::version);
         builder = given(builder, self.names.clone(), DatasetBuilder::names);
         builder = given(builder, &self.file_column, DatasetBuilder::file_column);
         builder = given(builder, self.sort_files, DatasetBuilder::sort_files);

@@ -32,7 +32,7 @@ use crate::error::{Error, Printable};
 
 /// Shuffled, windowed, padded training batches from tables, time series, images, audio and text.
 #[derive(Parser)]
-#[command(name = "sheaf", bin_name = "sheaf", version, propagate_version = true)]
+#[command(name = "sheaf", bin_name = "sheaf", version)]
 enum Command {
     /// Show the columns, row count, nulls, list lengths and estimated padding waste
     Inspect(Box<inspect::Inspect>),

@@ -175,6 +175,12 @@ impl DatasetBuilder {
         self
     }
 
+    /// Reads this version of a Delta table, or the snapshot of an Iceberg table that has this id, and not the latest.
+    pub fn version(mut self, version: i64) -> Self {
+        self.open.version = Some(version);
+        self
+    }
+
     /// The order of the files. By default a list keeps its order, and numbered files are sorted numerically.
     pub fn sort_files(mut self, order: SortFiles) -> Self {
         self.open.sort_files = Some(order);
@@ -221,9 +227,13 @@ impl DatasetBuilder {
             (Base::Dataset(_), _) if options.file_column.is_some() => {
                 bail!(Value, "file_column names the files of a source; pass it where the files are opened")
             }
+            (Base::Dataset(_), _) if options.version.is_some() => {
+                bail!(Value, "version is for a Delta or Iceberg table; pass it where the table is opened")
+            }
             (Base::Dataset(base), None) => return keywords.apply(&base, None),
             (Base::Dataset(base), Some(folder)) => return keywords.apply(&base.then(Cached(folder.clone()))?, None),
         };
+        options.condition = keywords.filter.clone();
         options.specs = DeclaredSpecs::new(keywords.specs_in_files());
         let (places, is_list) = source.places();
         let opened_in = std::env::current_dir().ok();

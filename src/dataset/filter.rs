@@ -5,12 +5,30 @@ use arrow_schema::SchemaRef;
 
 use super::Dataset;
 use super::expression::{Condition, Expression, Program, Rows, Scope, said_by};
+use super::info::{DatasetInfo, Draws};
 use super::scan::{PIECE_BYTES, clipped, pieces_where, scan_as, with_ranges};
 use super::selection::Selection;
 use super::vocabulary::Coding;
 use crate::column::{Names, all_paths, prune};
 use crate::error::Result;
-use crate::source::{Sizing, check};
+use crate::memory::Threads;
+use crate::source::{Cache, Lake, Sizing, check};
+
+/// Drops the files of a table in which, by the statistics in its log, no row meets the condition `text`.
+pub(super) fn skip_files(lake: &mut Lake, text: &str) -> Result<()> {
+    let schema = lake.schema();
+    let info =
+        DatasetInfo { schema, series: None, vocabularies: Vec::new(), draws: Draws::EachOnce, cache: Cache::default() };
+    // On the pool for its deep stacks, which parsing a condition needs.
+    Threads::shared().run(|| {
+        let expression = Expression::of_condition(text, &all_paths(info.schema.fields()));
+        // The filter itself reports an invalid condition.
+        if let Ok(program) = expression.and_then(|expression| Scope::new(&info).condition(&expression)) {
+            lake.retain_files(|rows, statistics| program.root.possible_outcomes(rows, statistics).yes);
+        }
+        Ok(())
+    })
+}
 
 pub(crate) struct RowFilter {
     expression: Expression,

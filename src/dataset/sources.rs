@@ -19,6 +19,18 @@ impl Dataset {
         Ok(Self::assemble(step.into(), Vec::new(), Arc::default()))
     }
 
+    /// For each Delta or Iceberg table in the plan, how to open the same version again, such as `version=3`.
+    pub(crate) fn table_versions(&self) -> Result<Vec<String>> {
+        let mut hints = Vec::new();
+        self.fold(|_| false, &mut |data, _: Vec<()>| {
+            if let Operator::Scan(scanned) = data.operator() {
+                hints.extend(scanned.files.table_version().map(|version| version.hint.clone()));
+            }
+            Ok(())
+        })?;
+        Ok(hints)
+    }
+
     /// The files that the rows come from.
     pub(super) fn sources(&self) -> Vec<&Scanned> {
         match self.operator() {

@@ -92,9 +92,7 @@ def test_folder(folder):
 
 
 @pytest.mark.parametrize("name", DELTA)
-def test_delta_is_read_only_through_a_glob(name):
-    with pytest.raises(sheaf.SheafError, match=r"Delta table.*live files"):
-        sheaf.Dataset(SPARK / name)
+def test_a_glob_of_a_delta_tables_live_files(name):
     # pyarrow has month=12 before month=2.
     assert_same(f"{SPARK / name}/**/*.parquet", read_folder(SPARK / name), sort_files="name")
 

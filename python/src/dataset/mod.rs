@@ -1,6 +1,7 @@
 //! The native dataset that `sheaf.Dataset` wraps.
 
 mod columns;
+mod iceberg;
 mod map;
 mod options;
 mod pickle;
@@ -186,6 +187,7 @@ fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    sheaf::set_iceberg_planner(iceberg::plan);
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(callbacks::finish_maps, module)?)?;
     module.add_function(wrap_pyfunction!(callbacks::forget_maps, module)?)?;

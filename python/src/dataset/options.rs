@@ -26,6 +26,7 @@ pub struct Options<'py> {
     format: Option<String>,
     split: Option<String>,
     config: Option<String>,
+    version: Option<i64>,
     names: Option<Vec<String>>,
     file_column: Option<String>,
     sort_files: Option<Object<'py>>,
@@ -107,6 +108,9 @@ impl Options<'_> {
         }
         if let Some(name) = self.config {
             builder = builder.config(name);
+        }
+        if let Some(version) = self.version {
+            builder = builder.version(version);
         }
         if let Some(names) = self.names {
             builder = builder.names(names);

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::column::{Names, field_at, innermost};
 use crate::dataset::Dataset;
+use crate::dataset::filter::skip_files;
 use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::memo::{combined_hash, stable_hash};
 use crate::dataset::scan::count_rows;
@@ -59,7 +60,10 @@ impl Scan {
         String::new()
     }
 
-    pub(in crate::dataset) fn select(&self, opened: Opened) -> Result<(DatasetInfo, Scanned)> {
+    pub(in crate::dataset) fn select(&self, mut opened: Opened) -> Result<(DatasetInfo, Scanned)> {
+        if let (Some(lake), Some(condition)) = (&mut opened.lake, &self.options.condition) {
+            skip_files(lake, condition)?;
+        }
         let files = Arc::new(opened.select(self.paths.as_deref())?);
         let schema = files.schema().clone();
         let mut home = files.home().clone();
@@ -77,7 +81,12 @@ impl Scan {
     /// A copy with each location pinned to the revision that was found, so that it opens the same files later.
     pub fn pinned(&self, scanned: &Scanned) -> Self {
         let pin = |place: &PathBuf| place.to_str().map_or(place.clone(), |text| scanned.home.pinned(text).into());
-        Self { places: self.places.iter().map(pin).collect(), ..self.clone() }
+        let mut pinned = Self { places: self.places.iter().map(pin).collect(), ..self.clone() };
+        if let Some(table) = scanned.files.table_version() {
+            pinned.options.version = table.option;
+            pinned.places = table.metadata_file.as_ref().map_or(pinned.places, |file| vec![file.into()]);
+        }
+        pinned
     }
 
     pub fn format_1_fingerprint(&self, scanned: &Scanned) -> u64 {

@@ -60,6 +60,9 @@ pub struct State {
     #[serde(default)]
     even: Vec<usize>,
     fingerprint: Fingerprint,
+    /// How to open each Delta or Iceberg table at the version that was read. Only error messages use it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    table_versions: Vec<String>,
 }
 
 impl State {
@@ -77,6 +80,7 @@ impl State {
             history: history.iter().map(|stage| (stage.world, stage.steps)).collect(),
             even: (0..history.len()).filter(|&index| history[index].even).collect(),
             fingerprint: fingerprint(data)?,
+            table_versions: data.dataset.table_versions()?,
         })
     }
 
@@ -108,6 +112,15 @@ impl State {
             if let Some(data) = try_with(&earlier)? {
                 return Ok((data, resume_point));
             }
+        }
+        let versions = dataset.table_versions()?;
+        if versions.len() == self.table_versions.len() && versions != self.table_versions {
+            bail!(
+                Value,
+                "the state was saved at another version of the table; to resume, open it with {}, not {}",
+                self.table_versions.join(" and "),
+                versions.join(" and ")
+            );
         }
         let differences = mismatch.map_or_else(|| self.differences(current), Ok)?;
         match differences.is_empty() {

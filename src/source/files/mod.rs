@@ -4,6 +4,7 @@ mod ahead;
 mod categories;
 mod class_labels;
 mod fingerprint;
+mod lake;
 pub(super) mod notes;
 pub(super) mod open;
 pub(super) mod opened;
@@ -21,6 +22,7 @@ use rayon::prelude::*;
 use self::ahead::{SectionRows, read_ahead};
 use super::find::hive::HivePartition;
 use super::formats::fragment::Fragment;
+use super::lake::TableVersion;
 use super::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::schema::json::is_json_text;
@@ -49,6 +51,9 @@ pub(in crate::source) struct Provenance {
     pub paths: Vec<String>,
     /// What `write` noted of the columns.
     pub notes: Vec<String>,
+    /// For a Delta or Iceberg table, whose log identifies its data.
+    pub fingerprint: Option<u64>,
+    pub table_version: Option<TableVersion>,
 }
 
 /// Where a section of the table is stored.
@@ -130,8 +135,8 @@ impl Files {
             fragments,
             partitions,
             places,
+            fingerprint: provenance.fingerprint.map(OnceLock::from).unwrap_or_default(),
             provenance,
-            fingerprint: OnceLock::new(),
             format_1_fingerprint: OnceLock::new(),
             measured: Remembered::default(),
         }
@@ -139,6 +144,11 @@ impl Files {
 
     pub fn home(&self) -> &DataLocation {
         &self.provenance.home
+    }
+
+    /// The version that is read, if the files are those of a Delta or Iceberg table.
+    pub fn table_version(&self) -> Option<&TableVersion> {
+        self.provenance.table_version.as_ref()
     }
 
     pub fn notes(&self) -> &[String] {
@@ -372,8 +382,10 @@ impl Table for Files {
 
     fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {
         let index = self.place_of(row);
-        let file = self.places.get(index).and_then(|place| self.fragments[place.fragment].name.as_deref());
+        let fragment = self.places.get(index).map(|place| &self.fragments[place.fragment]);
+        let file = fragment.and_then(|fragment| fragment.name.as_deref());
         let first = file.map_or(0, |_| self.places[index - self.places[index].section].rows.start);
-        RowSource { files: Some(self.id()), file, row: Some(row - first), group: None }
+        let row = fragment.map_or(row, |fragment| fragment.reader.stored_row(row - first));
+        RowSource { files: Some(self.id()), file, row: Some(row), group: None }
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::opened::Opened;
-use super::{Files, Provenance, class_labels};
+use super::{Files, Provenance, class_labels, lake};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::source::digest::hash_of;
 use crate::source::find::hive::{above_partitions, partitions};
-use crate::source::find::{Finding, find};
+use crate::source::find::{Discovered, Finding, find};
 use crate::source::formats::arrays::Arrays;
 use crate::source::formats::context::OpenContext;
 use crate::source::formats::fragment::Fragment;
@@ -30,6 +30,7 @@ use crate::source::storage::location::DataLocation;
 use crate::source::storage::names::as_url;
 use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
 
+const VERSION_IS_FOR_TABLES: &str = "version is for a Delta or Iceberg table, and this source is neither; leave it out";
 const NAMES_ARE_FOR_CSV: &str = "names is for CSV files with no header; leave it out, or rename with columns=";
 
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
@@ -44,6 +45,9 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     }
     if options.names.is_some() && !matches!(source.0, Input::Places { .. }) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
+    }
+    if options.version.is_some() && !matches!(source.0, Input::Places { .. }) {
+        bail!(Value, "{VERSION_IS_FOR_TABLES}");
     }
     let mut opened = match source.0 {
         Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
@@ -92,8 +96,12 @@ fn open_places(
     cache: &Cache,
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
-    let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } =
-        find(places, is_list, options)?;
+    let finding = match find(places, is_list, options)? {
+        Discovered::Lake { format, listing, name } => return lake::open_log(format, listing, &name, options, disk),
+        Discovered::Files(_) if options.version.is_some() => bail!(Value, "{VERSION_IS_FOR_TABLES}"),
+        Discovered::Files(finding) => finding,
+    };
+    let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } = *finding;
     if options.names.is_some() && !files.iter().any(|(_, format)| matches!(format, Format::Csv(_))) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
@@ -148,7 +156,7 @@ fn open_places(
         ..DataLocation::default()
     };
     let paths = paths.into_iter().map(str::to_owned).collect();
-    opened.provenance = Provenance { home, stamp, choice, training_split, paths, notes: Vec::new() };
+    opened.provenance = Provenance { home, stamp, choice, training_split, paths, ..Provenance::default() };
     Ok(opened)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
-use super::{Files, Provenance, class_labels, notes};
+use super::{Files, Provenance, class_labels, lake, notes};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, error};
 use crate::memory::{Threads, on_this_thread};
@@ -13,6 +13,7 @@ use crate::panics::catch_bug;
 use crate::source::find::hive::HivePartition;
 use crate::source::foreign::{ColumnHints, translate};
 use crate::source::formats::fragment::Fragment;
+use crate::source::lake::Lake;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::reader::FileReader;
 use crate::source::schema::normal::{check_opened, lacking, normalize};
@@ -35,6 +36,8 @@ pub(crate) struct Opened {
     /// What reading found, which is told only if the column that it concerns is wanted.
     pub(super) findings: Vec<Warning>,
     pub(super) is_lerobot: bool,
+    /// A Delta or Iceberg table, whose files [`Self::select`] opens. Until then, more of them can be skipped.
+    pub lake: Option<Box<Lake>>,
 }
 
 impl Opened {
@@ -54,6 +57,7 @@ impl Opened {
             is_foreign: false,
             findings: Vec::new(),
             is_lerobot: false,
+            lake: None,
         })
     }
 
@@ -90,6 +94,9 @@ impl Opened {
 
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
+        if let Some(lake) = self.lake.take() {
+            self = lake::open_files(self, &lake, wanted)?;
+        }
         for fragment in &mut self.fragments {
             if let Some(reader) = fragment.reader.narrowed(wanted).map_err(|error| fragment.add_file_name(error))? {
                 fragment.reader = reader;

@@ -53,7 +53,7 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, lo
     let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| look(index).is_some()));
     let mut metadata = Vec::new();
     if listing.kind != PlaceKind::File {
-        tables::refuse_folder(&listing, look)?;
+        tables::check_folder(&listing, look)?;
         spark::keep_committed(&mut listing, look)?;
         if asked.is_some_and(|format| format.family() == Family::FilePerRow) {
             metadata = listing.files.extract_if(.., |file| is_metadata(file)).collect();

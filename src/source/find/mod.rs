@@ -7,7 +7,7 @@ mod copies;
 pub(super) mod hive;
 mod names;
 mod nested;
-mod order;
+pub(super) mod order;
 mod passed_over;
 mod shards;
 mod spark;
@@ -24,16 +24,28 @@ pub(in crate::source) use self::passed_over::PassedOver;
 use super::digest::hash_all;
 use super::formats::context::Annotations;
 use super::formats::table::Family;
+use super::lake::LakeFormat;
 use super::request::format::Format;
 use super::request::options::OpenOptions;
+use super::storage::braces;
 use super::storage::listing::{FoundFile, Listing};
-use super::storage::names::{Hidden, as_url};
-use super::storage::{braces, local};
+use super::storage::names::Hidden;
+use super::storage::places::Places;
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
 /// What another place holds, if it can be listed.
 type Lister<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
+
+pub(in crate::source) enum Discovered {
+    Files(Box<Finding>),
+    /// A table whose log lists its files. `name` is its place in messages.
+    Lake {
+        format: LakeFormat,
+        listing: Listing,
+        name: String,
+    },
+}
 
 /// The files that a dataset reads.
 pub(in crate::source) struct Finding {
@@ -50,32 +62,28 @@ pub(in crate::source) struct Finding {
     pub is_lerobot: bool,
 }
 
-pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Finding> {
+pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Discovered> {
     let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
     // Cameras name their pictures `_DSC0001.JPG`, and a class may be `_background`.
     // Roboflow calls its file `_annotations.coco.json`.
     let is_coco = matches!(options.format, Some(Format::Coco(_)));
     let hidden = if has_file_rows || is_coco { Hidden::Dots } else { Hidden::DotsAndUnderscores };
-    #[cfg(feature = "cloud")]
-    let stores = crate::source::storage::store::Stores::new(&options.storage_options);
-    let list = |place: &Path| match as_url(place) {
-        #[cfg(feature = "cloud")]
-        Some(url) => stores.list(url, hidden),
-        #[cfg(not(feature = "cloud"))]
-        Some(_) => Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
-        None => {
-            let listing = local::list(place, hidden).map_err(|error| error.in_file(place.display()))?;
-            Ok((listing, place.display().to_string()))
-        }
-    };
+    let storage = Places::new(&options.storage_options);
+    let list = |place: &Path| storage.list(place, hidden);
     // A web server cannot be listed, and the Hub rations requests.
     let has_no_logs = |place: &str| ["http://", "https://", "hf://"].iter().any(|scheme| place.starts_with(scheme));
     let look = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
-    let mut chosen = try_map(&braces::expand_all(places)?, |place| {
-        let (listing, name) = list(place)?;
+    let mut listings = try_map(&braces::expand_all(places)?, |place| list(place))?;
+    if let [(listing, name)] = &listings[..]
+        && let Some(format) = LakeFormat::detect(listing).map_err(|error| error.in_file(name))?
+    {
+        let (listing, name) = listings.remove(0);
+        return Ok(Discovered::Lake { format, listing, name });
+    }
+    let mut chosen = try_map(listings, |(listing, name)| {
         choose::choose(listing, &name, options, &look).map_err(|error| error.in_file(name))
     })?;
-    tables::refuse_dead_files(&chosen, is_list, &look)?;
+    tables::check_files_are_live(&chosen, is_list, options, &look)?;
     let root = common_folder(&chosen)?;
     let training_split = match &options.split {
         Some(split) => splits::keep(split, &mut chosen, &root)?,
@@ -97,7 +105,8 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::departure(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));
-    Ok(Finding { files, root, annotations, passed_over, choice, training_split, is_lerobot })
+    let finding = Finding { files, root, annotations, passed_over, choice, training_split, is_lerobot };
+    Ok(Discovered::Files(Box::new(finding)))
 }
 
 /// Places that are listed one by one keep their partitions below it, even those that all of them share.

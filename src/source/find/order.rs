@@ -24,12 +24,17 @@ pub(super) fn sort_numbered(at: &mut Chosen) {
 
 /// Sorts the files of all places together, if the user asks for that.
 pub(super) fn sort(files: &mut [(FoundFile, Format)], order: Option<SortFiles>) {
+    if let Some(compare) = order.and_then(comparison) {
+        files.sort_by(|(a, _), (b, _)| compare(&a.path, &b.path));
+    }
+}
+
+/// Compares two paths in that order, unless it keeps the files as they were listed.
+pub(in crate::source) fn comparison(order: SortFiles) -> Option<fn(&str, &str) -> Ordering> {
     match order {
-        Some(SortFiles::AsListed) | None => {}
-        Some(SortFiles::Number) => {
-            files.sort_by(|(a, _), (b, _)| by_number(&a.path, &b.path).then(a.path.cmp(&b.path)))
-        }
-        Some(SortFiles::Name) => files.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path)),
+        SortFiles::AsListed => None,
+        SortFiles::Number => Some(|a, b| by_number(a, b).then(a.cmp(b))),
+        SortFiles::Name => Some(|a, b| a.cmp(b)),
     }
 }
 

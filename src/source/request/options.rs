@@ -48,6 +48,12 @@ pub(crate) struct OpenOptions {
     /// The name of an added column with each row's file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file_column: Option<String>,
+    /// A Delta table's version, or the id of an Iceberg table's snapshot. None is the latest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<i64>,
+    /// The condition of `where`, by which the files of a Delta or Iceberg table are skipped before they are opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
     /// None keeps a list's order, and sorts the numbered files of each place by number.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,

@@ -111,6 +111,11 @@ pub(crate) trait FileReader: Send + Sync {
         Ok(false)
     }
 
+    /// The position in the file of one of its rows, which differs if a table has deleted earlier rows.
+    fn stored_row(&self, row: u64) -> u64 {
+        row
+    }
+
     /// A hash of the contents or of metadata that stands for them. Names and dates play no part.
     fn fingerprint(&self) -> u64;
 }

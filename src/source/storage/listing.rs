@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::blob::Blob;
 
 /// A file that a source reaches.
+#[derive(Clone)]
 pub(in crate::source) struct FoundFile {
     /// What messages call it. It holds no secret.
     pub name: String,

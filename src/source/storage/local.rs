@@ -108,7 +108,14 @@ impl Walk {
     }
 
     fn entry(&mut self, path: &Path) -> Result<()> {
-        match fs::metadata(path).map_err(|cause| Error::from(cause).in_file(path.display()))? {
+        let metadata = fs::metadata(path);
+        // A writer has renamed or removed its temporary file since the folder was read. A broken link is an error.
+        if metadata.is_err()
+            && fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
+        {
+            return Ok(());
+        }
+        match metadata.map_err(|cause| Error::from(cause).in_file(path.display()))? {
             metadata if metadata.is_dir() => self.folder(path),
             metadata if metadata.is_file() => self.file(path, &metadata),
             _ => Ok(()),

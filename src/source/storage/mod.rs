@@ -9,6 +9,7 @@ pub(super) mod listing;
 pub(super) mod local;
 pub(super) mod location;
 pub(super) mod names;
+pub(super) mod places;
 pub(super) mod remote;
 pub(super) mod secrets;
 pub(super) mod sequential;

@@ -150,8 +150,8 @@ def test_checksums_and_archives_of_the_data_are_no_data():
 @pytest.mark.parametrize(
     ("log", "kind"),
     [
-        ("_delta_log/0.json", "Delta.*deletion vectors"),
-        ("metadata/v1.metadata.json", "Iceberg.*delete files"),
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("manifest/manifest-list-1a-0", "Paimon"),
     ],
@@ -166,30 +166,7 @@ def test_a_table_with_a_log_is_refused_and_so_are_its_partitions(log, kind, fold
     assert read(path) == {"x": [1]}
 
 
-def commit(version, *actions):
-    put(f"table/_delta_log/{version:020}.json", "\n".join(map(json.dumps, actions)).encode())
-
-
-def test_files_of_a_delta_table_are_read_only_while_all_their_rows_are_live():
-    old = write("table/day=a b/old.parquet", x=[1, 2])
-    commit(0, {"add": {"path": "day=a%20b/old.parquet"}})
-    assert read("table/*/*.parquet")["x"] == read([old])["x"] == [1, 2]
-
-    new = write("table/day=a b/new.parquet", x=[2, 3])
-    commit(1, {"remove": {"path": "day=a%20b/old.parquet"}}, {"add": {"path": "day=a%20b/new.parquet"}})
-    for source in ["table/*/*.parquet", "table/day=*", [old, new], [old]]:
-        with pytest.raises(sheaf.SheafError, match=r"Delta table.*replaced"):
-            sheaf.Dataset(source)
-    assert (read([new])["x"], read(old)["x"]) == ([2, 3], [1, 2])
-
-    live = {"path": "day=a%20b/new.parquet"}
-    commit(2, {"add": live | {"deletionVector": {"cardinality": 1}}}, {"remove": live})
-    for source in [new, [new]]:
-        with pytest.raises(sheaf.SheafError, match="deletion vectors remove"):
-            sheaf.Dataset(source)
-
-
-def test_a_list_of_an_iceberg_tables_files_is_held_against_its_totals():
+def test_without_its_manifests_a_list_of_an_iceberg_tables_files_is_checked_against_its_totals():
     def snapshot(version, operation, files, deletes):
         summary = {"operation": operation, "total-data-files": str(files), "total-delete-files": str(deletes)}
         table = {"current-snapshot-id": version, "snapshots": [{"snapshot-id": version, "summary": summary}]}
@@ -197,7 +174,9 @@ def test_a_list_of_an_iceberg_tables_files_is_held_against_its_totals():
 
     paths = numbered("table/data/a.parquet", "table/data/b.parquet")
     snapshot(8, "append", 2, 0)
-    assert read(paths) == read("table/data/*.parquet") == {"x": [0, 1]}
+    assert read(paths) == {"x": [0, 1]}
+    with pytest.raises(sheaf.SheafError, match=r"Iceberg.*deleted rows"):
+        sheaf.Dataset("table/data/*.parquet")
     snapshot(9, "overwrite", 1, 0)
     assert read(paths[1:]) == {"x": [1]}
     with pytest.raises(sheaf.SheafError, match=r"Iceberg.*replaced"):

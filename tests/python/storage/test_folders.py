@@ -70,7 +70,7 @@ def test_a_table_with_a_log_is_refused(tmp_path, marker, kind):
     write(tmp_path / "table" / "k=a" / "0.parquet", x=[0])
     (tmp_path / "table" / marker).parent.mkdir()
     (tmp_path / "table" / marker).write_text("{}")
-    for folder in [tmp_path, tmp_path / "table", f"{tmp_path}/table/**/*.parquet"]:
+    for folder in [tmp_path, tmp_path / "table" / "k=a", f"{tmp_path}/table/**/*.parquet"]:
         with pytest.raises(ValueError, match=f"{kind} table.*live files"):
             sheaf.Dataset(folder)
 
