@@ -1,4 +1,4 @@
-"""Tells what kind of source a user has given."""
+"""Classifies the source that a user passes to `Dataset`."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class HuggingFaceDataset(Protocol):
-    """A `datasets.Dataset`. That package declares no types, so its own name would let any value pass."""
+    """A `datasets.Dataset`. That package declares no types, so annotating with its class would accept any value."""
 
     @property
     def cache_files(self) -> object: ...
@@ -45,7 +45,7 @@ def describe(source: object) -> DescribedSource:
     if (columns := columns_with_tools(source)) is not None:
         return DescribedSource("arrays", columns)
     if is_arrow_stream(source):
-        # What pyarrow, Polars and pandas call the size of a table that is in memory.
+        # The attributes that give the size of an in-memory table in pyarrow, Polars and pandas.
         resident = any(hasattr(type(source), name) for name in ("nbytes", "estimated_size", "memory_usage"))
         return DescribedSource("table" if resident else "stream", source)
     if _is_of_datasets(source, "DatasetDict", "IterableDatasetDict") and isinstance(source, Mapping):
@@ -64,21 +64,21 @@ def describe(source: object) -> DescribedSource:
 
 
 def _is_of_datasets(source: object, *names: str) -> bool:
-    """Whether it is of one of these classes of Hugging Face's datasets, which is not imported to find out."""
+    """Whether `source` is an instance of one of these classes of `datasets`, without importing that package."""
     return any(is_instance(source, "datasets", name) for name in names)
 
 
 class StoredRows(NamedTuple):
-    """The rows of a `datasets.Dataset`: its Arrow files if they have just its table, or else that table."""
+    """The rows of a `datasets.Dataset`: its Arrow files if they match its table exactly, or else the table."""
 
     rows: list[str] | ArrowStream
     indices: NDArray[np.uint64] | None
-    #: Those that its format shows, unless that is all.
+    #: The columns that its format selects, or None for all.
     columns: list[tuple[str]] | None
 
 
 def stored_rows(source: object) -> StoredRows | None:
-    """None unless it is a `datasets.Dataset`."""
+    """None unless `source` is a `datasets.Dataset`."""
     if not _is_of_datasets(source, "Dataset"):
         return None
     data: datasets.Dataset = source

@@ -12,7 +12,7 @@ use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::source::digest::hash_of;
 use crate::source::find::hive::{above_partitions, partitions};
-use crate::source::find::{Discovered, Finding, find};
+use crate::source::find::{Discovered, FoundFiles, find};
 use crate::source::formats::arrays::Arrays;
 use crate::source::formats::context::OpenContext;
 use crate::source::formats::fragment::Fragment;
@@ -101,7 +101,7 @@ fn open_places(
         Discovered::Files(_) if options.version.is_some() => bail!(Value, "{VERSION_IS_FOR_TABLES}"),
         Discovered::Files(finding) => finding,
     };
-    let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } = *finding;
+    let FoundFiles { mut files, root, annotations, skipped, choice, training_split, is_lerobot } = *finding;
     if options.names.is_some() && !files.iter().any(|(_, format)| matches!(format, Format::Csv(_))) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
@@ -137,7 +137,7 @@ fn open_places(
         findings.extend(contents.warnings);
         cells_folder = cells_folder.or(contents.folder);
     }
-    fragments.first().map_or(Ok(()), |fragment| passed_over.check(fragment.reader.schema()))?;
+    fragments.first().map_or(Ok(()), |fragment| skipped.check(fragment.reader.schema()))?;
     let is_described = fragments.first().is_some_and(metadata::names_files);
     let paths: Vec<&str> = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };

@@ -1,4 +1,4 @@
-//! Dataset cards: the `configs` at the top of a `README.md`, which say which files are in which split.
+//! Dataset cards: the `configs` at the top of a `README.md`, which assign files to splits.
 
 use glob::{MatchOptions, Pattern};
 use yaml_rust2::{Yaml, YamlLoader};
@@ -11,13 +11,13 @@ use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 
 const MAX_CARD_BYTES: u64 = 16 << 20;
 
-/// A card has chosen the split, so the files' names have no say.
+/// The split was selected by a card, so file names are not used to infer it.
 pub(super) struct CardSplit {
-    /// The training split of the same config, if another was chosen.
+    /// The training split of the same config, if a different split was selected.
     pub training: Option<String>,
 }
 
-/// Leaves the files of the config and the split that `options` ask for. The paths of the others go to `left_out`.
+/// Keeps the files of the config and split in `options`. The paths of the other files are added to `left_out`.
 pub(super) fn keep(
     listing: &mut Listing,
     options: &OpenOptions,
@@ -68,7 +68,7 @@ fn configs_in(card: &FoundFile) -> Result<Vec<Yaml>> {
     let header = header.and_then(|rest| Some(rest.split_once("\n---")?.0));
     let Some(header) = header.filter(|header| header.contains("configs")) else { return Ok(Vec::new()) };
     let documents = YamlLoader::load_from_str(header)
-        .map_err(|cause| error!(Value, "its YAML cannot be read: {cause}; mend it, or pass a glob of the files"))?;
+        .map_err(|cause| error!(Value, "its YAML cannot be parsed: {cause}; fix it, or pass a glob of the files"))?;
     let configs = documents.first().and_then(|document| document["configs"].as_vec());
     // Old cards list only names.
     Ok(configs.into_iter().flatten().filter(|config| config.is_hash()).cloned().collect())
@@ -76,12 +76,12 @@ fn configs_in(card: &FoundFile) -> Result<Vec<Yaml>> {
 
 fn choose_config<'a>(configs: &'a [Yaml], asked: Option<&str>) -> Result<Option<&'a Yaml>> {
     let name = |config: &Yaml| text_of(&config["config_name"]).unwrap_or_else(|| "default".to_owned());
-    let is_meant = |config: &&Yaml| match asked {
+    let is_wanted = |config: &&Yaml| match asked {
         Some(asked) => name(config) == asked,
         None => configs.len() == 1 || name(config) == "default" || config["default"].as_bool() == Some(true),
     };
     let known = || quoted(configs.iter().map(name));
-    match (configs.iter().find(is_meant), asked) {
+    match (configs.iter().find(is_wanted), asked) {
         (Some(config), _) => Ok(Some(config)),
         (None, None) if configs.is_empty() => Ok(None),
         (None, None) => bail!(Value, "its README.md lists the configs {}; choose one with config=", known()),
@@ -120,7 +120,7 @@ fn choose_split<'a, T>(splits: &'a [(String, T)], asked: Option<&str>) -> Result
     found.ok_or_else(|| error!(Value, "split is '{asked}'; expected one of {}", known()))
 }
 
-/// A name may be a year, or `no` for Norwegian.
+/// YAML parses a name such as a year as a number.
 fn text_of(name: &Yaml) -> Option<String> {
     match name {
         Yaml::String(text) | Yaml::Real(text) => Some(text.clone()),
@@ -131,12 +131,12 @@ fn text_of(name: &Yaml) -> Option<String> {
 
 fn pattern(folder: &str, path: &str) -> Result<Pattern> {
     let names = folder.split('/').chain(path.split('/')).filter(|name| !["", "."].contains(name));
-    // fsspec takes `**.csv` for `**/*.csv`.
-    let spelled = |name: &str| match name.split_once("**") {
+    // fsspec treats `**.csv` as `**/*.csv`.
+    let normalized = |name: &str| match name.split_once("**") {
         Some(("", "")) | None => name.to_owned(),
         Some(("", after)) => format!("**/*{after}"),
         Some(_) => name.replace("**", "*"),
     };
-    Pattern::new(&names.map(spelled).collect::<Vec<_>>().join("/"))
+    Pattern::new(&names.map(normalized).collect::<Vec<_>>().join("/"))
         .map_err(|cause| error!(Value, "its README.md lists '{path}', which is not a valid glob: {cause}"))
 }

@@ -1,9 +1,9 @@
-//! Tells the data at one place from what lies beside it.
+//! Separates the data files at one path or URL from the other files there.
 
 use std::collections::HashSet;
 
 use super::card::{self, CardSplit};
-use super::{Lister, spark, tables, token_files};
+use super::{ListFn, spark, tables, token_files};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::try_map;
 use crate::source::formats::metadata::is_metadata;
@@ -15,7 +15,7 @@ use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::is_log;
 
-/// What tools write beside their data, in a format that data can have too.
+/// Metadata files that tools write beside their data, in a format that data can also have.
 const SIDECARS: [&str; 7] = [
     "metadata.json",
     "dataset_info.json",
@@ -25,36 +25,36 @@ const SIDECARS: [&str; 7] = [
     "schema.json",
     "manifest.json",
 ];
-/// Plain text that tells of a corpus, and is no part of it.
+/// Text files that describe a corpus and are not part of it.
 const NOTICES: [&str; 3] = ["readme", "license", "licence"];
 
 /// Files that are not read, each with its format if that is known.
 type Others = Vec<(FoundFile, Option<Format>)>;
 
-/// The data files at one place, by name.
+/// The data files at one path or URL, sorted by name.
 pub(super) struct Chosen {
-    /// What messages call the place.
+    /// The path or URL as shown in messages.
     pub name: String,
     pub listing: Listing,
     pub format: Format,
     pub others: Others,
-    /// Files such as `metadata.csv`, where each file is a row.
+    /// Files such as `metadata.csv`, for formats in which each file is a row.
     pub metadata: Vec<FoundFile>,
     /// The paths of the files that belong to other splits.
     pub left_out: Vec<String>,
-    /// What a dataset card decided, if there is one.
+    /// Set if a dataset card selected the split.
     pub card: Option<CardSplit>,
     pub is_lerobot: bool,
 }
 
-pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, look: &Lister) -> Result<Chosen> {
+pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, try_list: &ListFn) -> Result<Chosen> {
     listing.files.sort_by(|a, b| a.path.cmp(&b.path));
     let is_lerobot = is_lerobot(&listing);
-    let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| look(index).is_some()));
+    let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| try_list(index).is_some()));
     let mut metadata = Vec::new();
     if listing.kind != PlaceKind::File {
-        tables::check_folder(&listing, look)?;
-        spark::keep_committed(&mut listing, look)?;
+        tables::check_folder(&listing, try_list)?;
+        spark::keep_committed(&mut listing, try_list)?;
         if asked.is_some_and(|format| format.family() == Family::FilePerRow) {
             metadata = listing.files.extract_if(.., |file| is_metadata(file)).collect();
         }
@@ -79,7 +79,7 @@ fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOpti
     if *kind == PlaceKind::Folder && options.split.is_none() && has_splits {
         bail!(
             Value,
-            "this holds the splits of a Hugging Face dataset; pass split='train', or the folder of one split, such as train"
+            "this contains the splits of a Hugging Face dataset; pass split='train', or the folder of one split, such as train"
         );
     }
     files.retain(|file| !file.below(base).split('/').any(is_log));
@@ -96,25 +96,25 @@ fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOpti
     Ok(())
 }
 
-/// Gives the format, and the files that it took out.
+/// Returns the format, and the files of other formats, which it removes from the listing.
 fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Format, Others)> {
     let files = std::mem::take(&mut listing.files);
     let mut formats = formats_of(&files, asked)?;
-    if let Some(prose) = asked.filter(|format| format.family() == Family::PlainText) {
-        mark_prose(&files, &mut formats, prose, listing.kind);
+    if let Some(plain_text) = asked.filter(|format| format.family() == Family::PlainText) {
+        mark_plain_text(&files, &mut formats, plain_text, listing.kind);
     }
     if let Some(audio @ Format::Audio(_)) = asked {
-        mark_soundtracks(&mut formats, audio);
+        mark_audio_containers(&mut formats, audio);
     }
     if let Some(coco @ Format::Coco(_)) = asked {
         formats.iter_mut().filter(|format| matches!(format, Some(Format::Json(_)))).for_each(|own| *own = Some(coco));
     }
     let format = asked.map_or_else(|| main_format(&files, &formats), Ok)?;
-    let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
-    let take_all = format.family() != Family::FilePerRow && !formats.iter().copied().any(is_meant);
+    let is_wanted = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
+    let take_all = format.family() != Family::FilePerRow && !formats.iter().copied().any(is_wanted);
     let mut others = Vec::new();
     for (file, found) in files.into_iter().zip(formats) {
-        match take_all || is_meant(found) {
+        match take_all || is_wanted(found) {
             true => listing.files.push(file),
             false => others.push((file, found)),
         }
@@ -125,19 +125,19 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
     Ok((format, others))
 }
 
-/// Plain text has any suffix, or none.
-fn mark_prose(files: &[FoundFile], formats: &mut [Option<Format>], prose: Format, kind: PlaceKind) {
+/// Marks files of unknown format as plain text, which can have any suffix or none.
+fn mark_plain_text(files: &[FoundFile], formats: &mut [Option<Format>], plain_text: Format, kind: PlaceKind) {
     let is_txt = |file: &FoundFile| suffix(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
     let takes_any_suffix = kind == PlaceKind::Glob || !files.iter().any(is_txt);
     for (file, format) in files.iter().zip(formats) {
         if format.is_none() && (takes_any_suffix || is_txt(file)) {
-            *format = Some(prose);
+            *format = Some(plain_text);
         }
     }
 }
 
-/// Sound is often kept in WebM or MP4. Beside sound files, those are videos, from which the sounds were taken.
-fn mark_soundtracks(formats: &mut [Option<Format>], audio: Format) {
+/// Audio is often stored in WebM or MP4. If there are audio files too, those are the videos that the audio came from.
+fn mark_audio_containers(formats: &mut [Option<Format>], audio: Format) {
     if !formats.iter().any(|format| matches!(format, Some(Format::Audio(_)))) {
         formats
             .iter_mut()
@@ -162,10 +162,10 @@ fn format_of_one(file: &FoundFile) -> Result<Format> {
         None => by_magic(file)?.ok_or_else(|| match wrong_type::describe(file) {
             _ if file.path.ends_with(".bin") => error!(
                 Value,
-                "its name does not tell its format; if it holds token ids, pass one such as format='tokens:uint16,block=1024'"
+                "its format cannot be inferred from its name; if it contains token ids, pass e.g. format='tokens:uint16,block=1024'"
             ),
             Some(what) => error!(Value, "the file is {what}"),
-            None => error!(Value, "its name does not tell its format; pass format='json', 'csv' or 'text'"),
+            None => error!(Value, "its format cannot be inferred from its name; pass format='json', 'csv' or 'text'"),
         }),
     }
 }
@@ -188,7 +188,7 @@ pub(super) fn by_magic(file: &FoundFile) -> Result<Option<Format>> {
     Ok(Format::of_magic(&start))
 }
 
-/// Text beside Parquet or Arrow files describes them, and so does `.json` beside other text.
+/// Infers the format. Text beside Parquet or Arrow files is taken as metadata, and so is `.json` beside other text.
 fn main_format(files: &[FoundFile], formats: &[Option<Format>]) -> Result<Format> {
     let rank = |file: &FoundFile, format: Format| (format.family(), suffix(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
@@ -205,13 +205,13 @@ fn main_format(files: &[FoundFile], formats: &[Option<Format>]) -> Result<Format
     }
 }
 
-/// A name such as `00000.tar` or `train-0001.tar`. Other archives beside a table are passed over.
+/// A name such as `00000.tar` or `train-0001.tar`. Other archives beside a table are ignored.
 fn is_first_shard(file: &FoundFile) -> bool {
     let stem = file.file_name().strip_suffix(".tar").unwrap_or_default();
     stem[stem.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].starts_with('0')
 }
 
-/// `.json` beside shards describes them, and so does a table with a shard's name, as img2dataset writes one.
+/// `.json` beside shards is metadata, and so is a table with a shard's name, which img2dataset writes.
 fn shards_among<'a>(
     mut tables: impl Iterator<Item = (&'a FoundFile, Format)> + Clone,
     (shard, format): (&FoundFile, Format),
@@ -253,7 +253,7 @@ fn is_lerobot(listing: &Listing) -> bool {
     has("meta/info.json") && has("data/")
 }
 
-/// Hugging Face's `save_to_disk` lists its files in `state.json`, and `map` later leaves others beside them.
+/// Hugging Face's `save_to_disk` lists its files in `state.json`, and `map` later writes cache files beside them.
 fn keep_saved_files(files: &mut Vec<FoundFile>) -> Result<()> {
     let mut folders = HashSet::new();
     let mut saved = HashSet::new();

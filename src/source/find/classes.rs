@@ -1,4 +1,4 @@
-//! The classes and the metadata files of a folder in which each file is a row.
+//! Infers class labels and finds the metadata files of a folder in which each file is a row.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -29,7 +29,7 @@ pub(super) fn annotations(chosen: &mut [Chosen]) -> Result<Annotations> {
     Ok(Annotations { labels: labels(chosen), metadata, left_out })
 }
 
-/// Many folders have a `metadata.csv` of another kind, whose faults must not matter.
+/// Many folders have a `metadata.csv` of another kind, which must not cause an error if it is malformed.
 fn may_name_files(table: &FoundFile) -> Result<bool> {
     if Format::of_name(&table.path).is_some_and(|format| format.family() == Family::Columnar) {
         return Ok(true);
@@ -38,7 +38,7 @@ fn may_name_files(table: &FoundFile) -> Result<bool> {
     Ok(String::from_utf8_lossy(&start).contains("file_name"))
 }
 
-/// A file's class is the first folder below its place, as in torchvision, once folders that wrap all classes are passed.
+/// As in torchvision, a file's class is the first folder below the source, skipping folders that wrap all classes.
 fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
     let are_classes = chosen.iter().any(|at| at.listing.base != chosen[0].listing.base);
     let mut labels = HashMap::new();
@@ -58,7 +58,7 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
             labels.extend(label.map(|label| (file.folder().to_owned(), (*label).to_owned())));
         }
     }
-    // Unlabelled files lie in folders such as `images` and `test`.
+    // Unlabelled files are stored in folders such as `images` and `test`.
     let distinct: HashSet<&String> = labels.values().collect();
     if distinct.iter().all(|label| is_generic(label, chosen[0].format)) {
         labels.clear();
@@ -66,7 +66,7 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
     labels
 }
 
-/// Whether a folder's name only says what kind of files it holds, or of which split.
+/// Whether a folder's name only gives the kind of its files or their split.
 fn is_generic(folder: &str, format: Format) -> bool {
     let kinds: &[&str] = match format {
         Format::Audio(_) => &["audio", "audios", "sounds", "clips", "recordings", "wav", "wavs", "flac"],
@@ -81,8 +81,8 @@ fn folders_of<'a>(file: &'a FoundFile, base: &str) -> Vec<&'a str> {
     file.below(base).rsplit_once('/').map(|(folders, _)| folders.split('/').collect()).unwrap_or_default()
 }
 
-/// Where a split lies in several places, such as `train` and `more/train`, leaves out the folders above it. Those stay
-/// where they may be the classes, as in `bottle/train/good` and `cable/train/good`.
+/// If a split has several folders, such as `train` and `more/train`, drops the folders above them. Those are kept
+/// if they may be the classes, as in `bottle/train/good` and `cable/train/good`.
 fn start_at_split(folders: &mut [Vec<&str>]) {
     let split_at = |own: &Vec<&str>| own.iter().position(|folder| !SplitName::of(folder).words.is_empty());
     let Some(depths) = folders.iter().map(split_at).collect::<Option<Vec<_>>>() else { return };
@@ -102,7 +102,7 @@ fn start_at_split(folders: &mut [Vec<&str>]) {
     }
 }
 
-/// The folders among the classes at `depth` that only hold several of those again, as `flowers/rose` beside `rose`.
+/// The folders at `depth` that only contain several of the classes again, such as `flowers/rose` beside `rose`.
 fn inner_wrappers<'a>(folders: &[Vec<&'a str>], depth: usize) -> HashSet<&'a str> {
     let classes: HashSet<&str> = folders.iter().filter(|own| own.len() == depth + 1).map(|own| own[depth]).collect();
     let mut within: HashMap<&str, HashSet<&str>> = HashMap::new();
@@ -112,7 +112,7 @@ fn inner_wrappers<'a>(folders: &[Vec<&'a str>], depth: usize) -> HashSet<&'a str
     within.into_iter().filter(|(_, own)| own.len() > 1 && own.is_subset(&classes)).map(|(folder, _)| folder).collect()
 }
 
-/// How many folders hold all the files and are no class. Below a split, a single folder is one, unless it is `images`.
+/// Counts the folders that wrap all the files. Below a split, a single folder is a class, unless it is like `images`.
 fn wrappers(folders: &[Vec<&str>], place: &str, format: Format) -> usize {
     let nested = || folders.iter().filter(|own| !own.is_empty());
     let Some(first) = nested().next() else { return 0 };

@@ -1,4 +1,4 @@
-//! Files that a source reaches more than once.
+//! Removes files that a source includes more than once.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,14 +10,15 @@ use crate::source::formats::compression::{decompressed_start, without_compressio
 use crate::source::formats::table::Family;
 use crate::source::storage::listing::FoundFile;
 
-/// Leaves each file once, however many places, links and compressed copies lead to it.
+/// Keeps each file once, however many paths, links and compressed copies of it there are.
 pub(super) fn drop_repeated(chosen: &mut [Chosen]) -> Result<()> {
     let files: Vec<(&FoundFile, Family)> =
         chosen.iter().flat_map(|at| at.listing.files.iter().map(|file| (file, at.format.family()))).collect();
     let mut is_kept = first_visits(&files, chosen.len() > 1);
     let mut by_plain_path: HashMap<&str, Vec<usize>> = HashMap::new();
-    let may_be_packed = |&(index, (_, family)): &(usize, &(_, Family))| is_kept[index] && *family != Family::FilePerRow;
-    for (index, (file, _)) in files.iter().enumerate().filter(may_be_packed) {
+    let may_be_compressed =
+        |&(index, (_, family)): &(usize, &(_, Family))| is_kept[index] && *family != Family::FilePerRow;
+    for (index, (file, _)) in files.iter().enumerate().filter(may_be_compressed) {
         by_plain_path.entry(without_compression(&file.path)).or_default().push(index);
     }
     // URLs that differ only in their query have one path, and are different files.
@@ -31,8 +32,8 @@ pub(super) fn drop_repeated(chosen: &mut [Chosen]) -> Result<()> {
     Ok(())
 }
 
-/// Links to a file that is not listed all count: the Hub's cache keeps different files with equal bytes so. So do links
-/// among the pictures of one place, which put a picture in several classes.
+/// All links to an unlisted file are kept, since the Hub's cache stores different files with equal bytes that way.
+/// So are links among the images of one folder, which put an image in several classes.
 fn first_visits(files: &[(&FoundFile, Family)], is_list: bool) -> Vec<bool> {
     let mut stamps: HashMap<u64, usize> = HashMap::new();
     files.iter().for_each(|(file, _)| *stamps.entry(file.stamp).or_default() += 1);
@@ -53,7 +54,8 @@ fn first_visits(files: &[(&FoundFile, Family)], is_list: bool) -> Vec<bool> {
     files.iter().zip(&entries).map(is_first).collect()
 }
 
-/// Which of files such as `a.csv` and `a.csv.gz` start as another does. The longest stays, or else the plain one.
+/// Finds duplicates among files such as `a.csv` and `a.csv.gz` by their first bytes. The longest is kept, or else the
+/// uncompressed one.
 fn copies_among(group: &[usize], files: &[(&FoundFile, Family)]) -> Result<Vec<usize>> {
     let start = |&index: &usize| match files[index] {
         (_, Family::Columnar) => Ok((index, Vec::new())),

@@ -1,4 +1,4 @@
-//! Columns whose values are the names of folders, such as `year=2024/`.
+//! Hive partitions: columns whose values come from folder names, such as `year=2024/`.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -18,11 +18,11 @@ pub(in crate::source) struct HivePartition {
     pub name: String,
     /// One value for each file.
     pub values: ArrayRef,
-    /// Whether fingerprints and sizes count it. Saved states do not for one above the only place of a list.
+    /// Whether sizes and fingerprints of format 1 include it. They omit a partition above the only path of a list.
     pub is_counted: bool,
 }
 
-/// The partitions that `paths` name below `outer`, which is their `root` or a folder above it.
+/// The partitions in `paths` below `outer`, which is their `root` or a folder above it.
 pub(in crate::source) fn partitions(
     paths: &[&str],
     root: &str,
@@ -54,7 +54,7 @@ pub(in crate::source) fn partitions(
 
 fn typed(texts: Vec<Option<String>>) -> ArrayRef {
     let date = |text: &str| Some(Date32Type::from_naive_date(text.parse().ok().filter(|_| text.len() == 10)?));
-    // Only what a writer would print counts as a float, so that hashes such as `12e4` stay text.
+    // Only text that a writer would print for a float is parsed as one, so that hashes such as `12e4` stay text.
     let float = |text: &str| {
         let value = text.parse::<f64>().ok().filter(|value| value.abs() < 1e15)?;
         (text.contains('.') || value.to_string() == text).then_some(value.to_bits())
@@ -72,7 +72,7 @@ fn typed(texts: Vec<Option<String>>) -> ArrayRef {
     }
 }
 
-/// The values, if every text has one and no two spellings, such as `7` and `007`, would become the same.
+/// The values, if every string parses and no two strings, such as `7` and `007`, become the same value.
 fn parse_all<T: Eq + Hash>(texts: &[Option<String>], parse: impl Fn(&str) -> Option<T>) -> Option<Vec<Option<T>>> {
     let parse_one = |text: &Option<String>| text.as_deref().map_or(Some(None), |text| parse(text).map(Some));
     let values: Vec<Option<T>> = texts.iter().map(parse_one).collect::<Option<_>>()?;

@@ -1,4 +1,4 @@
-//! Chooses the data files among all that a source reaches, and their order.
+//! Selects the data files among all the files of a source, and orders them.
 
 mod card;
 mod choose;
@@ -8,8 +8,8 @@ pub(super) mod hive;
 mod names;
 mod nested;
 pub(super) mod order;
-mod passed_over;
 mod shards;
+mod skipped;
 mod spark;
 mod split_names;
 mod splits;
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use self::choose::Chosen;
 use self::hive::above_partitions;
-pub(in crate::source) use self::passed_over::PassedOver;
+pub(in crate::source) use self::skipped::SkippedFiles;
 use super::digest::hash_all;
 use super::formats::context::Annotations;
 use super::formats::table::Family;
@@ -34,12 +34,12 @@ use super::storage::places::Places;
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
-/// What another place holds, if it can be listed.
-type Lister<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
+/// Lists another path or URL. None if it cannot be listed.
+type ListFn<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
 
 pub(in crate::source) enum Discovered {
-    Files(Box<Finding>),
-    /// A table whose log lists its files. `name` is its place in messages.
+    Files(Box<FoundFiles>),
+    /// A table whose log lists its files. `name` is its path in messages.
     Lake {
         format: LakeFormat,
         listing: Listing,
@@ -48,31 +48,31 @@ pub(in crate::source) enum Discovered {
 }
 
 /// The files that a dataset reads.
-pub(in crate::source) struct Finding {
+pub(in crate::source) struct FoundFiles {
     pub files: Vec<(FoundFile, Format)>,
-    /// The folder that holds them all.
+    /// The common parent folder of the files.
     pub root: String,
     pub annotations: Annotations,
-    pub passed_over: PassedOver,
-    /// Stands for `split` and the order in fingerprints of format 1, if they changed anything.
+    pub skipped: SkippedFiles,
+    /// A hash of `split` and the file order for fingerprints of format 1, if either had an effect.
     pub choice: Option<u64>,
-    /// The training split of the same places, if another was chosen.
+    /// The name of the source's training split, if a different split was selected.
     pub training_split: Option<String>,
-    /// Whether a place is the root of a LeRobot dataset.
+    /// Whether a path of the source is the root of a LeRobot dataset.
     pub is_lerobot: bool,
 }
 
 pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Discovered> {
     let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
-    // Cameras name their pictures `_DSC0001.JPG`, and a class may be `_background`.
+    // Cameras name their images `_DSC0001.JPG`, and a class may be `_background`.
     // Roboflow calls its file `_annotations.coco.json`.
     let is_coco = matches!(options.format, Some(Format::Coco(_)));
     let hidden = if has_file_rows || is_coco { Hidden::Dots } else { Hidden::DotsAndUnderscores };
     let storage = Places::new(&options.storage_options);
     let list = |place: &Path| storage.list(place, hidden);
-    // A web server cannot be listed, and the Hub rations requests.
+    // A web server cannot be listed, and the Hub has a rate limit.
     let has_no_logs = |place: &str| ["http://", "https://", "hf://"].iter().any(|scheme| place.starts_with(scheme));
-    let look = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
+    let try_list = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
     let mut listings = try_map(&braces::expand_all(places)?, |place| list(place))?;
     if let [(listing, name)] = &listings[..]
         && let Some(format) = LakeFormat::detect(listing).map_err(|error| error.in_file(name))?
@@ -81,18 +81,18 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
         return Ok(Discovered::Lake { format, listing, name });
     }
     let mut chosen = try_map(listings, |(listing, name)| {
-        choose::choose(listing, &name, options, &look).map_err(|error| error.in_file(name))
+        choose::choose(listing, &name, options, &try_list).map_err(|error| error.in_file(name))
     })?;
-    tables::check_files_are_live(&chosen, is_list, options, &look)?;
+    tables::check_files_are_live(&chosen, is_list, options, &try_list)?;
     let root = common_folder(&chosen)?;
     let training_split = match &options.split {
         Some(split) => splits::keep(split, &mut chosen, &root)?,
-        None => chosen.iter().try_for_each(splits::refuse_merged).map(|()| None)?,
+        None => chosen.iter().try_for_each(splits::check_single_split).map(|()| None)?,
     };
     copies::drop_repeated(&mut chosen)?;
     chosen.iter_mut().try_for_each(nested::drop_copies)?;
-    chosen.iter().try_for_each(shards::refuse_incomplete)?;
-    let passed_over = PassedOver::of(&mut chosen, options)?;
+    chosen.iter().try_for_each(shards::check_complete)?;
+    let skipped = SkippedFiles::of(&mut chosen, options)?;
     let mut annotations = if has_file_rows { classes::annotations(&mut chosen)? } else { Annotations::default() };
     let is_lerobot = chosen.iter().any(|at| at.is_lerobot);
     if options.sort_files.is_none() {
@@ -103,13 +103,13 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     order::sort(&mut files, options.sort_files);
     annotations.metadata.extend(token_files::indexes(&files, |place| Ok(list(place)?.0))?);
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
-    let choices: Vec<u64> = split.into_iter().chain(order::departure(&files)).collect();
+    let choices: Vec<u64> = split.into_iter().chain(order::order_hash(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));
-    let finding = Finding { files, root, annotations, passed_over, choice, training_split, is_lerobot };
+    let finding = FoundFiles { files, root, annotations, skipped, choice, training_split, is_lerobot };
     Ok(Discovered::Files(Box::new(finding)))
 }
 
-/// Places that are listed one by one keep their partitions below it, even those that all of them share.
+/// The common parent folder. For a list of paths it is above their partitions, even those that all the paths share.
 fn common_folder(chosen: &[Chosen]) -> Result<String> {
     let first = chosen.first().ok_or_else(|| error!(Value, "the source is an empty list"))?;
     if chosen.len() == 1 {

@@ -1,4 +1,4 @@
-//! What a place's or a file's name says by itself.
+//! Helpers for parsing file names.
 
 /// The digits that `text` starts with, and the rest.
 pub(super) fn split_digits(text: &str) -> (&str, &str) {

@@ -1,4 +1,4 @@
-//! A copy of a folder within itself, as an archive leaves that was packed together with its own contents.
+//! Removes a copy of a folder inside itself, which results from archiving a folder together with its own contents.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -9,17 +9,17 @@ use crate::source::formats::table::Family;
 use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::FoundFile;
 
-/// How many of a folder's files are held against their originals, and by how many bytes. All must have their sizes.
+/// How many of a folder's files are compared with their originals, and how many bytes of each. All sizes must match.
 const PROBES: usize = 16;
 const PROBED_BYTES: u64 = 1 << 20;
 
-/// Leaves out `copy/train/a.png` where it is the same as `train/a.png`.
+/// Drops `copy/train/a.png` if it is the same as `train/a.png`.
 pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
     if at.card.is_some() {
         return Ok(());
     }
     let mut copies = HashSet::new();
-    for pairs in namesakes(at).into_values() {
+    for pairs in possible_copies(at).into_values() {
         let probes = Vec::from_iter(pairs.iter().step_by(pairs.len().div_ceil(PROBES)));
         let start = |file: &FoundFile| start_of(&*file.blob, PROBED_BYTES).map_err(|error| error.in_file(&file.name));
         let is_same = |pair: &&(&FoundFile, &FoundFile)| Ok(start(pair.0)? == start(pair.1)?);
@@ -34,8 +34,8 @@ pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
     Ok(())
 }
 
-/// For each folder, its files that have the path and the size of another once that folder is left out, with that other.
-fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&FoundFile, &FoundFile)>> {
+/// For each folder, pairs its files with those that have the same size, and the same path but for that folder.
+fn possible_copies(at: &Chosen) -> BTreeMap<&str, Vec<(&FoundFile, &FoundFile)>> {
     let runs = || at.listing.files.chunk_by(|a, b| a.folder() == b.folder());
     let folders: HashSet<&str> = runs().map(|run| run[0].folder()).collect();
     let mut by_path: Option<HashMap<&str, &FoundFile>> = None;
@@ -46,7 +46,7 @@ fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&FoundFile, &FoundFile)>> {
         for inner in run[0].folders().filter(|inner| inner.len() > top) {
             let (parent, name) = inner.split_at(inner[..inner.len() - 1].rfind('/').map_or(0, |slash| slash + 1));
             let original = format!("{parent}{}", &folder[inner.len()..]);
-            // A partition or a class says something of its files that their namesakes lack.
+            // A partition or class folder gives its files a value that the originals lack.
             let is_value = name.contains('=') || (at.format.family() == Family::FilePerRow && inner == folder);
             if is_value || !folders.contains(original.as_str()) {
                 continue;

@@ -1,4 +1,4 @@
-//! Puts files in order.
+//! Sorts the files of a source.
 
 use std::cmp::Ordering;
 
@@ -10,9 +10,9 @@ use crate::source::request::format::Format;
 use crate::source::request::options::SortFiles;
 use crate::source::storage::listing::FoundFile;
 
-/// Sorts the files of one place by number, if their order by name puts `part.10` before `part.2`.
+/// Sorts the files of one folder or glob by number, if their order by name puts `part.10` before `part.2`.
 ///
-/// Others stay by name, as other readers have them: the digits of a hash tell no order, and neither do pictures.
+/// Other files stay sorted by name, as in other libraries: digits in a hash or in an image's name imply no order.
 pub(super) fn sort_numbered(at: &mut Chosen) {
     let files = &mut at.listing.files;
     if at.format.family() != Family::FilePerRow
@@ -22,7 +22,7 @@ pub(super) fn sort_numbered(at: &mut Chosen) {
     }
 }
 
-/// Sorts the files of all places together, if the user asks for that.
+/// Sorts the files of all paths together, if `sort_files` is given.
 pub(super) fn sort(files: &mut [(FoundFile, Format)], order: Option<SortFiles>) {
     if let Some(compare) = order.and_then(comparison) {
         files.sort_by(|(a, _), (b, _)| compare(&a.path, &b.path));
@@ -38,19 +38,19 @@ pub(in crate::source) fn comparison(order: SortFiles) -> Option<fn(&str, &str) -
     }
 }
 
-/// A hash of how the order departs from that by name, if it does.
-pub(super) fn departure(files: &[(FoundFile, Format)]) -> Option<u64> {
+/// A hash of the order, unless the files are sorted by name.
+pub(super) fn order_hash(files: &[(FoundFile, Format)]) -> Option<u64> {
     let mut by_name: Vec<usize> = (0..files.len()).collect();
     by_name.sort_by_key(|&index| &files[index].0.path);
     (!by_name.is_sorted()).then(|| hash_all(by_name.into_iter().map(|index| index as u64)))
 }
 
 fn by_number(a: &str, b: &str) -> Ordering {
-    pieces(a).cmp(pieces(b))
+    sort_keys(a).cmp(sort_keys(b))
 }
 
-/// Each character, or run of digits, in a form that sorts by value.
-fn pieces(mut text: &str) -> impl Iterator<Item = (char, usize, &str)> {
+/// A sort key for each character or run of digits, by which numbers sort by value.
+fn sort_keys(mut text: &str) -> impl Iterator<Item = (char, usize, &str)> {
     std::iter::from_fn(move || {
         let first = text.chars().next()?;
         if !first.is_ascii_digit() {
@@ -64,10 +64,10 @@ fn pieces(mut text: &str) -> impl Iterator<Item = (char, usize, &str)> {
     })
 }
 
-/// Whether the paths first differ in a number that is higher in `a`. Digits within a hash are no number.
+/// Whether the paths first differ in a number that is higher in `a`. Digits within a hash are not a number.
 fn has_higher_number(a: &str, b: &str) -> bool {
     let words = |path| str::split(path, |c: char| !c.is_alphanumeric());
     let Some((a, b)) = words(a).zip(words(b)).find(|(a, b)| a != b) else { return false };
-    let letters = |word| pieces(word).map(|(character, ..)| character);
+    let letters = |word| sort_keys(word).map(|(character, ..)| character);
     letters(a).eq(letters(b)) && by_number(a, b).is_gt()
 }

@@ -1,4 +1,4 @@
-//! Sets of shards, such as `train-00001-of-00003`, of which some are missing or left over.
+//! Detects missing and stale files in a set of shards, such as `train-00001-of-00003`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -32,7 +32,7 @@ impl<'a> Shard<'a> {
         })
     }
 
-    /// What follows the count, without the hash that the Hub's uploads once had there.
+    /// The text after the count, without the hash that older uploads to the Hub have there.
     fn ending(&self) -> &'a str {
         let rest = self.after.strip_prefix(['-', '_']).unwrap_or_default();
         let unhashed = rest.trim_start_matches(|c: char| c.is_ascii_hexdigit());
@@ -40,8 +40,8 @@ impl<'a> Shard<'a> {
     }
 }
 
-/// Refuses a set of shards that is not whole, or has more than it should.
-pub(super) fn refuse_incomplete(Chosen { name, listing, format, .. }: &Chosen) -> Result<()> {
+/// Rejects a set of shards that is incomplete or has extra files.
+pub(super) fn check_complete(Chosen { name, listing, format, .. }: &Chosen) -> Result<()> {
     if listing.kind == PlaceKind::File || format.family() == Family::FilePerRow {
         return Ok(());
     }
@@ -51,13 +51,13 @@ pub(super) fn refuse_incomplete(Chosen { name, listing, format, .. }: &Chosen) -
             sets.entry((file.folder(), shard.before, shard.ending())).or_default().push((file, shard));
         }
     }
-    let is_part_meant = listing.kind == PlaceKind::Glob && picks_numbers(name);
+    let selects_subset = listing.kind == PlaceKind::Glob && picks_numbers(name);
     sets.values().try_for_each(|set| {
-        refuse_left_over(set).and_then(|()| if is_part_meant { Ok(()) } else { refuse_missing(set) })
+        check_no_extra(set).and_then(|()| if selects_subset { Ok(()) } else { check_none_missing(set) })
     })
 }
 
-/// Whether a glob chooses among shards, as `train-0000*` does and `train-*` does not.
+/// Whether a glob selects only some shards, as `train-0000*` does and `train-*` does not.
 fn picks_numbers(glob: &str) -> bool {
     let pattern = glob.rsplit(['/', std::path::MAIN_SEPARATOR]).next().unwrap_or_default();
     let is_beside_digit = |pair: &[u8]| pair.contains(&b'*') && pair.iter().any(u8::is_ascii_digit);
@@ -65,7 +65,7 @@ fn picks_numbers(glob: &str) -> bool {
     pattern.contains(['?', '[']) || names_number || pattern.as_bytes().windows(2).any(is_beside_digit)
 }
 
-fn refuse_left_over(set: &[(&FoundFile, Shard)]) -> Result<()> {
+fn check_no_extra(set: &[(&FoundFile, Shard)]) -> Result<()> {
     let (first_file, first) = &set[0];
     let mut seen = HashMap::new();
     let stray = set.iter().find_map(|(file, shard)| {
@@ -83,15 +83,15 @@ fn refuse_left_over(set: &[(&FoundFile, Shard)]) -> Result<()> {
     .in_file(&file.name))
 }
 
-fn refuse_missing(set: &[(&FoundFile, Shard)]) -> Result<()> {
+fn check_none_missing(set: &[(&FoundFile, Shard)]) -> Result<()> {
     let (file, first) = &set[0];
     if set.len() as u64 >= first.count {
         return Ok(());
     }
     Err(error!(
         NotFound,
-        "its name tells of {} shards, but only {} can be found; fetch the others, or pass the files as a list if only \
-         these are meant",
+        "its name implies {} shards, but only {} can be found; fetch the others, or pass the files as a list to read \
+         only these",
         first.count,
         set.len()
     )

@@ -1,11 +1,11 @@
-//! The folder of a Spark stream, whose log tells the files of finished tasks from those of failed ones.
+//! The output folder of a Spark stream, whose log lists the files of finished tasks and not those of failed ones.
 
 use std::collections::{HashMap, HashSet};
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::Lister;
+use super::ListFn;
 use super::hive::above_partitions;
 use crate::error::{Result, error};
 use crate::memory::try_map;
@@ -14,12 +14,12 @@ use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 
 const LOG: &str = "/_spark_metadata/";
 
-/// Leaves out the files that the log of their stream does not list.
-pub(super) fn keep_committed(listing: &mut Listing, look: &Lister) -> Result<()> {
+/// Drops the files that the log of their stream does not list.
+pub(super) fn keep_committed(listing: &mut Listing, try_list: &ListFn) -> Result<()> {
     let mut logs: Vec<FoundFile> = listing.files.extract_if(.., |file| file.path.contains(LOG)).collect();
     let outer = above_partitions(&listing.base);
     if logs.is_empty() && (listing.kind == PlaceKind::Glob || outer != listing.base) {
-        logs.extend(look(&format!("{outer}{LOG}")).into_iter().flat_map(|log| log.files));
+        logs.extend(try_list(&format!("{outer}{LOG}")).into_iter().flat_map(|log| log.files));
     }
     let mut by_sink: HashMap<&str, Vec<&FoundFile>> = HashMap::new();
     for log in &logs {
@@ -40,10 +40,10 @@ pub(super) fn keep_committed(listing: &mut Listing, look: &Lister) -> Result<()>
     Ok(())
 }
 
-/// The paths that the log lists, as they are now that the folder lies at `sink`.
+/// The paths in the log, rebased to the folder's current location `sink`.
 fn committed_files(sink: &str, mut logs: Vec<&FoundFile>) -> Result<HashSet<String>> {
     let batch = |log: &FoundFile| log.file_name().trim_end_matches(".compact").parse::<u64>().ok();
-    // A compacted batch has the files of all before it.
+    // A compacted batch lists the files of all earlier batches.
     let compacted = logs.iter().filter(|log| log.path.ends_with(".compact")).filter_map(|log| batch(log)).max();
     logs.retain(|log| batch(log).is_some() && batch(log) >= compacted);
     let texts = try_map(&logs, |log| start_of(&*log.blob, u64::MAX).map_err(|error| error.in_file(&log.name)))?;

@@ -1,4 +1,4 @@
-//! The words in the name of a file or a folder that tell its split.
+//! Parses the words in a file or folder name that indicate its split.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
@@ -17,15 +17,15 @@ const WORDS: [(Purpose, &[&str]); 4] = [
     (Purpose::Test, &["test", "testing", "eval", "evaluation"]),
     (Purpose::Holdout, &["holdout", "heldout"]),
 ];
-/// Words that say nothing of what the data is, as in `trainset` and `test_images`.
+/// Words that do not identify the data, as in `trainset` and `test_images`.
 const FILLERS: [&str; 11] =
     ["data", "dataset", "set", "split", "images", "imgs", "img", "partial", "part", "shard", "of"];
 const ABBREVIATIONS: [(&str, &str); 3] = [("trn", "train"), ("tst", "test"), ("vld", "valid")];
-/// What tells the parts of one split apart, as in `testa` and `publictest`.
-const PARTS: [&str; 11] = ["a", "b", "c", "d", "x", "y", "public", "private", "hidden", "final", "full"];
-/// What makes other words, such as `trainers` and `testers`.
-const ENDINGS: [&str; 6] = ["s", "ed", "er", "ers", "ee", "ees"];
-/// Among more words, `TRN` and `TST` are codes of stocks or airports.
+/// Affixes that distinguish subsets of one split, as in `testa` and `publictest`.
+const SUBSET_AFFIXES: [&str; 11] = ["a", "b", "c", "d", "x", "y", "public", "private", "hidden", "final", "full"];
+/// Suffixes that form unrelated words, such as `trainers` and `testers`.
+const UNRELATED_SUFFIXES: [&str; 6] = ["s", "ed", "er", "ers", "ee", "ees"];
+/// With more distinct words than this, `TRN` and `TST` are probably stock or airport codes.
 const MAX_WORDS_AROUND_SHORT_ONES: usize = 30;
 
 impl Purpose {
@@ -37,49 +37,50 @@ impl Purpose {
     }
 }
 
-/// A name, taken apart. Its digits play no part.
+/// A parsed name. Digits are ignored.
 #[derive(Default)]
 pub(super) struct SplitName {
-    /// Its usual names of splits, one for each purpose.
+    /// The standard split names in it, one for each purpose.
     pub words: Vec<&'static str>,
-    /// Its other words but fillers, in lower case: `cars` for `cars_train`.
+    /// The other words except fillers, in lower case: `cars` for `cars_train`.
     pub rest: String,
-    /// Its word that tells a split only beside other names.
-    pub spelling: Option<String>,
+    /// A word in it that indicates a split only in the context of other names.
+    pub compound: Option<String>,
 }
 
-/// Words that tell a split only beside one that tells another, as `mnisttest` does beside `mnisttrain` and `latest`
-/// never does. Each has its usual name, and the rest of it.
+/// Words that indicate a split only if a similar word indicates another: `mnisttest` beside `mnisttrain`, but never
+/// `latest`. Each maps to its standard split name and the remainder of the word.
 #[derive(Default)]
-pub(super) struct Spellings(HashMap<String, (&'static str, String)>);
+pub(super) struct CompoundWords(HashMap<String, (&'static str, String)>);
 
-impl Spellings {
+impl CompoundWords {
     pub fn among<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let words: BTreeSet<String> = names.flat_map(words_in).collect();
-        // Each word's readings, by what another must share with them.
-        let mut readings: BTreeMap<String, Vec<(&String, &'static str, String)>> = BTreeMap::new();
+        // The interpretations of each word, grouped by the remainder that a counterpart must share.
+        let mut interpretations: BTreeMap<String, Vec<(&String, &'static str, String)>> = BTreeMap::new();
         let has_few = words.len() <= MAX_WORDS_AROUND_SHORT_ONES;
         for word in &words {
             if let Some(usual) = split_words(word) {
-                readings.entry(String::new()).or_default().push((word, usual[0], String::new()));
+                interpretations.entry(String::new()).or_default().push((word, usual[0], String::new()));
                 continue;
             }
             let short = ABBREVIATIONS.iter().filter(|_| has_few).copied();
             let usual = WORDS.iter().flat_map(|(_, words)| words.iter().map(|&word| (word, word)));
             for (written, usual) in usual.chain(short) {
                 let Some((before, after)) = word.split_once(written) else { continue };
-                if ENDINGS.contains(&after) {
+                if UNRELATED_SUFFIXES.contains(&after) {
                     continue;
                 }
                 let rest = [before, after].iter().filter(|part| !FILLERS.contains(part)).copied().collect::<String>();
-                let shared = if has_few && PARTS.contains(&rest.as_str()) { String::new() } else { rest.clone() };
-                readings.entry(shared).or_default().push((word, usual, rest));
+                let shared =
+                    if has_few && SUBSET_AFFIXES.contains(&rest.as_str()) { String::new() } else { rest.clone() };
+                interpretations.entry(shared).or_default().push((word, usual, rest));
             }
         }
         let differ =
             |alike: &Vec<(_, &str, _)>| alike.iter().any(|own| Purpose::of_word(own.1) != Purpose::of_word(alike[0].1));
-        let mut found: Vec<_> = readings.into_values().filter(differ).flatten().collect();
-        // The last stays, so `mnisttesting` leaves `mnist` and not `mnisting`.
+        let mut found: Vec<_> = interpretations.into_values().filter(differ).flatten().collect();
+        // The last entry wins, so `mnisttesting` leaves `mnist` and not `mnisting`.
         found.sort_by_key(|(.., rest)| std::cmp::Reverse(rest.len()));
         Self(found.into_iter().map(|(word, usual, rest)| (word.clone(), (usual, rest))).collect())
     }
@@ -87,18 +88,18 @@ impl Spellings {
 
 impl SplitName {
     pub fn of(name: &str) -> Self {
-        Self::with(name, &Spellings::default())
+        Self::with(name, &CompoundWords::default())
     }
 
-    pub fn with(name: &str, spellings: &Spellings) -> Self {
+    pub fn with(name: &str, compounds: &CompoundWords) -> Self {
         let mut own = Self::default();
         for word in words_in(name) {
             match split_words(&word) {
                 Some(found) => found.into_iter().for_each(|word| own.add(word)),
-                None if let Some((usual, rest)) = spellings.0.get(&word) => {
+                None if let Some((usual, rest)) = compounds.0.get(&word) => {
                     own.add(usual);
                     own.rest.push_str(rest);
-                    own.spelling = Some(word);
+                    own.compound = Some(word);
                 }
                 None if FILLERS.contains(&word.as_str()) => {}
                 None => own.rest.push_str(&word),
@@ -123,7 +124,7 @@ impl SplitName {
     }
 }
 
-/// Runs of letters in lower case, cut before each capital that starts a word.
+/// The words in lower case, split at non-letters and at camel-case boundaries.
 fn words_in(name: &str) -> Vec<String> {
     let letters: Vec<char> = name.chars().collect();
     let mut spaced = String::new();
@@ -137,7 +138,7 @@ fn words_in(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// The names of splits that `word` is made of, as `trainval` and `testset` are.
+/// The split names that `word` consists of, as in `trainval` and `testset`.
 fn split_words(word: &str) -> Option<Vec<&'static str>> {
     WORDS.iter().flat_map(|(_, words)| words.iter()).find_map(|&first| match word.strip_prefix(first)? {
         rest if rest.is_empty() || FILLERS.contains(&rest) => Some(vec![first]),

@@ -1,33 +1,33 @@
-//! The splits that the names of files and folders tell, as on the Hugging Face Hub.
+//! Infers splits from file and folder names, as on the Hugging Face Hub.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::choose::Chosen;
 use super::shards::Shard;
-use super::split_names::{Purpose, Spellings, SplitName, quoted};
+use super::split_names::{CompoundWords, Purpose, SplitName, quoted};
 use crate::error::{Result, bail, error};
 use crate::source::formats::compression::without_compression;
 use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
 use crate::source::storage::listing::FoundFile;
 
-/// The split that a file's path tells.
+/// The split that is inferred from a file's path.
 struct Split {
-    /// What `split=` calls it, in lower case.
+    /// The value of `split=` that selects it, in lower case.
     name: String,
-    /// The name that tells it, taken apart.
-    told_by: SplitName,
+    /// The parsed file or folder name that indicates it.
+    parsed: SplitName,
 }
 
-/// Reads the splits of the files under one folder.
-struct Reader<'a> {
+/// Infers the splits of the files under one folder.
+struct SplitParser<'a> {
     root: &'a str,
-    /// How many folders below it only wrap the splits, as `ab_test/` does `train.csv` and `test.csv`.
+    /// How many folders below the root only wrap the splits, such as `ab_test/` around `train.csv` and `test.csv`.
     wrappers: usize,
-    spellings: Spellings,
+    compounds: CompoundWords,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SplitParser<'a> {
     fn new<'f>(root: &'a str, files: impl Iterator<Item = (&'f FoundFile, Format)> + Clone) -> Self {
         let folders =
             |file: &'f FoundFile| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
@@ -41,20 +41,20 @@ impl<'a> Reader<'a> {
             }
             names.extend((format.family() != Family::FilePerRow).then(|| stem(file.file_name())));
         }
-        let spellings = Spellings::among(names.into_iter());
-        let inner = Self { root, wrappers: files.clone().map(shared).min().unwrap_or(0), spellings };
+        let compounds = CompoundWords::among(names.into_iter());
+        let inner = Self { root, wrappers: files.clone().map(shared).min().unwrap_or(0), compounds };
         let below = if inner.wrappers > 0 { inner.of_each(files) } else { Vec::new() };
-        // Where only `valid.csv` tells a split, `train/` is that of the files beside it.
+        // If only `valid.csv` names a split, the other files in `train/` belong to the split `train`.
         let is_split = first[..inner.wrappers].iter().any(|folder| SplitName::of(folder).is_plain());
-        let wraps = are_merged(root, &below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
+        let wraps = has_mixed_splits(root, &below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
         Self { wrappers: if wraps { inner.wrappers } else { 0 }, ..inner }
     }
 
     fn name(&self, name: &str) -> SplitName {
-        SplitName::with(name, &self.spellings)
+        SplitName::with(name, &self.compounds)
     }
 
-    /// The split of each file, with the file. Files that are a row each count once for their folder.
+    /// Each file with its split. If each file is a row, only one file of each folder is returned.
     fn of_each<'f>(
         &self,
         files: impl Iterator<Item = (&'f FoundFile, Format)>,
@@ -65,26 +65,26 @@ impl<'a> Reader<'a> {
         counted.map(|(file, format)| (file, format, self.of(file, format))).collect()
     }
 
-    /// The outermost name that tells a split counts.
+    /// The outermost name that indicates a split wins.
     fn of(&self, file: &FoundFile, format: Format) -> Option<Split> {
         let mut folders = file.below(self.root).split('/');
         let name = folders.next_back()?;
         let is_row = format.family() == Family::FilePerRow;
         let mut named = folders.clone().skip(self.wrappers).map(|folder| (folder, self.name(folder)));
-        let Some((folder, told_by)) = named.find(|(_, name)| !name.words.is_empty()) else {
-            return if is_row { None } else { of_file(name, folders.next_back(), format, &self.spellings) };
+        let Some((folder, parsed)) = named.find(|(_, name)| !name.words.is_empty()) else {
+            return if is_row { None } else { of_file(name, folders.next_back(), format, &self.compounds) };
         };
         let value = folder.rsplit('=').next()?.trim_start_matches("partial-");
         let outer = value.trim_end_matches(|c: char| !c.is_alphabetic()).to_lowercase();
-        // `train/valid.csv` is not for training. Among pictures, such a name is a class.
+        // `train/valid.csv` is not for training. For images, such a name is a class.
         let mut inner = named.map(|(_, name)| name).chain([self.name(stem(name))]).filter(|_| !is_row);
-        Some(match inner.find(|inner| inner.is_plain() && inner.purposes() != told_by.purposes()) {
-            Some(inner) => Split { name: format!("{outer}/{}", inner.words.join("_")), told_by: inner },
-            None => Split { name: outer, told_by },
+        Some(match inner.find(|inner| inner.is_plain() && inner.purposes() != parsed.purposes()) {
+            Some(inner) => Split { name: format!("{outer}/{}", inner.words.join("_")), parsed: inner },
+            None => Split { name: outer, parsed },
         })
     }
 
-    /// Whether a folder of the file, or the file but for its numbers and suffixes, has just this name.
+    /// Whether a folder of the file, or its name without numbers and suffixes, equals `asked`.
     fn is_named(&self, file: &FoundFile, format: Format, asked: &str) -> bool {
         let mut folders = file.below(self.root).split('/');
         let name = folders.next_back().filter(|_| format.family() != Family::FilePerRow);
@@ -96,37 +96,37 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn of_file(name: &str, folder: Option<&str>, format: Format, spellings: &Spellings) -> Option<Split> {
+fn of_file(name: &str, folder: Option<&str>, format: Format, compounds: &CompoundWords) -> Option<Split> {
     let is_identifier = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let whole = |name: &str| Split { name: name.to_lowercase(), told_by: SplitName::with(name, spellings) };
+    let whole = |name: &str| Split { name: name.to_lowercase(), parsed: SplitName::with(name, compounds) };
     match Shard::of(name).and_then(|shard| shard.before.strip_suffix('-')).filter(is_identifier) {
         // `save_to_disk` gives every split's files this name.
         Some("data") if format == Format::Arrow => folder.map(whole),
         Some("data" | "part" | "shard") => None,
         Some(prefix) => Some(whole(prefix)),
         None => {
-            let told_by = SplitName::with(stem(name), spellings);
-            let name = told_by.spelling.clone().filter(|_| told_by.words.len() == 1);
-            let name = name.unwrap_or_else(|| told_by.words.join("_"));
-            (!told_by.words.is_empty()).then_some(Split { name, told_by })
+            let parsed = SplitName::with(stem(name), compounds);
+            let name = parsed.compound.clone().filter(|_| parsed.words.len() == 1);
+            let name = name.unwrap_or_else(|| parsed.words.join("_"));
+            (!parsed.words.is_empty()).then_some(Split { name, parsed })
         }
     }
 }
 
-/// A file's name without its suffixes, but for one that may tell a split, as in `eng.testa`.
+/// A file's name without its suffixes, except one that may indicate a split, as in `eng.testa`.
 fn stem(name: &str) -> &str {
     let plain = without_compression(name);
-    let tells_split =
+    let names_split =
         |suffix: &str| (1..=suffix.len()).any(|end| suffix.get(..end).and_then(Purpose::of_word).is_some());
-    let stem = plain.rsplit_once('.').filter(|(_, suffix)| !tells_split(suffix)).map_or(plain, |(stem, _)| stem);
+    let stem = plain.rsplit_once('.').filter(|(_, suffix)| !names_split(suffix)).map_or(plain, |(stem, _)| stem);
     without_compression(stem).trim_end_matches(".snappy")
 }
 
-/// Whether the files are of splits with different purposes.
-fn are_merged(root: &str, files: &[(&FoundFile, Format, Option<Split>)]) -> bool {
+/// Whether the files belong to splits with different purposes.
+fn has_mixed_splits(root: &str, files: &[(&FoundFile, Format, Option<Split>)]) -> bool {
     let splits = || files.iter().filter_map(|(.., split)| split.as_ref());
-    let purposes: BTreeSet<_> = splits().map(|split| split.told_by.purposes()).collect();
-    // Among many classes, `bullet_train` and `test_tube` are no splits, and neither is `test`.
+    let purposes: BTreeSet<_> = splits().map(|split| split.parsed.purposes()).collect();
+    // Among many classes, `bullet_train` and `test_tube` are not splits, and neither is `test`.
     let are_usual = 2 * splits().count() >= files.len();
     let are_classes = files.iter().any(|(_, format, _)| format.family() == Family::FilePerRow);
     if purposes.len() > 1 && are_usual && !are_classes {
@@ -137,9 +137,7 @@ fn are_merged(root: &str, files: &[(&FoundFile, Format, Option<Split>)]) -> bool
     let mut by_rest: HashMap<String, BTreeSet<Vec<Purpose>>> = HashMap::new();
     for (file, _, split) in files {
         match split {
-            Some(Split { told_by, .. }) => {
-                _ = by_rest.entry(told_by.rest.clone()).or_default().insert(told_by.purposes())
-            }
+            Some(Split { parsed, .. }) => _ = by_rest.entry(parsed.rest.clone()).or_default().insert(parsed.purposes()),
             None if are_classes => {}
             None => {
                 for name in file.below(root).split('/') {
@@ -153,20 +151,20 @@ fn are_merged(root: &str, files: &[(&FoundFile, Format, Option<Split>)]) -> bool
     by_rest.values().any(|alike| alike.len() > 1 && has_held_out(alike))
         || (has_others
             && (are_usual || !are_classes)
-            && splits().any(|own| own.told_by.is_plain() && is_held_out(&own.told_by)))
+            && splits().any(|own| own.parsed.is_plain() && is_held_out(&own.parsed)))
 }
 
-/// Refuses a place whose files are of splits with different purposes.
-pub(super) fn refuse_merged(at: &Chosen) -> Result<()> {
-    // A partition such as `split=train` is a column, by which the rows can be told apart.
+/// Rejects a folder or glob whose files belong to splits with different purposes.
+pub(super) fn check_single_split(at: &Chosen) -> Result<()> {
+    // A partition such as `split=train` is a column, which distinguishes the rows.
     let has_column = |file: &FoundFile| {
         let is_partition = |name: &str| name.contains('=') && !SplitName::of(name).words.is_empty();
         at.format.family() != Family::FilePerRow && file.below(&at.listing.base).split('/').any(is_partition)
     };
     let files =
         at.listing.files.iter().filter(|file| at.card.is_none() && !has_column(file)).map(|file| (file, at.format));
-    let files = Reader::new(&at.listing.base, files.clone()).of_each(files);
-    if !are_merged(&at.listing.base, &files) {
+    let files = SplitParser::new(&at.listing.base, files.clone()).of_each(files);
+    if !has_mixed_splits(&at.listing.base, &files) {
         return Ok(());
     }
     let known: BTreeSet<&str> = files.iter().filter_map(|(.., split)| Some(split.as_ref()?.name.as_str())).collect();
@@ -174,25 +172,25 @@ pub(super) fn refuse_merged(at: &Chosen) -> Result<()> {
     let unnamed = unnamed.map(|(file, ..)| format!(" beside files such as {}", file.name)).unwrap_or_default();
     Err(error!(
         Value,
-        "this holds the splits {}{unnamed}; choose one with split=, or pass a list of the files or folders that are meant",
+        "this contains the splits {}{unnamed}; choose one with split=, or pass a list of the files or folders to read",
         quoted(known)
     )
     .in_file(&at.name))
 }
 
-/// Leaves only the files of the split `asked`. It gives the training split, if there is one and that is another.
+/// Keeps only the files of the split `asked`. Returns the name of the training split, if that is a different one.
 pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Option<String>> {
     let by_names = || chosen.iter().filter(|at| at.card.is_none());
     if by_names().next().is_none() {
         return Ok(chosen[0].card.as_ref().and_then(|card| card.training.clone()));
     }
     let files = by_names().flat_map(|at| at.listing.files.iter().map(|file| (file, at.format)));
-    let reader = Reader::new(root, files.clone());
-    let files = reader.of_each(files);
+    let parser = SplitParser::new(root, files.clone());
+    let files = parser.of_each(files);
     let known: BTreeSet<(String, Vec<Purpose>)> = files
         .iter()
         .filter_map(|(.., split)| split.as_ref())
-        .map(|own| (own.name.clone(), own.told_by.purposes()))
+        .map(|own| (own.name.clone(), own.parsed.purposes()))
         .collect();
     let with_purpose = |purpose| known.iter().filter(move |(_, own)| *own == [purpose]).map(|(name, _)| name);
     let lowercase = asked.to_lowercase();
@@ -200,14 +198,14 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
     let is_root = root.rsplit('/').next() == Some(asked);
     let are_classes = files.iter().any(|(_, format, _)| format.family() == Family::FilePerRow);
     let is_for_another = |split: &Option<Split>| {
-        let has_other = |own: &Split| purpose.is_some_and(|purpose| own.told_by.purposes() != [purpose]);
+        let has_other = |own: &Split| purpose.is_some_and(|purpose| own.parsed.purposes() != [purpose]);
         split.as_ref().is_some_and(has_other)
     };
-    let named: Vec<_> = files.iter().filter(|(file, format, _)| reader.is_named(file, *format, asked)).collect();
+    let named: Vec<_> = files.iter().filter(|(file, format, _)| parser.is_named(file, *format, asked)).collect();
     let is_strict = named.iter().any(|(.., split)| !is_for_another(split));
     let alike: Vec<&String> = purpose.into_iter().flat_map(with_purpose).collect();
     let split = match &alike[..] {
-        _ if is_root && (known.is_empty() || (are_classes && !are_merged(root, &files))) => return Ok(None),
+        _ if is_root && (known.is_empty() || (are_classes && !has_mixed_splits(root, &files))) => return Ok(None),
         _ if known.iter().any(|(name, _)| *name == lowercase) => Some(&lowercase),
         _ if !named.is_empty() => None,
         [only] => Some(*only),
@@ -217,8 +215,8 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
         _ => bail!(Value, "split is '{asked}'; expected one of {}", quoted(known.iter().map(|(name, _)| name))),
     };
     let is_kept = |file: &FoundFile, format: Format| match split {
-        Some(split) => reader.of(file, format).is_some_and(|own| own.name == *split),
-        None => reader.is_named(file, format, asked) && !(is_strict && is_for_another(&reader.of(file, format))),
+        Some(split) => parser.of(file, format).is_some_and(|own| own.name == *split),
+        None => parser.is_named(file, format, asked) && !(is_strict && is_for_another(&parser.of(file, format))),
     };
     for at in chosen.iter_mut().filter(|at| at.card.is_none()) {
         let mut by_folder = HashMap::new();
@@ -236,6 +234,6 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
         [only] => Some(only),
         _ => trainings.into_iter().find(|name| Purpose::of_word(name).is_some()),
     };
-    let is_training = reader.name(split.map_or(asked, String::as_str)).purposes() == [Purpose::Training];
+    let is_training = parser.name(split.map_or(asked, String::as_str)).purposes() == [Purpose::Training];
     Ok(training.filter(|_| !is_training).cloned())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use super::Lister;
+use super::ListFn;
 use super::choose::Chosen;
 use super::hive::above_partitions;
 use super::names::split_digits;
@@ -121,7 +121,7 @@ fn is_hive_delta(name: &str) -> bool {
 }
 
 /// Rejects a folder or a glob that contains a table, and a folder inside a table.
-pub(super) fn check_folder(listing: &Listing, look: &Lister) -> Result<()> {
+pub(super) fn check_folder(listing: &Listing, try_list: &ListFn) -> Result<()> {
     for file in &listing.files {
         let names: Vec<&str> = file.below(&listing.base).split('/').collect();
         if let Some(format) = FORMATS.iter().find(|format| (format.is_marker)(&names)) {
@@ -129,7 +129,7 @@ pub(super) fn check_folder(listing: &Listing, look: &Lister) -> Result<()> {
         }
     }
     let is_above = |root: &&str| listing.kind == PlaceKind::Folder && root.len() < listing.base.len();
-    match roots_of(&listing.base).filter(is_above).find_map(|root| Some((table_at(root, look)?.0, root))) {
+    match roots_of(&listing.base).filter(is_above).find_map(|root| Some((table_at(root, try_list)?.0, root))) {
         Some((format, root)) => Err(format.error("is part of", root, MAY_BE_DEAD)),
         None => Ok(()),
     }
@@ -140,7 +140,7 @@ pub(super) fn check_files_are_live(
     chosen: &[Chosen],
     is_list: bool,
     options: &OpenOptions,
-    look: &Lister,
+    try_list: &ListFn,
 ) -> Result<()> {
     // A user who names one file means that file, live or not.
     let is_one_file = !is_list && chosen.iter().all(|at| at.listing.kind == PlaceKind::File);
@@ -160,7 +160,7 @@ pub(super) fn check_files_are_live(
     let mut remote = 0..MAX_REMOTE_ROOTS;
     roots.retain(|(root, _)| !root.contains("://") || remote.next().is_some());
     let check = |(root, files): &(&str, Vec<(&FoundFile, PlaceKind)>)| {
-        let Some((format, log)) = table_at(root, look) else { return Ok(()) };
+        let Some((format, log)) = table_at(root, try_list) else { return Ok(()) };
         let selection = Selection { root, log, files, storage_options: &options.storage_options };
         let problem = match format.support {
             Support::Read(LakeFormat::Delta) => selection.problem_in(LakeFormat::Delta).unwrap_or(Some(MAY_BE_DEAD)),
@@ -182,9 +182,9 @@ fn roots_of(folder: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The format of the table that has this root, and the files of its log.
-fn table_at(root: &str, look: &Lister) -> Option<(&'static TableFormat, Vec<FoundFile>)> {
+fn table_at(root: &str, try_list: &ListFn) -> Option<(&'static TableFormat, Vec<FoundFile>)> {
     let with_log = |format: &'static TableFormat| {
-        let log = format.in_root.and_then(|marker| look(&format!("{root}/{marker}")));
+        let log = format.in_root.and_then(|marker| try_list(&format!("{root}/{marker}")));
         Ok(log.filter(|log| !log.files.is_empty()).map(|log| (format, log.files)))
     };
     try_map(&FORMATS.each_ref(), |format| with_log(format)).ok()?.into_iter().flatten().next()

@@ -1,4 +1,4 @@
-//! Tells token files from what lies beside them, and finds Megatron's index of each.
+//! Separates token files from the other files in their folder, and finds the Megatron index of each.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -11,10 +11,10 @@ use crate::source::request::token_options::TokenOptions;
 use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::as_url;
 
-/// In a folder that has files with the first of these, the others are not read.
+/// Only the files with the first of these suffixes that occurs in a folder are read.
 const SUFFIXES: [&str; 4] = [".bin", ".npy", ".ds", ".tokens"];
 
-/// The format of a place that has no table, and only pairs of `.bin` and `.idx`.
+/// The token format, if the listing has pairs of `.bin` and `.idx` files and no table.
 pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -> Option<Format> {
     let paths: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
     let is_indexed = |file: &FoundFile| match listing.kind {
@@ -22,13 +22,13 @@ pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -
         PlaceKind::File | PlaceKind::Glob => has_index(&index_path(&file.path)),
     };
     let first = listing.files.iter().find(|file| file.path.ends_with(".bin"))?;
-    // Megatron keeps its shuffled orders beside them, as NumPy's files.
+    // Megatron stores its shuffle indexes beside them as `.npy` files.
     let has_no_table =
         listing.files.iter().all(|file| matches!(Format::of_name(&file.path), None | Some(Format::NumPy { .. })));
     (has_no_table && is_indexed(first)).then(|| Format::Tokens(TokenOptions::default()))
 }
 
-/// Leaves the files that hold ids.
+/// Keeps the files that contain token ids.
 pub(super) fn keep(Listing { kind, files, .. }: &mut Listing) -> Result<()> {
     if *kind == PlaceKind::File && files[0].path.ends_with(".idx") {
         bail!(Value, "this is the index of a token file; pass the .bin file beside it");
@@ -45,7 +45,7 @@ pub(super) fn keep(Listing { kind, files, .. }: &mut Listing) -> Result<()> {
     Ok(())
 }
 
-/// The indexes that the token files among `files` have. A server is asked only for those that are needed.
+/// The index files of the token files in `files`. A remote index is requested only if it is needed.
 pub(super) fn indexes(
     files: &[(FoundFile, Format)],
     list: impl Fn(&Path) -> Result<Listing> + Sync,

@@ -83,7 +83,7 @@ pub(in crate::source) struct LakeFile {
 }
 
 impl Lake {
-    /// Reads the log. `listing` holds at least the log's files, and `name` is its place in messages.
+    /// Reads the log. `listing` holds at least the log's files, and `name` is the table's path in messages.
     pub(in crate::source) fn open(
         format: LakeFormat,
         listing: Listing,

@@ -1,4 +1,4 @@
-//! The file formats and their options. `formats::table` has the rest of what is known of each.
+//! The file formats and their options. `formats::table` lists each format's suffixes and reader.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use super::vision_options::{CocoOptions, WebDatasetOptions};
 use crate::as_text::serde_as_text;
 use crate::error::{Result, bail};
 
-/// How files are read, where their names do not say.
+/// A file format with its options, for files whose names do not indicate it.
 ///
 /// ```
 /// use sheaf::{CsvOptions, Format};
@@ -24,12 +24,12 @@ pub enum Format {
     Arrow,
     /// JSON Lines, or one array of objects: `"json"`, with options after a colon.
     Json(JsonOptions),
-    /// Text with separators: `"csv"` or `"tsv"`, with options after a colon.
+    /// Delimited text: `"csv"` or `"tsv"`, with options after a colon.
     Csv(CsvOptions),
     /// Image files, as rows of their paths and their classes or metadata: `"images"`, with the options of a
     /// `metadata.csv` after a colon.
     Images(CsvOptions),
-    /// Sound files, in the same way: `"audio"`.
+    /// Audio files, in the same way: `"audio"`.
     Audio(CsvOptions),
     /// Video files, in the same way: `"videos"`.
     Videos(CsvOptions),
@@ -43,7 +43,7 @@ pub enum Format {
     Coco(CocoOptions),
     /// NumPy's `.npy` and `.npz`, as a column for each file or member: `"npy"`.
     NumPy {
-        /// Whether files whose names differ only in a number hold the rows of one column: `"npy:shards"`.
+        /// Whether files whose names differ only in a number are shards of one column: `"npy:shards"`.
         shards: bool,
     },
 }
@@ -63,22 +63,22 @@ impl Format {
             Self::Coco(coco) => coco.parse(options).map(Self::Coco),
             _ if options.is_empty() => Ok(self),
             Self::NumPy { .. } if options == "shards" => Ok(Self::NumPy { shards: true }),
-            Self::NumPy { .. } => bail!(Value, "format is 'npy:{options}', but its one option is shards"),
+            Self::NumPy { .. } => bail!(Value, "format is 'npy:{options}', but its only option is shards"),
             _ => bail!(Value, "format is '{self}:{options}', but {self} takes no options"),
         }
     }
 }
 
-/// As `format=` takes it, with all options.
+/// The syntax of `format=`, with all options.
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let options = match self {
-            Self::Csv(csv) | Self::Images(csv) | Self::Audio(csv) | Self::Videos(csv) => csv.spelled(),
-            Self::Json(json) => json.spelled(),
-            Self::Text(text) => text.spelled(),
-            Self::Tokens(tokens) => tokens.spelled(),
-            Self::WebDataset(shards) => shards.spelled(),
-            Self::Coco(coco) => coco.spelled(),
+            Self::Csv(csv) | Self::Images(csv) | Self::Audio(csv) | Self::Videos(csv) => csv.to_strings(),
+            Self::Json(json) => json.to_strings(),
+            Self::Text(text) => text.to_strings(),
+            Self::Tokens(tokens) => tokens.to_strings(),
+            Self::WebDataset(shards) => shards.to_strings(),
+            Self::Coco(coco) => coco.to_strings(),
             Self::NumPy { shards: true } => vec!["shards".to_owned()],
             _ => Vec::new(),
         };

@@ -1,4 +1,4 @@
-//! What a user can point a dataset at.
+//! The kinds of source that a dataset accepts.
 
 use std::fmt;
 use std::ops::Range;
@@ -11,15 +11,15 @@ use arrow_schema::Metadata;
 use crate::column::ColumnPath;
 use crate::error::Result;
 
-/// An array that is read by slices of its first axis, as those of HDF5 and Zarr are. It must not change while in use.
+/// An array that is read by slices of its first axis, such as an HDF5 or Zarr array. It must not change while in use.
 pub trait SlicedArray: Send + Sync + 'static {
     /// The length of its first axis.
     fn rows(&self) -> usize;
 
-    /// Those rows, always in one type. It is called from several threads.
+    /// Reads `rows`, always with the same type. It is called from several threads.
     fn slice(&self, rows: Range<usize>) -> Result<ArrayRef>;
 
-    /// That of its column's field.
+    /// The metadata of the column's field.
     fn metadata(&self) -> Metadata {
         Metadata::default()
     }
@@ -46,31 +46,31 @@ impl Source {
         Self(Input::Places { places, is_list })
     }
 
-    /// The reverse of [`Self::of_places`]. Data in memory has none.
+    /// The inverse of [`Self::of_places`]. Data in memory has no paths.
     pub(crate) fn places(&self) -> (Vec<PathBuf>, bool) {
         if let Input::Places { places, is_list } = &self.0 { (places.clone(), *is_list) } else { (Vec::new(), false) }
     }
 
-    /// Arrays of one length as columns, which are not copied. A list of names is a field of a struct, whose fields must
-    /// follow each other.
+    /// Uses arrays of equal length as columns, without copying. A nested path is a field of a struct, whose fields
+    /// must be consecutive.
     pub fn arrays(columns: impl IntoIterator<Item = (ColumnPath, Arc<dyn SlicedArray>)>) -> Self {
         Self(Input::Arrays(columns.into_iter().collect()))
     }
 
     /// Batches that can be read only once, such as a query's result. They are validated, and written to
-    /// the cache or a temporary file if they are many.
+    /// the cache or a temporary file if they are large.
     pub fn stream(reader: Box<dyn RecordBatchReader + Send>) -> Self {
         Self(Input::Stream { reader, resident: false })
     }
 
     /// The batches of a table that is in memory already. They are validated and copied, to a temporary file if
-    /// they are very many, since their memory may be another library's.
+    /// they are very large, since another library may own their memory.
     pub fn table(reader: Box<dyn RecordBatchReader + Send>) -> Self {
         Self(Input::Stream { reader, resident: true })
     }
 }
 
-/// Leaves out the places, since a URL can hold a secret.
+/// Omits the paths, since a URL can contain a secret.
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source").finish_non_exhaustive()
@@ -95,7 +95,7 @@ impl From<RecordBatch> for Source {
     }
 }
 
-/// Several places, or several batches. The places keep the partitions that they lie in, even if there is only one.
+/// Several paths, or several batches. Each path keeps the Hive partitions above it, even if there is only one.
 impl<T: Into<Source>> From<Vec<T>> for Source {
     fn from(sources: Vec<T>) -> Self {
         let mut places = Vec::new();

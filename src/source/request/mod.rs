@@ -1,4 +1,4 @@
-//! What a user asks to have opened, and how.
+//! The source that a user opens, and its options.
 
 pub(super) mod format;
 pub(super) mod input;

@@ -21,19 +21,19 @@ pub enum SortFiles {
     AsListed,
 }
 
-/// What becomes of something that is looked for and is not there.
+/// How a missing column or join key is handled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Missing {
-    /// It is refused.
+    /// It is an error.
     #[default]
     Error,
     /// It is null.
     Null,
 }
 
-/// It has no `Debug`, since `storage_options` holds secrets.
+/// It has no `Debug`, since `storage_options` contains secrets.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OpenOptions {
     pub format: Option<Format>,
@@ -54,7 +54,7 @@ pub(crate) struct OpenOptions {
     /// The condition of `where`, by which the files of a Delta or Iceberg table are skipped before they are opened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
-    /// None keeps a list's order, and sorts the numbered files of each place by number.
+    /// None keeps a list's order, and sorts the numbered files of each folder or glob by number.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,
     pub specs: DeclaredSpecs,

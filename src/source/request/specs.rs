@@ -1,11 +1,11 @@
-//! The specs that a user declared, which tell how to read text.
+//! The specs that a user declared, which guide how text is parsed.
 
 use std::collections::HashMap;
 
 use crate::column::ColumnPath;
 use crate::spec::Spec;
 
-/// Specs under the files' own names. Of several that name one field, the last holds.
+/// Specs by the column names in the files. If several match a field, the last wins.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 #[serde(from = "Vec<(ColumnPath, Spec)>", into = "Vec<(ColumnPath, Spec)>")]
 pub(crate) struct DeclaredSpecs {
@@ -44,12 +44,12 @@ impl DeclaredSpecs {
         &self.entries
     }
 
-    /// The spec that is declared for the field at `path`, or else for the nearest struct that holds it.
+    /// The spec that is declared for the field at `path`, or else for the nearest struct that contains it.
     pub(in crate::source) fn of(&self, path: &[String]) -> Option<&Spec> {
         if self.entries.is_empty() {
             return None;
         }
-        (1..=path.len()).rev().find_map(|len| self.named(&path[..len]).or_else(|| self.fitting(&path[..len])))
+        (1..=path.len()).rev().find_map(|len| self.named(&path[..len]).or_else(|| self.matching_wildcard(&path[..len])))
     }
 
     fn named(&self, path: &[String]) -> Option<&Spec> {
@@ -58,7 +58,7 @@ impl DeclaredSpecs {
         self.last_among(positions, |declared| declared.find(&known).is_some())
     }
 
-    fn fitting(&self, path: &[String]) -> Option<&Spec> {
+    fn matching_wildcard(&self, path: &[String]) -> Option<&Spec> {
         self.last_among(&self.with_star, |declared| declared.fits(path))
     }
 

@@ -1,4 +1,4 @@
-//! The options of CSV, JSON and plain text, and how each is spelled after the format's name.
+//! The options of CSV, JSON and plain text, and their syntax in `format=`.
 
 use arrayvec::ArrayString;
 use encoding_rs::Encoding;
@@ -7,15 +7,15 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use crate::error::{Result, bail, error};
 
 /// The value of an option. It is stored inline, so that a format is `Copy`.
-type Word = ArrayString<100>;
+type OptionValue = ArrayString<100>;
 
-/// What is written as `%XX` in a value, since commas separate options and spaces around them are dropped.
+/// Characters that are percent-encoded in a value, since commas separate options and spaces are trimmed.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b',').add(b'%').add(b' ').add(b'\'').add(b'"').add(b'\\');
 
-/// Separates the words for null within one [`Word`]. No cell that is a word holds it.
-const BETWEEN_NULLS: char = '\n';
+/// Separates the null markers within one [`OptionValue`]. A marker cannot contain it.
+const NULL_SEPARATOR: char = '\n';
 
-/// Settles what a CSV file leaves open. What is not set is found from the file.
+/// Options for parsing CSV. An option that is not set is inferred from the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CsvOptions {
     pub(in crate::source) separator: Option<Separator>,
@@ -31,12 +31,12 @@ pub struct CsvOptions {
     pub(in crate::source) percent_as_fraction: Option<bool>,
     pub(in crate::source) empty_lines_as_null: Option<bool>,
     pub(in crate::source) encoding: Option<&'static Encoding>,
-    nulls: Word,
-    /// The format that they follow if that is not `csv`, as `images` is for a folder's `metadata.csv`.
+    nulls: OptionValue,
+    /// The format that the options were given with, if not `csv`: for a folder's `metadata.csv` it is `images`.
     given_after: Option<&'static str>,
 }
 
-/// What stands between cells.
+/// The delimiter between cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::source) enum Separator {
     Once(u8),
@@ -51,12 +51,12 @@ impl CsvOptions {
         Self { separator: Some(Separator::Once(separator)), ..self }
     }
 
-    /// A character that stands twice between cells, and is text where it stands once: `separator=::`.
+    /// A character that separates cells when doubled, and is ordinary text otherwise: `separator=::`.
     pub fn doubled_separator(self, separator: u8) -> Self {
         Self { separator: Some(Separator::Twice(separator)), ..self }
     }
 
-    /// Columns are lined up with any number of spaces or tabs: `separator=spaces`.
+    /// Columns are aligned with any number of spaces or tabs: `separator=spaces`.
     pub fn separated_by_spaces(self) -> Self {
         Self { separator: Some(Separator::Spaces), ..self }
     }
@@ -66,12 +66,12 @@ impl CsvOptions {
         Self { skip: Some(rows), ..self }
     }
 
-    /// The number of rows under the header that are no data, such as one of units: `skip_under=1`.
+    /// The number of rows below the header to skip, such as a row of units: `skip_under=1`.
     pub fn skip_under(self, rows: usize) -> Self {
         Self { skip_under: Some(rows), ..self }
     }
 
-    /// The number of rows at the end of each file that are no data, such as a total: `skip_last=1`.
+    /// The number of rows at the end of each file to skip, such as a total: `skip_last=1`.
     pub fn skip_last(self, rows: usize) -> Self {
         Self { skip_last: Some(rows), ..self }
     }
@@ -81,17 +81,17 @@ impl CsvOptions {
         Self { header: Some(false), ..self }
     }
 
-    /// The first row that is not skipped is the header, whatever it holds: `header`.
+    /// The first row that is not skipped is the header, whatever it contains: `header`.
     pub fn header(self) -> Self {
         Self { header: Some(true), ..self }
     }
 
-    /// Quotes are text like any other: `no_quotes`.
+    /// Quotes are ordinary characters: `no_quotes`.
     pub fn no_quotes(self) -> Self {
         Self { quotes: Some(false), ..self }
     }
 
-    /// Quotes enclose cells, even those whose lines look like rows: `quotes`.
+    /// Quotes enclose cells, even if the quoted lines look like rows: `quotes`.
     pub fn quotes(self) -> Self {
         Self { quotes: Some(true), ..self }
     }
@@ -115,7 +115,7 @@ impl CsvOptions {
         Self { given_after: Some(format), ..self }
     }
 
-    /// Whether `1,234` is less than two: `decimal_comma` or `decimal_point`.
+    /// Whether the comma in `1,234` is a decimal separator: `decimal_comma` or `decimal_point`.
     pub fn decimal_comma(self, decimal_comma: bool) -> Self {
         Self { decimal_comma: Some(decimal_comma), ..self }
     }
@@ -125,15 +125,15 @@ impl CsvOptions {
         Self { percent_as_fraction: Some(as_fraction), ..self }
     }
 
-    /// Whether an empty line in a file of one column is a null or no row: `empty_lines=null` or `empty_lines=skip`.
+    /// Whether an empty line in a file of one column is a null or is skipped: `empty_lines=null` or `empty_lines=skip`.
     pub fn empty_lines_as_null(self, as_null: bool) -> Self {
         Self { empty_lines_as_null: Some(as_null), ..self }
     }
 
-    /// Adds a word that stands for a missing value in any column: `null=unknown`.
+    /// Adds a null marker, which means a missing value in any column: `null=unknown`.
     pub fn null(mut self, word: &str) -> Result<Self> {
-        let added = self.nulls.try_push_str(word.trim()).ok().and_then(|()| self.nulls.try_push(BETWEEN_NULLS).ok());
-        if added.is_none() || word.trim().is_empty() || word.contains(BETWEEN_NULLS) {
+        let added = self.nulls.try_push_str(word.trim()).ok().and_then(|()| self.nulls.try_push(NULL_SEPARATOR).ok());
+        if added.is_none() || word.trim().is_empty() || word.contains(NULL_SEPARATOR) {
             bail!(Value, "words for null must have one line each, and under 100 bytes in all; found '{word}'");
         }
         Ok(self)
@@ -145,16 +145,16 @@ impl CsvOptions {
     }
 
     pub(in crate::source) fn null_words(&self) -> impl Iterator<Item = &str> {
-        self.nulls.split_terminator(BETWEEN_NULLS)
+        self.nulls.split_terminator(NULL_SEPARATOR)
     }
 
-    /// These options, and then those in `text`.
+    /// Applies the options in `text` on top of these.
     pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
         options_in(text).try_fold(self, Self::with)
     }
 
     fn with(self, option: &str) -> Result<Self> {
-        let refused = || {
+        let invalid = || {
             error!(
                 Value,
                 "format has the CSV option '{option}'; expected day_first, month_first, year_first, decimal_comma, \
@@ -175,9 +175,9 @@ impl CsvOptions {
             ("header", "") => self.header(),
             ("no_quotes", "") => self.no_quotes(),
             ("quotes", "") => self.quotes(),
-            ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
-            ("skip_under", rows) => self.skip_under(rows.parse().map_err(|_| refused())?),
-            ("skip_last", rows) => self.skip_last(rows.parse().map_err(|_| refused())?),
+            ("skip", rows) => self.skip(rows.parse().map_err(|_| invalid())?),
+            ("skip_under", rows) => self.skip_under(rows.parse().map_err(|_| invalid())?),
+            ("skip_last", rows) => self.skip_last(rows.parse().map_err(|_| invalid())?),
             ("percent", "fraction") => self.percent_as_fraction(true),
             ("percent", "number") => self.percent_as_fraction(false),
             ("empty_lines", "null") => self.empty_lines_as_null(true),
@@ -191,19 +191,19 @@ impl CsvOptions {
             ("separator", characters) => match *percent_decode_str(characters).collect::<Vec<u8>>() {
                 [one] => self.separator(one),
                 [first, second] if first == second => self.doubled_separator(first),
-                _ => return Err(refused()),
+                _ => return Err(invalid()),
             },
-            _ => return Err(refused()),
+            _ => return Err(invalid()),
         })
     }
 
-    /// The argument that has these options and `option`, for an error to suggest.
+    /// The `format=` argument with these options and `option`, as a hint for an error.
     pub(in crate::source) fn suggest(&self, option: &str) -> String {
-        suggestion(self.given_after.unwrap_or("csv"), self.spelled(), option)
+        suggestion(self.given_after.unwrap_or("csv"), self.to_strings(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
         let either = |choice: Option<bool>, yes: &str, no: &str| choice.map(|is| if is { yes } else { no }.to_owned());
         let rows = |name: &str, count: Option<usize>| count.map(|count| format!("{name}={count}"));
         let separator = self.separator.map(|separator| match separator {
@@ -215,7 +215,7 @@ impl CsvOptions {
             Separator::Spaces => "spaces".to_owned(),
         });
         let options = [
-            spelled_encoding(self.encoding),
+            encoding_option(self.encoding),
             separator.map(|separator| format!("separator={separator}")),
             either(self.header, "header", "no_header"),
             rows("skip", self.skip),
@@ -233,7 +233,7 @@ impl CsvOptions {
     }
 }
 
-/// Settles what a JSON file leaves open.
+/// Options for parsing JSON.
 ///
 /// ```
 /// use sheaf::{Format, JsonOptions};
@@ -246,20 +246,20 @@ pub struct JsonOptions {
     pub(in crate::source) encoding: Option<&'static Encoding>,
 }
 
-/// Where the rows of a JSON file lie.
+/// Where the rows are in a JSON document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::source) enum JsonRows {
     Lines,
-    Under(Word),
+    Under(OptionValue),
     Columns,
     Index,
 }
 
 impl JsonOptions {
-    /// The key under which the rows lie, with dots between the keys of nested objects: `records=data`.
+    /// The key that contains the rows, with dots between the keys of nested objects: `records=data`.
     pub fn records(self, key: &str) -> Result<Self> {
-        let key =
-            Word::from(key).map_err(|_| error!(Value, "records takes a key of at most 100 bytes, not '{key}'"))?;
+        let key = OptionValue::from(key)
+            .map_err(|_| error!(Value, "records takes a key of at most 100 bytes, not '{key}'"))?;
         Ok(Self { rows: Some(JsonRows::Under(key)), ..self })
     }
 
@@ -268,7 +268,7 @@ impl JsonOptions {
         Self { rows: Some(JsonRows::Lines), ..self }
     }
 
-    /// Whether each member of the one object is a column or a row: `orient=columns` or `orient=index`.
+    /// Whether each member of the top-level object is a column or a row: `orient=columns` or `orient=index`.
     pub fn members_as_columns(self, as_columns: bool) -> Self {
         Self { rows: Some(if as_columns { JsonRows::Columns } else { JsonRows::Index }), ..self }
     }
@@ -282,7 +282,7 @@ impl JsonOptions {
         Ok(Self { encoding: Some(encoding(label)?), ..self })
     }
 
-    /// These options, and then those in `text`.
+    /// Applies the options in `text` on top of these.
     pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
         options_in(text).try_fold(self, |options, option| match option.split_once('=') {
             Some(("records", key)) => options.records(&percent_decode_str(key).decode_utf8_lossy()),
@@ -293,24 +293,24 @@ impl JsonOptions {
         })
     }
 
-    /// The argument that has these options and `option`, for an error to suggest.
+    /// The `format=` argument with these options and `option`, as a hint for an error.
     pub(in crate::source) fn suggest(&self, option: &str) -> String {
-        suggestion("json", self.spelled(), option)
+        suggestion("json", self.to_strings(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
         let rows = self.rows.map(|rows| match rows {
             JsonRows::Lines => "lines".to_owned(),
             JsonRows::Under(key) => format!("records={}", escaped(key.as_str())),
             JsonRows::Columns => "orient=columns".to_owned(),
             JsonRows::Index => "orient=index".to_owned(),
         });
-        [spelled_encoding(self.encoding), rows].into_iter().flatten().collect()
+        [encoding_option(self.encoding), rows].into_iter().flatten().collect()
     }
 }
 
-/// How plain text is read.
+/// Options for reading plain text.
 ///
 /// ```
 /// use sheaf::{Format, TextRows};
@@ -323,14 +323,14 @@ pub struct TextOptions {
     pub(in crate::source) encoding: Option<&'static Encoding>,
 }
 
-/// What a row of plain text is.
+/// The unit of plain text that becomes a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TextRows {
     /// Each line, even an empty one, without its line break.
     #[default]
     Lines,
-    /// Each run of lines between blank ones.
+    /// Each block of lines between blank lines.
     Paragraphs,
     /// Each whole file.
     Files,
@@ -348,7 +348,7 @@ impl TextOptions {
         Ok(Self { encoding: Some(encoding(label)?), ..self })
     }
 
-    /// These options, and then those in `text`.
+    /// Applies the options in `text` on top of these.
     pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
         options_in(text).try_fold(self, |options, option| match option.split_once('=').unwrap_or((option, "")) {
             ("lines", "") => Ok(Self { rows: TextRows::Lines, ..options }),
@@ -362,19 +362,19 @@ impl TextOptions {
         })
     }
 
-    /// The argument that has these options and `option`, for an error to suggest.
+    /// The `format=` argument with these options and `option`, as a hint for an error.
     pub(in crate::source) fn suggest(&self, option: &str) -> String {
-        suggestion("text", self.spelled(), option)
+        suggestion("text", self.to_strings(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
         let rows = match self.rows {
             TextRows::Lines => None,
             TextRows::Paragraphs => Some("paragraphs".to_owned()),
             TextRows::Files => Some("files".to_owned()),
         };
-        [rows, spelled_encoding(self.encoding)].into_iter().flatten().collect()
+        [rows, encoding_option(self.encoding)].into_iter().flatten().collect()
     }
 }
 
@@ -389,15 +389,15 @@ fn suggestion(format: &str, mut options: Vec<String>, option: &str) -> String {
     format!("format='{format}:{}'", options.join(","))
 }
 
-/// `value` as it is written in an option.
+/// Percent-encodes `value` for use in an option.
 pub(in crate::source) fn escaped(value: impl AsRef<[u8]>) -> String {
     percent_encode(value.as_ref(), ESCAPED).to_string()
 }
 
 fn encoding(label: &str) -> Result<&'static Encoding> {
-    // Python spells some labels with other punctuation, as `latin-1` and `euc_kr`.
-    let spellings = [label.to_owned(), label.replace('_', "-"), label.replace(['_', '-'], "")];
-    spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).ok_or_else(|| {
+    // Python writes some labels with other punctuation, such as `latin-1` and `euc_kr`.
+    let variants = [label.to_owned(), label.replace('_', "-"), label.replace(['_', '-'], "")];
+    variants.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).ok_or_else(|| {
         error!(
             Value,
             "format has the encoding '{label}'; expected a label of the Encoding Standard, such as latin1, \
@@ -406,6 +406,6 @@ fn encoding(label: &str) -> Result<&'static Encoding> {
     })
 }
 
-fn spelled_encoding(encoding: Option<&'static Encoding>) -> Option<String> {
+fn encoding_option(encoding: Option<&'static Encoding>) -> Option<String> {
     encoding.map(|encoding| format!("encoding={}", encoding.name().to_ascii_lowercase()))
 }

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
-/// How a flat file of token ids is read. What is left out comes from Megatron's `.idx` file beside it.
+/// Options for a flat file of token ids. An option that is not set comes from the Megatron `.idx` file beside it.
 ///
 /// ```
 /// use sheaf::{DType, Format, TokenOptions};
@@ -26,17 +26,17 @@ pub(in crate::source) enum TokenRows {
 }
 
 impl TokenOptions {
-    /// The type of each id, which is little-endian.
+    /// The dtype of the ids, which are little-endian.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 
-    /// Makes a row of each so many ids. Those left over are a shorter row.
+    /// Splits the ids into rows of this length. The remainder is a shorter row.
     pub fn block(self, length: u64) -> Self {
         Self { rows: Some(TokenRows::Blocks(length)), ..self }
     }
 
-    /// Makes a row of each document, up to and with this id.
+    /// Makes a row of each document, up to and including this id.
     pub fn end(self, id: u64) -> Self {
         Self { rows: Some(TokenRows::EndedBy(id)), ..self }
     }
@@ -69,13 +69,13 @@ impl TokenOptions {
         }
         match self.rows {
             Some(TokenRows::Blocks(length)) if !(1..=i32::MAX as u64).contains(&length) => {
-                bail!(Value, "block must be from 1 to {}, and is {length}", i32::MAX)
+                bail!(Value, "block must be from 1 to {}, found {length}", i32::MAX)
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn spelled(&self) -> Vec<String> {
+    pub(super) fn to_strings(&self) -> Vec<String> {
         let rows = self.rows.map(|rows| match rows {
             TokenRows::Blocks(length) => format!("block={length}"),
             TokenRows::EndedBy(id) => format!("end={id}"),

@@ -1,9 +1,9 @@
-//! The options of WebDataset and COCO, and how each is spelled after the format's name.
+//! The options of WebDataset and COCO, and their syntax in `format=`.
 
 use super::text_options::options_in;
 use crate::error::{Result, bail};
 
-/// How the members of WebDataset shards are read.
+/// Options for reading WebDataset shards.
 ///
 /// ```
 /// use sheaf::{Format, WebDatasetOptions};
@@ -28,12 +28,12 @@ impl WebDatasetOptions {
         })
     }
 
-    pub(super) fn spelled(&self) -> Vec<String> {
-        those_set([(self.decompresses, "decompress")])
+    pub(super) fn to_strings(&self) -> Vec<String> {
+        enabled_options([(self.decompresses, "decompress")])
     }
 }
 
-/// What is read of COCO annotations.
+/// Options for reading COCO annotations.
 ///
 /// ```
 /// use sheaf::{CocoOptions, Format};
@@ -48,17 +48,17 @@ pub struct CocoOptions {
 }
 
 impl CocoOptions {
-    /// Adds the column `mask`, a grey PNG that has `i + 1` on the image's object `i` and 0 elsewhere: `masks`.
+    /// Adds the column `mask`, a grayscale PNG that has `i + 1` on object `i` and 0 elsewhere: `masks`.
     pub fn masks(self) -> Self {
         Self { has_masks: true, ..self }
     }
 
-    /// Adds `objects.polygons`, the points of each object's infos: `polygons`.
+    /// Adds `objects.polygons`, the points of each object's outlines: `polygons`.
     pub fn polygons(self) -> Self {
         Self { has_polygons: true, ..self }
     }
 
-    /// Leaves out the annotations of images that the file does not list: `skip_unlisted`.
+    /// Skips the annotations of images that the file does not list: `skip_unlisted`.
     pub fn skip_unlisted(self) -> Self {
         Self { skips_unlisted: true, ..self }
     }
@@ -72,11 +72,15 @@ impl CocoOptions {
         })
     }
 
-    pub(super) fn spelled(&self) -> Vec<String> {
-        those_set([(self.has_masks, "masks"), (self.has_polygons, "polygons"), (self.skips_unlisted, "skip_unlisted")])
+    pub(super) fn to_strings(&self) -> Vec<String> {
+        enabled_options([
+            (self.has_masks, "masks"),
+            (self.has_polygons, "polygons"),
+            (self.skips_unlisted, "skip_unlisted"),
+        ])
     }
 }
 
-fn those_set<const N: usize>(options: [(bool, &str); N]) -> Vec<String> {
+fn enabled_options<const N: usize>(options: [(bool, &str); N]) -> Vec<String> {
     options.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.to_owned()).collect()
 }

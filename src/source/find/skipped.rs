@@ -1,4 +1,4 @@
-//! Refuses to pass over a file that seems to be data like those that are read.
+//! Raises an error if a skipped file looks like the data that is read, so that no rows are dropped silently.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -14,60 +14,61 @@ use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::listing::FoundFile;
 
-/// Suffixes of files that tell of the data file whose name they extend, or are an earlier state of it.
+/// Suffixes of checksums, indexes and backups, which are named after a data file.
 const COMPANIONS: [&str; 15] = [
     "crc", "md5", "sha1", "sha256", "sha512", "sig", "idx", "index", "lock", "metadata", "meta", "dvc", "bak", "old",
     "txt",
 ];
-/// For each format of media files, what one is called, and the suffixes of those that cannot be decoded.
+/// For each format of media files, the noun for messages, and the suffixes that cannot be decoded.
 const UNDECODABLE: [(&str, &str, &[&str]); 3] = [
     ("images", "image", &["avif", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm"]),
-    ("audio", "sound", &["sph", "wma", "amr", "ape", "wv", "au", "caf"]),
+    ("audio", "audio file", &["sph", "wma", "amr", "ape", "wv", "au", "caf"]),
     ("videos", "video", &["mpg", "mpeg", "wmv", "flv", "ogv", "3gp", "mts"]),
 ];
-/// How many files of each suffix are looked into, and how many in all.
+/// How many files of each suffix are inspected, and how many in total.
 const PROBES_A_SUFFIX: usize = 8;
 const MAX_PROBES: usize = 64;
 
-/// Text files that are not read, and may have the columns of those that are.
-pub(in crate::source) struct PassedOver(Vec<Suspect>);
+/// Text files that are skipped, but may have the same columns as the files that are read.
+pub(in crate::source) struct SkippedFiles(Vec<SkippedFile>);
 
-struct Suspect {
+struct SkippedFile {
     columns: BTreeSet<String>,
-    refusal: Error,
+    rejection: Error,
 }
 
-impl PassedOver {
-    /// It refuses at once what needs no columns to tell.
+impl SkippedFiles {
+    /// Fails at once for the cases that do not depend on the columns.
     pub(super) fn of(chosen: &mut [Chosen], options: &OpenOptions) -> Result<Self> {
         let has_others = chosen.iter().any(|at| !at.others.is_empty());
         let places = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
         let read: HashSet<&str> = places.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
-        let mut suspects = Vec::new();
+        let mut candidates = Vec::new();
         for at in chosen.iter().filter(|at| !at.others.is_empty() && !at.listing.files.is_empty()) {
-            let probes = refuse_by_name(at, &read, options.format.is_some())?;
-            suspects.extend(
+            let probes = check_names(at, &read, options.format.is_some())?;
+            candidates.extend(
                 try_map(&probes, |(file, format)| probe(file, *format, at, options.format.is_some()))?
                     .into_iter()
                     .flatten(),
             );
         }
         chosen.iter_mut().for_each(|at| at.others.clear());
-        Ok(Self(suspects))
+        Ok(Self(candidates))
     }
 
-    /// An error if one of them has just the columns of `schema`.
+    /// An error if a skipped file has exactly the columns of `schema`.
     pub fn check(&self, schema: &Schema) -> Result<()> {
         let names = schema.fields().iter().map(|field| field.name().as_str());
         let columns: BTreeSet<&str> =
             names.filter(|name| !name.is_empty() && !name.starts_with("__index_level_")).collect();
-        let is_same = |suspect: &&Suspect| !columns.is_empty() && suspect.columns.iter().eq(columns.iter().copied());
-        self.0.iter().find(is_same).map_or(Ok(()), |suspect| Err(suspect.refusal.clone()))
+        let is_same =
+            |candidate: &&SkippedFile| !columns.is_empty() && candidate.columns.iter().eq(columns.iter().copied());
+        self.0.iter().find(is_same).map_or(Ok(()), |candidate| Err(candidate.rejection.clone()))
     }
 }
 
-/// Gives the files that only their contents can tell about.
-fn refuse_by_name<'a>(
+/// Rejects what the names alone show to be data. Returns the files whose contents must be inspected.
+fn check_names<'a>(
     at: &'a Chosen,
     read: &HashSet<&str>,
     is_asked: bool,
@@ -81,12 +82,12 @@ fn refuse_by_name<'a>(
         let (inner, last) = file.file_name().rsplit_once('.').unwrap_or((file.file_name(), ""));
         let last = last.to_ascii_lowercase();
         let extends_read = read.contains(format!("{}{inner}", file.folder()).as_str()) && last.parse::<u64>().is_err();
-        let is_meant = |inner: &str| Format::of_suffix(inner).is_some_and(|own| own.name() == at.format.name());
+        let is_wanted = |inner: &str| Format::of_suffix(inner).is_some_and(|own| own.name() == at.format.name());
         let is_companion =
             extends_read || (COMPANIONS.contains(&last.as_str()) && (last != "txt" || inner.contains('.')));
         let undecodable = UNDECODABLE.iter().find(|(own, _, suffixes)| *own == name && suffixes.contains(&&*last));
         if let Some((_, what, _)) = undecodable {
-            return Err(refusal(file, at, &format!("this {what} is of a kind that cannot be decoded; convert it")));
+            return Err(rejection(file, at, &format!("this {what} is in a format that cannot be decoded; convert it")));
         }
         let is_probed = match (family, format) {
             (Family::FilePerRow, _) => false,
@@ -96,7 +97,7 @@ fn refuse_by_name<'a>(
             }
             _ if is_companion => false,
             (Family::PlainText, None) => true,
-            _ if inner.split('.').skip(1).any(is_meant) => return Err(for_its_suffix(file, at)),
+            _ if inner.split('.').skip(1).any(is_wanted) => return Err(wrong_suffix(file, at)),
             _ => !stems.contains(stem(file)),
         };
         let count = counts.entry(last).or_insert(0);
@@ -108,28 +109,28 @@ fn refuse_by_name<'a>(
     Ok(probes)
 }
 
-fn probe(file: &FoundFile, format: Option<Format>, at: &Chosen, is_asked: bool) -> Result<Option<Suspect>> {
-    // What cannot be read is no data of the user's.
+fn probe(file: &FoundFile, format: Option<Format>, at: &Chosen, is_asked: bool) -> Result<Option<SkippedFile>> {
+    // An unreadable file is not the user's data.
     let Ok(start) = decompressed_start(&*file.blob) else { return Ok(None) };
     let is_data = match at.format.family() {
         Family::PlainText => !start.is_empty() && !start.contains(&0) && !start.starts_with(b"%PDF"),
         _ => by_magic(file)?.is_some_and(|own| own.name() == at.format.name()),
     };
     if is_data {
-        return Err(for_its_suffix(file, at));
+        return Err(wrong_suffix(file, at));
     }
     let text = String::from_utf8_lossy(&start);
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let own = Format::of_suffix(if text.starts_with(['[', '{']) { "json" } else { "csv" });
-    // Asking for a format settles that the others are not meant.
+    // An explicit format means that files of other formats are not wanted.
     if is_asked && own.is_none_or(|own| own.name() != at.format.name()) {
         return Ok(None);
     }
-    let refusal = match format {
+    let rejection = match format {
         Some(format) => two_formats((&at.listing.files[0].name, at.format), (&file.name, format)).in_file(&at.name),
-        None => for_its_suffix(file, at),
+        None => wrong_suffix(file, at),
     };
-    Ok(columns_in(text).map(|columns| Suspect { columns, refusal }))
+    Ok(columns_in(text).map(|columns| SkippedFile { columns, rejection }))
 }
 
 /// The keys of the first record of JSON, or the cells of the first line of other text.
@@ -142,7 +143,7 @@ fn columns_in(text: &str) -> Option<BTreeSet<String>> {
     }
     let mut records = Deserializer::from_str(text.trim_start_matches('[')).into_iter::<Map<String, Value>>();
     let first = records.next()?.ok()?;
-    // One object of objects describes the columns, as their statistics do.
+    // A single object of objects describes the columns, as a file of statistics does.
     let is_description = text.starts_with('{') && records.next().is_none() && first.values().all(Value::is_object);
     (!is_description).then(|| first.into_iter().map(|(key, _)| key).collect())
 }
@@ -152,12 +153,12 @@ fn stem(file: &FoundFile) -> &str {
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
-fn for_its_suffix(file: &FoundFile, at: &Chosen) -> Error {
-    refusal(file, at, "this seems to be data, but its suffix is not that of the other files; rename or unpack it")
+fn wrong_suffix(file: &FoundFile, at: &Chosen) -> Error {
+    rejection(file, at, "this seems to be data, but its suffix is not that of the other files; rename or unpack it")
 }
 
-fn refusal(file: &FoundFile, at: &Chosen, cause: &str) -> Error {
+fn rejection(file: &FoundFile, at: &Chosen, cause: &str) -> Error {
     let first = &at.listing.files[0];
     let ending = suffix(&first.path).map_or("", |_| &first.file_name()[stem(first).len()..]);
-    error!(Value, "{cause}, or pass a glob of the files that are meant, such as '**/*{ending}'").in_file(&file.name)
+    error!(Value, "{cause}, or pass a glob of the files to read, such as '**/*{ending}'").in_file(&file.name)
 }
