@@ -79,7 +79,8 @@ fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOpti
     if *kind == PlaceKind::Folder && options.split.is_none() && has_splits {
         bail!(
             Value,
-            "this contains the splits of a Hugging Face dataset; pass split='train', or the folder of one split, such as train"
+            "this contains the splits of a Hugging Face dataset; pass split='train', or the folder of one split, \
+             such as train"
         );
     }
     files.retain(|file| !file.below(base).split('/').any(is_log));
@@ -162,7 +163,8 @@ fn format_of_one(file: &FoundFile) -> Result<Format> {
         None => by_magic(file)?.ok_or_else(|| match wrong_type::describe(file) {
             _ if file.path.ends_with(".bin") => error!(
                 Value,
-                "its format cannot be inferred from its name; if it contains token ids, pass e.g. format='tokens:uint16,block=1024'"
+                "its format cannot be inferred from its name; if it contains token ids, pass a format such as \
+                 format='tokens:uint16,block=1024'"
             ),
             Some(what) => error!(Value, "the file is {what}"),
             None => error!(Value, "its format cannot be inferred from its name; pass format='json', 'csv' or 'text'"),

@@ -81,6 +81,13 @@ def test_skipping_files_loses_no_row(history, where):
     assert by_id(read(history, where=where)) == by_id(sheaf.Dataset(history).filter(where)) == expected
 
 
+@pytest.mark.parametrize("value", ["", True, -1.5, Decimal("1.50"), START + timedelta(microseconds=1)], ids=repr)
+def test_a_partition_value_is_read_as_it_was_written(value):
+    rows = pa.table({"id": [0, 1], "part": [value, None]})
+    write_deltalake("table", rows, partition_by=["part"])
+    assert by_id(read("table")) == rows.to_pylist()
+
+
 def test_skipped_files_are_not_opened(history):
     shutil.copytree(history, "table")
     for file in Path("table").glob("city=Oslo/*/*"):

@@ -11,7 +11,7 @@ use arrow_array::{Array, ArrayRef, Int64Array, StringArray, UInt32Array};
 use arrow_schema::{DataType, TimeUnit};
 use delta_kernel::expressions::Scalar;
 use delta_kernel::scan::state::ScanFile;
-use delta_kernel::schema::{DataType as DeltaType, StructField, StructType};
+use delta_kernel::schema::{DataType as DeltaType, PrimitiveType, StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{KernelError, KernelResult};
 
@@ -105,14 +105,20 @@ pub(super) fn partition(
         return Err(KernelError::unsupported("a partition column of a nested type"));
     };
     let mut distinct = vec![Scalar::Null(field.data_type().clone()).to_array(1)?];
-    let mut positions = HashMap::from([("", 0)]);
+    let mut positions = HashMap::from([(None, 0)]);
     let mut indices = Vec::with_capacity(files.len());
     for file in files {
-        let text = file.partition_values.get(field.physical_name(mode)).map_or("", String::as_str);
+        let text = file.partition_values.get(field.physical_name(mode)).map(String::as_str);
+        // An empty value is null, except that deltalake writes and reads an empty string that way.
+        let text = text.filter(|text| !text.is_empty() || *primitive == PrimitiveType::String);
         indices.push(match positions.entry(text) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                distinct.push(primitive.parse_scalar(text)?.to_array(1)?);
+                let value = match text.unwrap_or_default() {
+                    "" => Scalar::String(String::new()),
+                    text => primitive.parse_scalar(text)?,
+                };
+                distinct.push(value.to_array(1)?);
                 *new.insert(distinct.len() as u32 - 1)
             }
         });
