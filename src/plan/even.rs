@@ -5,8 +5,8 @@
 //!                  rank 1  4 4 4        4 4 2      rank 1  4 4 1        4 2 3
 //! ```
 //!
-//! Where that leaves a rank with nothing, a unit of several rows is split: a batch under a token budget, or a packed row.
-//! If there are too few rows for that, batches under a token budget are merged to leave one step fewer.
+//! Where that leaves a rank with nothing, a unit of several rows is split: a batch under a token budget, or a packed
+//! row. If there are too few rows for that, batches under a token budget are merged to leave one step fewer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
