@@ -47,6 +47,21 @@ def test_the_sides_of_keys_are_those_of_every_release():
     assert column(keys.split(0.5, seed=3, by=["name", "n"])[1], "n") == [1, 3, 4, 6, 8, 9, 10]
 
 
+def test_a_second_split_by_the_same_key_has_its_own_share(tmp_path):
+    train, _ = Dataset({"key": range(2000)}).split(0.1, by="key")
+    for fraction in (0.1, 0.25):
+        rest, valid = train.split(fraction, by="key")
+        assert abs(len(valid) / len(train) - fraction) < 0.03 and len(rest) + len(valid) == len(train)
+        assert column(pickle.loads(pickle.dumps(valid)), "key") == column(valid, "key")
+    train.write(tmp_path / "train.parquet")
+    reopened = Dataset(tmp_path / "train.parquet")
+    for data in (train, reopened):
+        assert all(abs(len(valid) / len(train) - 0.2) < 0.03 for _, valid in data.folds(5, by="key"))
+    with pytest.raises(ValueError, match=r"earlier split.*seed=1"):
+        len(reopened.split(0.25, by="key")[1])
+    assert abs(len(reopened.split(0.25, seed=1, by="key")[1]) / len(train) - 0.25) < 0.03
+
+
 @pytest.mark.parametrize("patients", [5, 12, 400])
 @pytest.mark.parametrize("options", [{}, {"stratify": "ill"}, {"by": "patient"}, {"by": "patient", "stratify": "ill"}])
 def test_every_row_is_in_one_fold_and_steps_are_fitted_on_the_others(patients, options):

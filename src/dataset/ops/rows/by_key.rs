@@ -1,12 +1,13 @@
 //! Splits rows by a hash of their key, so that all the rows of a patient or a user lie on one side.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
+use ahash::{AHashMap, AHashSet};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
+use arrow::compute::{cast, take};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch};
 use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
@@ -24,6 +25,12 @@ use crate::random::Random;
 
 /// With fewer keys than this for each fold, hashes would make folds of very different sizes.
 const FEW_KEYS: usize = 10;
+/// The range of hashes is divided into this many bins, to detect keys that an earlier split has selected.
+const BINS: usize = 1 << 12;
+
+fn hash_bytes<O: OffsetSizeTrait>(offsets: &[O], bytes: &[u8]) -> Vec<u64> {
+    offsets.windows(2).map(|ends| XxHash64::oneshot(0, &bytes[ends[0].as_usize()..ends[1].as_usize()])).collect()
+}
 
 /// A hash of each value, whatever the width or the unit that it is stored in. Splits depend on it, so it never changes.
 fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
@@ -38,15 +45,19 @@ fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
     let mut hashes: Vec<u64> = match values.data_type() {
         DataType::Dictionary(..) => {
             let dictionary = values.as_any_dictionary();
+            if dictionary.values().len() > 2 * values.len() {
+                return hashes(&take(dictionary.values(), dictionary.keys(), None)?);
+            }
             let mut entries = hashes(dictionary.values())?;
             entries.push(NULL);
             let keys = cast(dictionary.keys(), &DataType::Int64)?;
             let keys = keys.as_primitive::<Int64Type>().values().iter();
             keys.map(|&key| entries[(key as usize).min(entries.len() - 1)]).collect()
         }
+        DataType::Utf8 => hash_bytes(values.as_string::<i32>().value_offsets(), values.as_string::<i32>().value_data()),
         text if text.is_string() || text.is_binary() => {
             let all = cast(values, &DataType::LargeBinary)?;
-            all.as_binary::<i64>().iter().map(|bytes| XxHash64::oneshot(0, bytes.unwrap_or_default())).collect()
+            hash_bytes(all.as_binary::<i64>().value_offsets(), all.as_binary::<i64>().value_data())
         }
         DataType::UInt64 | DataType::Decimal128(_, 0) => {
             let wholes = cast(values, &DataType::Decimal128(38, 0))?;
@@ -88,20 +99,74 @@ impl Dataset {
     }
 }
 
-impl Split {
-    /// Gives `visit` the first row of each chunk in turn, and the hashes of its keys.
-    fn scan_keys(&self, data: &Dataset, mut visit: impl FnMut(u64, &[u64]) + Send) -> Result<()> {
-        let (table, wanted) = data.rows_to_scan(&self.by)?;
-        let hash = |first: u64, chunk: &RecordBatch| {
-            let mut keys = vec![Random::keyed(&[self.seed, super::split::PURPOSE]).0; chunk.num_rows()];
-            for path in &self.by {
-                let own = hashes(&column(chunk, path)?).map_err(|error| error.in_column(path.join(".")))?;
-                keys.iter_mut().zip(own).for_each(|(key, own)| *key = Random(*key ^ own).next());
+/// What a pass has seen of the keys' hashes.
+struct Coverage {
+    /// Whether any hash lies in each bin.
+    bins: Vec<bool>,
+    /// Whether each side or fold has a key.
+    sides: Vec<bool>,
+    /// Distinct hashes, up to [`FEW_KEYS`] for each side.
+    keys: AHashSet<u64>,
+}
+
+impl Coverage {
+    fn new(sides: usize) -> Self {
+        Self { bins: vec![false; BINS], sides: vec![false; sides], keys: AHashSet::new() }
+    }
+
+    fn has_few_keys(&self) -> bool {
+        self.keys.len() < FEW_KEYS * self.sides.len()
+    }
+
+    fn has_empty_side(&self) -> bool {
+        self.sides.contains(&false)
+    }
+
+    fn add_keys(&mut self, keys: impl IntoIterator<Item = u64>) {
+        for key in keys {
+            if !self.has_few_keys() {
+                break;
             }
-            Ok((first, keys))
+            self.keys.insert(key);
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        let flags = self.bins.iter_mut().zip(other.bins).chain(self.sides.iter_mut().zip(other.sides));
+        flags.for_each(|(flag, other)| *flag |= other);
+        self.add_keys(other.keys);
+    }
+
+    /// Whether the hashes leave a gap that uniform hashes would leave less than once in 10^12 times.
+    fn has_gap(&self) -> bool {
+        let used = self.bins.iter().filter(|&&is_used| is_used).count() as f64;
+        let gap = self.bins.repeat(2).split(|&is_used| is_used).map(<[bool]>::len).max().unwrap_or(0);
+        used > 0.0 && used * (1.0 - gap as f64 / BINS as f64).powf(used - 1.0) < 1e-12
+    }
+}
+
+impl Split {
+    /// Calls `work` in parallel with each chunk's first row and key hashes, and `merge` with the results in order.
+    fn scan_keys<T: Send>(
+        &self,
+        data: &Dataset,
+        work: impl Fn(u64, Vec<u64>) -> T + Sync,
+        mut merge: impl FnMut(T) + Send,
+    ) -> Result<()> {
+        let (table, wanted) = data.rows_to_scan(&self.by)?;
+        let salt = (0..self.nesting).fold(Random::keyed(&[self.seed, super::split::PURPOSE]), |salt, at| salt.and(at));
+        let hash = |first: u64, chunk: &RecordBatch| {
+            let hashes_of =
+                |path: &Names| hashes(&column(chunk, path)?).map_err(|error| error.in_column(path.join(".")));
+            let mut keys = hashes_of(&self.by[0])?;
+            keys.iter_mut().for_each(|key| *key = salt.and(*key).0);
+            for path in &self.by[1..] {
+                keys.iter_mut().zip(hashes_of(path)?).for_each(|(key, hash)| *key = Random(*key).and(hash).0);
+            }
+            Ok(work(first, keys))
         };
-        scan_as(&*table, &wanted, true, &pieces(&*table, &wanted)?, hash, |(first, keys)| {
-            visit(first, &keys);
+        scan_as(&*table, &wanted, true, &pieces(&*table, &wanted)?, hash, |result| {
+            merge(result);
             Ok(())
         })
     }
@@ -115,54 +180,63 @@ impl Split {
     }
 
     /// The side or fold that a hash falls in.
-    fn place_of(&self, key: u64) -> usize {
+    #[inline]
+    fn side_of(&self, key: u64) -> usize {
         match self.fold {
             Some(fold) => ((u128::from(key) * u128::from(fold.count)) >> 64) as usize,
             None => usize::from((key >> 11) as f64 / (1u64 << 53) as f64 >= self.fraction),
         }
     }
 
-    /// Its side of the rows of `whole`.
+    /// The rows of this split's side, where `side_of` assigns each key to a side or fold.
+    fn select(&self, data: &Dataset, side_of: impl Fn(u64) -> usize + Sync) -> Result<(Selection, Coverage)> {
+        let (shares, held_out) = self.shares();
+        let mask = |first: u64, keys: Vec<u64>| {
+            let mut seen = Coverage::new(shares.len());
+            seen.add_keys(keys.iter().copied());
+            let mask = BooleanBuffer::collect_bool(keys.len(), |row| {
+                let side = side_of(keys[row]);
+                seen.sides[side] = true;
+                seen.bins[(keys[row] >> (u64::BITS - BINS.ilog2())) as usize] = true;
+                (side == held_out) == (self.part > 0)
+            });
+            (first, mask, seen)
+        };
+        let mut selection = Selection::default();
+        let mut coverage = Coverage::new(shares.len());
+        self.scan_keys(data, mask, |(first, mask, seen)| {
+            selection.push(first, &mask);
+            coverage.merge(seen);
+        })?;
+        Ok((selection, coverage))
+    }
+
+    /// The rows of `whole` that are on this split's side.
     pub(super) fn select_by_key(&self, whole: &Dataset) -> Result<Selection> {
         let data = whole.unencoded(&self.by)?;
-        let (shares, held_out) = self.shares();
-        let select = |place_of: &(dyn Fn(u64) -> usize + Sync)| {
-            let mut selection = Selection::default();
-            let mut is_used = vec![false; shares.len()];
-            let mut some_keys = HashSet::new();
-            self.scan_keys(&data, |first, keys| {
-                for &key in keys {
-                    if some_keys.len() >= FEW_KEYS * shares.len() {
-                        break;
-                    }
-                    some_keys.insert(key);
-                }
-                let is_own = |row: usize| {
-                    let place = place_of(keys[row]);
-                    is_used[place] = true;
-                    (place == held_out) == (self.part > 0)
-                };
-                selection.push(first, &BooleanBuffer::collect_bool(keys.len(), is_own));
-            })?;
-            Ok::<_, crate::Error>((selection, some_keys.len(), !is_used.contains(&false)))
-        };
         if self.stratify.is_empty() {
-            let (selection, keys, has_all) = select(&|key| self.place_of(key))?;
+            let (selection, coverage) = self.select(&data, |key| self.side_of(key))?;
             match self.fold {
-                _ if keys == 0 => return Ok(selection),
-                None if !has_all => return self.refuse(keys),
-                Some(_) if !has_all || keys < FEW_KEYS * shares.len() => {}
+                _ if coverage.keys.is_empty() => return Ok(selection),
+                None if coverage.has_gap() => bail!(
+                    Value,
+                    "split({}, by={}) would give the wrong share, since these keys are one side of an earlier split \
+                     with the same seed; pass another seed, such as seed={}",
+                    self.fraction,
+                    listed(&self.by),
+                    self.seed.wrapping_add(1)
+                ),
+                None if coverage.has_empty_side() => return self.too_few_keys(coverage.keys.len()),
+                Some(_) if coverage.has_empty_side() || coverage.has_few_keys() || coverage.has_gap() => {}
                 _ => return Ok(selection),
             }
         }
-        let places = self.deal(whole, &data, &shares)?;
-        match select(&|key| places.get(&key).copied().unwrap_or(0))? {
-            (selection, 0, _) | (selection, _, true) => Ok(selection),
-            _ => self.refuse(places.len()),
-        }
+        let sides = self.assign_keys(whole, &data)?;
+        let (selection, coverage) = self.select(&data, |key| sides.get(&key).copied().unwrap_or(0))?;
+        if !sides.is_empty() && coverage.has_empty_side() { self.too_few_keys(sides.len()) } else { Ok(selection) }
     }
 
-    fn refuse(&self, keys: usize) -> Result<Selection> {
+    fn too_few_keys(&self, keys: usize) -> Result<Selection> {
         let by = listed(&self.by);
         match self.fold {
             Some(fold) => {
@@ -178,20 +252,25 @@ impl Split {
     }
 
     /// Gives each key in turn, in the order of their hashes, to the side or fold that most lacks its classes.
-    fn deal(&self, whole: &Dataset, data: &Dataset, shares: &[f64]) -> Result<HashMap<u64, usize>> {
+    fn assign_keys(&self, whole: &Dataset, data: &Dataset) -> Result<AHashMap<u64, usize>> {
+        let (shares, _) = self.shares();
         let strata = (!self.stratify.is_empty()).then(|| whole.strata(&self.stratify)).transpose()?;
         let sizes =
             strata.as_ref().map_or(Ok(vec![data.row_count()?]), |own| Ok::<_, crate::Error>(own.sizes.clone()))?;
         let mut counts = BTreeMap::<(u64, u32), u64>::new();
-        self.scan_keys(data, |first, keys| {
-            for (&key, row) in keys.iter().zip(first as usize..) {
-                *counts.entry((key, strata.as_ref().map_or(0, |own| own.of_rows[row]))).or_default() += 1;
-            }
-        })?;
+        self.scan_keys(
+            data,
+            |first, keys| (first, keys),
+            |(first, keys)| {
+                for (&key, row) in keys.iter().zip(first as usize..) {
+                    *counts.entry((key, strata.as_ref().map_or(0, |own| own.of_rows[row]))).or_default() += 1;
+                }
+            },
+        )?;
         let counts = Vec::from_iter(counts);
         let mut held = HashMap::<(usize, u32), u64>::new();
         let mut rows = vec![0; shares.len()];
-        let mut places = HashMap::new();
+        let mut places = AHashMap::new();
         for classes in counts.chunk_by(|a, b| a.0.0 == b.0.0) {
             // How much it adds to the squared distance of a place's classes from their shares.
             let cost = |place: usize| {

@@ -38,6 +38,9 @@ pub(crate) struct Split {
     /// The fold that is the second side.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fold: Option<Fold>,
+    /// How many earlier splits have the same key and seed. It salts the hash, since those left only some hash values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nesting: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -147,8 +150,16 @@ impl Dataset {
             // The copies of a row have its key.
             keeps_repeats_together: by.is_empty() && Threads::shared().run(|| self.first_copies())?.is_some(),
             weighs_test_part: false,
+            nesting: if by.is_empty() { 0 } else { self.count_splits_by(&by, options.seed)? },
             by,
             fold: None,
+        })
+    }
+
+    fn count_splits_by(&self, by: &[Names], seed: u64) -> Result<u64> {
+        self.fold(|_| false, &mut |data, inputs: Vec<u64>| {
+            let is_same = data.node().get::<Split>().is_some_and(|split| split.by == by && split.seed == seed);
+            Ok(inputs[..data.parents().len()].iter().copied().max().unwrap_or(0) + u64::from(is_same))
         })
     }
 
