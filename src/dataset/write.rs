@@ -1,29 +1,36 @@
 //! Writes a dataset's rows as one Parquet file, with what its columns mean.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use ahash::AHashSet;
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::{RecordBatch, RecordBatchReader};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::{Compression, Type};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
 use super::Dataset;
 use super::operator::Operator;
 use super::ops::columns::Label;
-use crate::column::Names;
+use crate::column::{Names, item_field, with_item};
 use crate::error::{Error, Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::{Threads, try_map};
 use crate::panics::catch_bug;
-use crate::source::{NOTE_PREFIX, decoded_bytes};
+use crate::source::{NOTE_PREFIX, WHOLE_SECONDS, decoded_bytes};
 
 /// A row group ends once it has this much decoded data, which bounds the memory of writing and of reading it again.
 const ROW_GROUP_BYTES: u64 = 64 << 20;
+/// A column of numbers with more distinct values than this, estimated from a sample of this size, has no dictionary.
+const MAX_DICTIONARY_ENTRIES: usize = 1 << 16;
+const SAMPLED_VALUES: usize = 1 << 12;
 
 impl From<ParquetError> for Error {
     fn from(error: ParquetError) -> Self {
@@ -86,6 +93,10 @@ impl Dataset {
         if is_read {
             bail!(Value, "write would overwrite a file that this dataset reads; write to another path");
         }
+        // The dataset may read such a file through another library, as it does with h5py.
+        if crate::source::Format::of_file(path).is_none() && has_other_format(path) {
+            bail!(Value, "write would overwrite a file that is not Parquet; write to a path that ends in .parquet");
+        }
         Ok(())
     }
 
@@ -98,7 +109,7 @@ impl Dataset {
         let mut notes = std::collections::BTreeMap::<String, Label>::new();
         // The codes of a column that was stacked lie in its stack.
         let holder = |path: &Names| {
-            let holds = |field: &&Arc<arrow_schema::Field>| Meaning::of(field).stacked.contains(&path.join("."));
+            let holds = |field: &&FieldRef| Meaning::of(field).stacked.contains(&path.join("."));
             let own = schema.fields().find(&path[0]).map(|(_, field)| field);
             own.or_else(|| schema.fields().iter().find(holds)).map(|field| field.name().clone())
         };
@@ -136,36 +147,86 @@ impl Dataset {
     }
 }
 
-fn write_rows(mut rows: impl RecordBatchReader, schema: &SchemaRef, file: &File) -> Result<()> {
-    let columns = ArrowSchemaConverter::new().convert(schema)?;
+/// Whether the file at `path` has contents that are not Parquet.
+fn has_other_format(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic != *b"PAR1"
+}
+
+/// Parquet has no unit of seconds, and other tools would see such times as integers.
+fn in_milliseconds(field: &FieldRef) -> FieldRef {
+    let data_type = match (field.data_type(), item_field(field.data_type())) {
+        (DataType::Timestamp(TimeUnit::Second, zone), _) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+        (DataType::Time32(TimeUnit::Second), _) => DataType::Time32(TimeUnit::Millisecond),
+        (DataType::Struct(fields), _) => DataType::Struct(fields.iter().map(in_milliseconds).collect()),
+        (list, Some(item)) => with_item(list, in_milliseconds(item)),
+        _ => return field.clone(),
+    };
+    let mut metadata = field.metadata().clone();
+    if data_type.is_temporal() {
+        metadata.insert(WHOLE_SECONDS, "true");
+    }
+    Arc::new(field.as_ref().clone().with_data_type(data_type).with_metadata(metadata))
+}
+
+/// Adds, for each leaf of `data`, whether it has few enough distinct values for a dictionary, judging by a sample.
+///
+/// The writer would find that out by filling a dictionary in each row group, which takes longer than writing the values.
+fn check_cardinality(data: &ArrayData, is_low: &mut Vec<bool>) {
+    if data.data_type().is_nested() {
+        return data.child_data().iter().for_each(|child| check_cardinality(child, is_low));
+    }
+    let Some(width) = data.data_type().primitive_width() else { return is_low.push(true) };
+    let rows = (0..data.len()).step_by((data.len() / SAMPLED_VALUES).max(1)).filter(|&row| data.is_valid(row));
+    let sample = Vec::from_iter(rows.map(|row| &data.buffers()[0][(data.offset() + row) * width..][..width]));
+    let repeats = sample.len() - AHashSet::from_iter(&sample).len();
+    // Among `n` draws of `k` values, about `n^2 / 2k` are repeats.
+    is_low.push(sample.len().pow(2) <= 2 * MAX_DICTIONARY_ENTRIES * repeats);
+}
+
+fn write_rows(mut rows: impl RecordBatchReader + Send, schema: &SchemaRef, file: &File) -> Result<()> {
+    let fields: Fields = schema.fields().iter().map(in_milliseconds).collect();
+    let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+    let columns = ArrowSchemaConverter::new().convert(&schema)?;
+    let mut chunks = next_group(&mut rows)?;
+    let mut has_dictionary = Vec::new();
+    for column in chunks.iter().max_by_key(|chunk| chunk.num_rows()).map_or(&[][..], RecordBatch::columns) {
+        check_cardinality(&column.to_data(), &mut has_dictionary);
+    }
     let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
-    // Floats seldom repeat, and finding that out costs most of the time of writing them.
-    for leaf in columns.columns().iter().filter(|leaf| matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE)) {
-        properties = properties.set_column_dictionary_enabled(leaf.path().clone(), false);
+    for (leaf, has_dictionary) in columns.columns().iter().zip(has_dictionary) {
+        properties = properties.set_column_dictionary_enabled(leaf.path().clone(), has_dictionary);
     }
     let (mut writer, factory) =
         ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))?.into_serialized_writer()?;
     let mut leaves_of_columns = vec![0; schema.fields().len()];
     (0..columns.num_columns()).for_each(|leaf| leaves_of_columns[columns.get_column_root_idx(leaf)] += 1);
-    loop {
-        let chunks = next_group(&mut rows)?;
-        if chunks.is_empty() {
-            return Ok(writer.close().map(drop)?);
-        }
+    while !chunks.is_empty() {
         let mut leaves = factory.create_column_writers(writer.flushed_row_groups().len())?.into_iter();
         let by_column = leaves_of_columns.iter().map(|&count| leaves.by_ref().take(count).collect::<Vec<_>>());
         let encode = |(column, mut leaves): (usize, Vec<ArrowColumnWriter>)| {
+            let field = schema.field(column);
             for chunk in &chunks {
-                let values = compute_leaves(schema.field(column), chunk.column(column))?;
-                leaves.iter_mut().zip(&values).try_for_each(|(leaf, values)| leaf.write(values))?;
+                let strict = CastOptions { safe: false, ..Default::default() };
+                let values = cast_with_options(chunk.column(column), field.data_type(), &strict);
+                let values = values.map_err(|cause| Error::from(cause).in_column(field.name()))?;
+                leaves.iter_mut().zip(&compute_leaves(field, &values)?).try_for_each(|(leaf, own)| leaf.write(own))?;
             }
             Ok(leaves.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?)
         };
         let encoded = try_map(by_column.enumerate().collect::<Vec<_>>(), encode)?;
-        let mut group = writer.next_row_group()?;
-        encoded.into_iter().flatten().try_for_each(|leaf| leaf.append_to_row_group(&mut group))?;
-        group.close()?;
+        chunks.clear();
+        // The disk takes one row group while the next is read.
+        let store = || -> Result<()> {
+            let mut group = writer.next_row_group()?;
+            encoded.into_iter().flatten().try_for_each(|leaf| leaf.append_to_row_group(&mut group))?;
+            group.close()?;
+            Ok(file.sync_data()?)
+        };
+        let (next, stored) = rayon::join(|| next_group(&mut rows), store);
+        chunks = stored.and(next)?;
     }
+    Ok(writer.close().map(drop)?)
 }
 
 /// The chunks of the next row group, or none at the end.

@@ -42,7 +42,7 @@ pub(crate) use self::rows::table::{FilesId, RowSource, Section, Sizing, Statisti
 pub(crate) use self::schema::conform::{conform, conform_array};
 pub(crate) use self::schema::json::{is_json_text, json_at, json_text};
 pub(crate) use self::schema::long_integers;
-pub(crate) use self::schema::normal::{check, check_batched, check_column, normalize, unreadable};
+pub(crate) use self::schema::normal::{WHOLE_SECONDS, check, check_batched, check_column, normalize, unreadable};
 pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
 pub(crate) use self::schema::widen::{Conflict, widen_fields};
 #[cfg(feature = "media")]

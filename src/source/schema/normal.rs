@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 
 use crate::column::{item_field, with_item};
 use crate::error::{Error, Result, error};
@@ -17,6 +17,8 @@ const UNREADABLE: &str = "sheaf:unreadable";
 const DOUBTFUL: &str = "sheaf:doubtful";
 /// Metadata on JSON text in a chat, whose strings would keep their quotes in a batch.
 const UNBATCHABLE: &str = "sheaf:unbatchable";
+/// Metadata on times in seconds that `write` stored as milliseconds, which is Parquet's coarsest unit.
+pub(crate) const WHOLE_SECONDS: &str = "sheaf:whole_seconds";
 
 /// The schema without views, dictionaries and run ends, and with the usual names in maps.
 pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
@@ -32,8 +34,13 @@ pub(in crate::source) fn too_deep() -> Error {
 fn normal_field(field: &Field, depth: usize) -> Result<FieldRef> {
     // The values of a dictionary or of runs can be null where the field itself says not.
     let encoded = matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..));
-    let normal = Field::new(field.name(), normal_type(field.data_type(), depth)?, field.is_nullable() || encoded);
-    Ok(Arc::new(normal.with_metadata(field.metadata().clone())))
+    let mut metadata = field.metadata().clone();
+    let data_type = match (normal_type(field.data_type(), depth)?, metadata.remove(WHOLE_SECONDS)) {
+        (DataType::Timestamp(TimeUnit::Millisecond, zone), Some(_)) => DataType::Timestamp(TimeUnit::Second, zone),
+        (DataType::Time32(TimeUnit::Millisecond), Some(_)) => DataType::Time32(TimeUnit::Second),
+        (data_type, _) => data_type,
+    };
+    Ok(Arc::new(Field::new(field.name(), data_type, field.is_nullable() || encoded).with_metadata(metadata)))
 }
 
 fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {

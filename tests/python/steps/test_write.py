@@ -41,6 +41,23 @@ def test_every_kind_of_column_comes_back(tmp_path):
         assert pq.read_table(tmp_path / "new" / "a.parquet")["text"].to_pylist() == ["é", None][: len(own)]
 
 
+def test_times_in_seconds_are_times_for_other_tools(tmp_path):
+    times = pa.array([0, 86_401, None], pa.timestamp("s"))
+    lists = pa.array([[1], [], None], pa.list_(pa.timestamp("s", "Asia/Tokyo")))
+    table = pa.table({"time": times, "times": lists, "clock": pa.array([1, 2, None], pa.time32("s"))})
+    Dataset(table).write(tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet").to_pylist() == table.to_pylist()
+    again = Dataset(tmp_path / "a.parquet")
+    assert again.spec == Dataset(table).spec and pa.table(again) == table
+    assert len(again.filter("time = '1970-01-02 00:00:01'")) == 1
+
+
+def test_only_numbers_with_few_values_get_a_dictionary(tmp_path):
+    Dataset({"id": np.arange(5000), "stars": np.arange(5000) % 10 / 2}).write(tmp_path / "a.parquet")
+    group = pq.read_metadata(tmp_path / "a.parquet").row_group(0)
+    assert [group.column(at).has_dictionary_page for at in range(2)] == [False, True]
+
+
 def test_columns_keep_their_meaning(tmp_path):
     rows = {"city": ["Oslo", "Rome", "Oslo"], "plan": list("abc"), "a": [1, 2, 6], "b": [0, 0, 3]}
     data = Dataset(rows | {"text": ["a b c d", "a", "b"]}).tokenize("text", DATA / "tokenizer", into="labels")
@@ -83,6 +100,9 @@ def test_a_file_that_is_read_is_never_overwritten(tmp_path, monkeypatch):
         for path in ("data/a.parquet", tmp_path / "link" / "a.parquet", "data/../data/a.parquet"):
             with pytest.raises(ValueError, match="overwrite a file that this dataset reads"):
                 data.write(path)
+    (tmp_path / "a.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    with pytest.raises(ValueError, match="a file that is not Parquet"):
+        Dataset({"x": [1]}).write("a.h5")
     for path, message in [("data", "a folder"), ("a.csv", "another format"), ("s3://bucket/a.parquet", "local path")]:
         with pytest.raises(ValueError, match=message):
             Dataset({"x": [1]}).write(path)
