@@ -91,7 +91,8 @@ fn cast_or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let format_options = FormatOptions::new()
                 .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
                 .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
-            cast_with_options(values, to, &CastOptions { safe: true, format_options })?
+            let texts = cast_with_options(values, to, &CastOptions { safe: true, format_options })?;
+            Arc::new(texts.as_string::<i64>().iter().map(|text| text.map(trim_fraction)).collect::<LargeStringArray>())
         }
         (from, _) if from.is_floating() && to.is_integer() => {
             cast(&floats()?.unary::<_, Float64Type>(f64::round_ties_even), to)?
@@ -111,6 +112,13 @@ fn cast_or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (Boolean, Decimal128(..)) => cast(&cast(values, &Int8)?, to)?,
         _ => cast(values, to)?,
     })
+}
+
+/// A timestamp without the trailing zeros in its fraction of a second, as DuckDB writes it.
+fn trim_fraction(text: &str) -> String {
+    let Some((whole, rest)) = text.split_once('.') else { return text.to_owned() };
+    let (fraction, offset) = rest.split_at(rest.find(['+', '-']).unwrap_or(rest.len()));
+    format!("{whole}.{}{offset}", fraction.trim_end_matches('0'))
 }
 
 fn parsed(texts: &LargeStringArray, to: &DataType) -> Result<ArrayRef> {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::compute::DatePart;
+use arrow::compute::kernels::comparison;
 use arrow_array::Float64Array;
 
 use super::choose::extreme;
@@ -34,7 +35,7 @@ static FUNCTIONS: &[Function] = &[
     of(&["*"], 2..=2, numbers::arithmetic),
     of(&["/"], 2..=2, numbers::arithmetic),
     of(&["//"], 2..=2, numbers::arithmetic),
-    of(&["%"], 2..=2, numbers::arithmetic),
+    of(&["%", "mod"], 2..=2, numbers::arithmetic),
     of(&["||"], 2..=2, text::concatenate),
     of(&["LIKE"], 2..=3, text::like),
     of(&["ILIKE"], 2..=3, text::like),
@@ -45,6 +46,7 @@ static FUNCTIONS: &[Function] = &[
     of(&["sign"], 1..=1, numbers::sign),
     of(&["floor"], 1..=1, numbers::floor_or_ceil),
     of(&["ceil", "ceiling"], 1..=1, numbers::floor_or_ceil),
+    of(&["trunc"], 1..=1, numbers::trunc),
     of(&["round"], 1..=2, numbers::round),
     of(&["ln"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::ln)),
     of(&["log10", "log"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::log10)),
@@ -53,10 +55,12 @@ static FUNCTIONS: &[Function] = &[
     of(&["sqrt"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::sqrt)),
     of(&["sin"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::sin)),
     of(&["cos"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::cos)),
+    of(&["tan"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::tan)),
     of(&["tanh"], 1..=1, |name, terms| numbers::of_float(name, terms, f64::tanh)),
     of(&["pow", "power"], 2..=2, numbers::pow),
     of(&["pi"], 0..=0, |_, _| Ok(Operand::constant(Arc::new(Float64Array::from(vec![std::f64::consts::PI]))))),
     of(&["isnan"], 1..=1, |name, terms| numbers::test(name, terms, f64::is_nan)),
+    of(&["isinf"], 1..=1, |name, terms| numbers::test(name, terms, f64::is_infinite)),
     of(&["isfinite"], 1..=1, |name, terms| numbers::test(name, terms, f64::is_finite)),
     of(&["length", "len"], 1..=1, text::length),
     of(&["lower"], 1..=1, text::lower_or_upper),
@@ -64,6 +68,10 @@ static FUNCTIONS: &[Function] = &[
     of(&["trim"], 1..=1, text::trim),
     of(&["substr", "substring"], 2..=3, text::substr),
     of(&["replace"], 3..=3, text::replace),
+    of(&["split_part"], 3..=3, text::split_part),
+    of(&["contains"], 2..=2, |name, terms| text::search(name, terms, comparison::contains)),
+    of(&["starts_with"], 2..=2, |name, terms| text::search(name, terms, comparison::starts_with)),
+    of(&["ends_with"], 2..=2, |name, terms| text::search(name, terms, comparison::ends_with)),
     of(&["year"], 1..=1, |name, terms| times::part(name, terms, DatePart::Year)),
     of(&["quarter"], 1..=1, |name, terms| times::part(name, terms, DatePart::Quarter)),
     of(&["month"], 1..=1, |name, terms| times::part(name, terms, DatePart::Month)),
@@ -75,6 +83,7 @@ static FUNCTIONS: &[Function] = &[
     of(&["minute"], 1..=1, |name, terms| times::part(name, terms, DatePart::Minute)),
     of(&["second"], 1..=1, |name, terms| times::part(name, terms, DatePart::Second)),
     of(&["epoch"], 1..=1, times::epoch),
+    of(&["to_timestamp"], 1..=1, times::to_timestamp),
 ];
 
 impl Function {

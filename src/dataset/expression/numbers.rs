@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{binary, cast};
-use arrow::datatypes::{Decimal128Type, Float64Type, Int8Type, Int64Type};
+use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, Int8Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Float64Array};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, Datum, Float64Array, PrimitiveArray};
 use arrow_schema::ArrowError;
 use arrow_schema::DataType::{self, *};
 
@@ -18,7 +18,7 @@ use super::operand::{Operand, Values};
 use super::times;
 use super::types::{DIGITS, MAX_SCALE, Purpose, Term, common_type, working_type};
 use crate::error::{Error, Result, error};
-use crate::memory::written;
+use crate::memory::{with_best_instructions, written};
 use crate::type_name::type_name;
 
 /// A function of whole numbers below this is looked up, since counts are mostly small.
@@ -39,9 +39,32 @@ fn floats(values: &ArrayRef) -> &Float64Array {
 }
 
 /// `function` of each value, as `float64`.
-fn map_floats(operand: Operand, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Operand> {
-    let kernel = move |values: &ArrayRef| Ok(Arc::new(floats(values).unary::<_, Float64Type>(&function)) as ArrayRef);
-    Ok(converted(operand, &Float64, false)?.map(Float64, kernel))
+pub(super) fn map_floats(operand: Operand, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Operand> {
+    if operand.data_type == Float32 {
+        let widened = move |value: f32| function(value.into());
+        return Ok(operand.map(Float64, move |values| unary::<Float32Type, Float64Type>(values, &widened)));
+    }
+    let operand = converted(operand, &Float64, false)?;
+    Ok(operand.map(Float64, move |values| unary::<Float64Type, Float64Type>(values, &function)))
+}
+
+/// Like Arrow's `unary`, but with this processor's vector instructions and into reused memory.
+fn unary<I: ArrowPrimitiveType, O: ArrowPrimitiveType>(
+    values: &ArrayRef,
+    function: &impl Fn(I::Native) -> O::Native,
+) -> Result<ArrayRef> {
+    let values = values.as_primitive::<I>();
+    let results = written(values.len(), |out: &mut [O::Native]| {
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                for (out, &value) in out.iter_mut().zip(&values.values()[..]) {
+                    *out = function(value);
+                }
+            },
+        )
+    })?;
+    Ok(Arc::new(PrimitiveArray::<O>::new(results, values.nulls().cloned())))
 }
 
 /// As [`map_floats`], where `float32` stays so.
@@ -148,6 +171,15 @@ pub(super) fn floor_or_ceil(name: &'static str, terms: Vec<Term>) -> Result<Oper
         }
         (_, "floor") => map_keeping_width(value, f64::floor),
         _ => map_keeping_width(value, f64::ceil),
+    }
+}
+
+pub(super) fn trunc(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let value = number(name, &terms[0])?;
+    match value.data_type {
+        Decimal128(_, scale) => Ok(map_decimals(value, 0, move |digits| digits / 10i128.pow(scale as u32))),
+        Float32 | Float64 => map_keeping_width(value, f64::trunc),
+        _ => Ok(value),
     }
 }
 

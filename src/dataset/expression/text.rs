@@ -8,7 +8,8 @@ use arrow::compute::kernels::{comparison, concat_elements::concat_elements_dyn, 
 use arrow::datatypes::Int64Type;
 use arrow_array::builder::LargeStringBuilder;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int64Array, LargeStringArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Int64Array, LargeStringArray};
+use arrow_schema::ArrowError;
 use arrow_schema::DataType::{self, Boolean, Int64, LargeUtf8};
 
 use super::literal::Literal;
@@ -136,6 +137,37 @@ pub(super) fn substr(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
             let byte = |at: i64| text.char_indices().nth(at.max(0) as usize).map_or(text.len(), |(byte, _)| byte);
             Some(text[byte(start.min(end))..byte(start.max(end))].into())
         })
+    }))
+}
+
+/// `split_part(text, separator, index)`. The first field is 1, the last -1, and one that does not exist is empty.
+pub(super) fn split_part(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    terms[2].check(name, "a whole number after the separator", DataType::is_integer)?;
+    let arguments = [text(name, &terms[0])?, text(name, &terms[1])?, terms[2].clone().into_type(&Int64)?];
+    Ok(Operand::call(arguments, LargeUtf8, |all| {
+        let rows = Values::rows(all);
+        let separators = texts(&all[1].spread(rows)?)?;
+        let indices = all[2].spread(rows)?;
+        map_texts(&texts(&all[0].spread(rows)?)?, |row, text| {
+            let separator = separators.is_valid(row).then(|| separators.value(row))?;
+            let index = indices.is_valid(row).then(|| indices.as_primitive::<Int64Type>().value(row))?;
+            // An empty separator splits into characters.
+            let mut fields = text.split(separator).filter(|field| !separator.is_empty() || !field.is_empty());
+            let index = if index < 0 { index + fields.clone().count() as i64 } else { index - 1 };
+            Some(usize::try_from(index).ok().and_then(|index| fields.nth(index)).unwrap_or_default().into())
+        })
+    }))
+}
+
+/// `contains`, `starts_with` or `ends_with`.
+pub(super) fn search(
+    name: &'static str,
+    terms: Vec<Term>,
+    kernel: fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>,
+) -> Result<Operand> {
+    Ok(Operand::call([text(name, &terms[0])?, text(name, &terms[1])?], Boolean, move |both| {
+        let large = |values: &Values| cast(&values.array, &LargeUtf8).map(|array| Values { array, ..*values });
+        Ok(Arc::new(kernel(&large(&both[0])?, &large(&both[1])?)?))
     }))
 }
 

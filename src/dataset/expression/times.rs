@@ -6,9 +6,11 @@ use arrow::compute::{DatePart, cast, date_part};
 use arrow::datatypes::{Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType::{self, *};
+use arrow_schema::TimeUnit::Microsecond;
 
+use super::cast::converted;
 use super::compare::{is_instant, nanoseconds_in};
-use super::numbers::binary_call;
+use super::numbers::{binary_call, map_floats};
 use super::operand::Operand;
 use super::types::{Purpose, Term, unified};
 use crate::error::{Result, error};
@@ -42,6 +44,14 @@ pub(super) fn epoch(name: &'static str, mut terms: Vec<Term>) -> Result<Operand>
     Ok(term.operand()?.map(Float64, move |times| {
         Ok(Arc::new(cast(times, &Int64)?.as_primitive::<Int64Type>().unary::<_, Float64Type>(seconds)))
     }))
+}
+
+/// The timestamp in UTC of a number of seconds since 1970.
+pub(super) fn to_timestamp(name: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
+    let seconds = terms.remove(0);
+    seconds.check(name, "a number of seconds", DataType::is_numeric)?;
+    let microseconds = map_floats(seconds.operand()?, |seconds| seconds * 1e6)?;
+    Ok(reinterpreted(converted(microseconds, &Int64, false)?, Timestamp(Microsecond, Some("UTC".into()))))
 }
 
 /// Days are added to a date and taken from it. Two dates are days apart, and two timestamps a duration.

@@ -31,6 +31,11 @@ pub(super) fn restrict(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSp
         match &mut token.token {
             // `DOUBLE PRECISION`
             Token::Word(word) if follows_value && word.keyword == PRECISION => continue,
+            Token::Word(word)
+                if word.keyword == INTERVAL && matches!(next, Token::Number(..) | Token::SingleQuotedString(_)) =>
+            {
+                bail!(Value, "has no INTERVAL; use seconds, as in epoch(b - a) > 3600 or to_timestamp(epoch(a) + 3600)")
+            }
             Token::Word(word) if is_keyword(word.keyword, last, next, follows_value) => {
                 follows_value =
                     CONSTANTS.contains(&word.keyword) || word.keyword == END || (word.keyword == NOT && follows_value);

@@ -143,6 +143,29 @@ def test_floats_follow_ieee_754():
         assert repr(computed(data, expression).to_pylist()) == repr(expected).replace("'-nan'", "'nan'"), expression
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"split_part(t, {separator}, i32)" for separator in ("'a'", "''", "'_'", "t")),
+        *(f"{name}(t, {part})" for name in ("contains", "starts_with", "ends_with") for part in ("'a'", "'_'", "t")),
+        *(f"trunc({number})" for number in ("f32", "f64", "price", "i8")),
+        *["mod(i64, 7)", "tan(f32)", "isinf(1 / f64)", "epoch(to_timestamp(f64))", "hour(to_timestamp(i64))"],
+    ],
+)
+def test_more_functions_give_what_duckdb_gives(expression):
+    table = drawn_table(random.Random(1))
+    database = duckdb.connect(config={"threads": 1})
+    database.execute("SET TimeZone = 'UTC'")
+    database.from_arrow(table).create("rows")
+    expected = [value for (value,) in database.sql(f"SELECT {expression} FROM rows").fetchall()]
+    assert all(map(is_close, computed(table, expression).to_pylist(), expected))
+
+
+def test_a_timestamp_as_text_has_no_trailing_zeros():
+    times = {"t": pa.array([500, 10_000], pa.timestamp("ms"))}
+    assert computed(times, "t::VARCHAR").to_pylist() == ["1970-01-01 00:00:00.5", "1970-01-01 00:00:10"]
+
+
 def test_a_long_column_of_counts_has_numpys_logarithms():
     counts = np.random.default_rng(0).lognormal(4, 3, 50_000).astype(int) - 5
     found = computed(pa.table({"x": pa.array(counts, mask=counts == 7)})[3:], "ln(1 + greatest(x, 0))")
@@ -245,6 +268,7 @@ def test_a_sum_of_many_columns():
         ("CAST(n AS POINT)", ValueError, "has no type POINT"),
         ("n ** 2", ValueError, r"pow\(x, 2\)"),
         ("n > 1 & n < 3", ValueError, "AND and OR"),
+        ("n + INTERVAL 1 DAY", ValueError, "has no INTERVAL; use seconds"),
         ("nam", KeyError, "did you mean 'name'"),
         ("_ + 1", KeyError, "not a column"),
         ("(SELECT 1)", ValueError, "cannot be read"),
