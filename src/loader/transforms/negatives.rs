@@ -178,8 +178,10 @@ impl Transform for Negatives {
         let mut excluded = Excluded::default();
         let mut drawn = [0; 256];
         let mut written = 0;
-        for (slot, runs) in trace.by_slot(&traces.picks) {
-            let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, drawing.column.key]);
+        // Each seed is a chain of hashes. In a loop of their own, those of several rows overlap.
+        let seeded = |(slot, runs)| (Random::keyed(&[key.row_seed(slot), DRAWS, drawing.column.key]), runs);
+        let rows: Vec<(Random, &[Run])> = trace.by_slot(&traces.picks).map(seeded).collect();
+        for (mut random, runs) in rows {
             for runs in runs.chunk_by(|a, b| a.pick == b.pick) {
                 let pick = runs[0].pick as usize;
                 excluded.items.clear();

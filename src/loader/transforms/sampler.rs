@@ -27,6 +27,14 @@ struct Alias {
     other: u32,
 }
 
+impl Alias {
+    /// The item for a `point` that falls in this alias's slot.
+    #[inline(always)]
+    fn resolve(self, point: u64) -> u32 {
+        std::hint::select_unpredictable((point as u32) < self.keep, (point >> 32) as u32, self.other)
+    }
+}
+
 impl Sampler {
     pub fn uniform(len: u32) -> Self {
         Self { len, aliases: Vec::new(), before: Vec::new() }
@@ -78,17 +86,28 @@ impl Sampler {
             let product = |bits: u32| u64::from(bits) * u64::from(self.len);
             match self.aliases.is_empty() {
                 true => out.iter_mut().for_each(|bits| *bits = (product(*bits) >> 32) as u32),
-                false => out.iter_mut().for_each(|bits| *bits = self.item_at(product(*bits))),
+                false => {
+                    // The `min` replaces a bounds check, whose branch would prevent vectorising.
+                    let last = self.aliases.len() - 1;
+                    for bits in out.iter_mut() {
+                        let point = product(*bits);
+                        *bits = self.aliases[((point >> 32) as usize).min(last)].resolve(point);
+                    }
+                }
             }
         }
-        if !excluded.may_be_among(out) {
-            return true;
-        }
-        for slot in out {
-            if excluded.contains(*slot) {
-                let again = (0..TRIES).map(|_| self.draw(random)).find(|&item| !excluded.contains(item));
-                let Some(item) = again.or_else(|| self.draw_around(random, excluded.sorted())) else { return false };
-                *slot = item;
+        for drawn in out.chunks_mut(u32::BITS as usize) {
+            let mut candidates = excluded.candidates(drawn);
+            while candidates != 0 {
+                let slot = &mut drawn[candidates.trailing_zeros() as usize];
+                candidates &= candidates - 1;
+                if excluded.contains(*slot) {
+                    let again = (0..TRIES).map(|_| self.draw(random)).find(|&item| !excluded.contains(item));
+                    let Some(item) = again.or_else(|| self.draw_around(random, excluded.sorted())) else {
+                        return false;
+                    };
+                    *slot = item;
+                }
             }
         }
         true
@@ -103,10 +122,7 @@ impl Sampler {
     #[inline(always)]
     fn item_at(&self, point: u64) -> u32 {
         let item = (point >> 32) as u32;
-        match self.aliases.get(item as usize) {
-            Some(alias) => std::hint::select_unpredictable((point as u32) < alias.keep, item, alias.other),
-            None => item,
-        }
+        self.aliases.get(item as usize).map_or(item, |alias| alias.resolve(point))
     }
 
     /// Draws a point on the line of all weights, from which those of `excluded` have been cut out.
@@ -146,20 +162,37 @@ impl Excluded {
         }
     }
 
-    /// A few items are compared with all that were drawn, which vector instructions do at once.
+    /// A bit for each of up to 32 drawn items that may be excluded. The inner loops have no branches.
     #[inline(always)]
-    fn may_be_among(&self, drawn: &[u32]) -> bool {
+    fn candidates(&self, drawn: &[u32]) -> u32 {
+        /// Up to this many items are compared directly, with vector instructions.
         const FEW: usize = 4;
-        let is_drawn = |item: &u32| drawn.iter().fold(false, |any, own| any | (own == item));
-        self.items.len() > FEW || self.items.iter().any(is_drawn)
+        let mut mask = 0;
+        if self.items.len() > FEW {
+            for (at, &item) in drawn.iter().enumerate() {
+                mask |= u32::from(self.may_contain(item)) << at;
+            }
+        } else {
+            for &excluded in &self.items {
+                for (at, &item) in drawn.iter().enumerate() {
+                    mask |= u32::from(item == excluded) << at;
+                }
+            }
+        }
+        mask
+    }
+
+    #[inline(always)]
+    fn may_contain(&self, item: u32) -> bool {
+        self.bits[(item as usize / 64) & (self.bits.len() - 1)] >> (item % 64) & 1 == 1
     }
 
     #[inline]
     fn contains(&mut self, item: u32) -> bool {
         /// Fewer are scanned sooner than they are sorted.
         const MANY: usize = 256;
-        match self.bits[(item as usize / 64) & (self.bits.len() - 1)] >> (item % 64) & 1 {
-            0 => false,
+        match self.may_contain(item) {
+            false => false,
             _ if self.items.len() < MANY => self.items.contains(&item),
             _ => self.sorted().binary_search(&item).is_ok(),
         }
