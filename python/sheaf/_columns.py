@@ -39,6 +39,11 @@ class Slices:
         return self.array[start:stop]
 
 
+def zarr_members(group: Array) -> dict[str, object] | None:
+    """Returns a Zarr group's members, sorted because a store lists them in any order, or None for any other value."""
+    return {name: group[name] for name in sorted(group)} if is_instance(group, "zarr", "Group") else None
+
+
 def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object, bool]] | None:
     """Returns each leaf's path, its values and whether it is read by slicing, or None if no leaf is."""
     if "h5py" not in sys.modules and "zarr" not in sys.modules:
@@ -47,6 +52,7 @@ def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object
     unread: list[tuple[list[str], Array]] = [([], columns)]
     while unread:
         names, values = unread.pop()
+        values = zarr_members(values) or values
         # An invalid dict is reported later, when it is read as a column.
         if (
             isinstance(values, Mapping)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sheaf import _arguments as check
 from sheaf import _lakes, _native, _pickles, _sources, _statistics
-from sheaf._columns import sliced_leaves
+from sheaf._columns import sliced_leaves, zarr_members
 from sheaf._frameworks import require
 from sheaf._map import Function, MapFunction
 from sheaf._sources import Source
@@ -128,6 +128,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             source = Dataset(stored.rows, columns=stored.columns, format="arrow", sort_files=False)
             if stored.indices is not None:
                 source = source.take(stored.indices)
+        source = zarr_members(source) or source
         kind: str
         kind, contents = ("dataset", source) if isinstance(source, Dataset) else _sources.describe(source)
         if isinstance(source, Mapping) and (leaves := sliced_leaves(source)):

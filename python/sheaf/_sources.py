@@ -52,6 +52,8 @@ def describe(source: object) -> DescribedSource:
         raise SheafTypeError(f"a source is one split of a {type(source).__name__}: choose among {list(source)}")
     if _is_of_datasets(source, "IterableDataset"):
         raise SheafTypeError("an IterableDataset cannot be read in place: pass its files, or an hf://datasets/ URL")
+    if is_instance(source, "h5py", "Dataset") or is_instance(source, "zarr", "Array"):
+        raise SheafTypeError("an array needs a column name: pass a dict, such as {'x': array}")
     if isinstance(source, Mapping):
         return DescribedSource("arrays", source)
     expected = "source is a file, folder, glob or URL, a list of them, Arrow data, a dict of arrays or a list of dicts"

@@ -5,8 +5,9 @@ mod cells;
 mod thumbnails;
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::FieldRef;
 
 use crate::Dataset;
@@ -37,9 +38,16 @@ impl Dataset {
     pub fn preview(&self, count: u64) -> Result<Preview> {
         let data = self.head(count)?;
         let rows = data.unchecked_rows(MOST_COLUMNS)?;
+        // A column that cannot be read at all has nulls in the place of its values.
+        let column = |(field, values): (&FieldRef, &ArrayRef)| -> (FieldRef, ArrayRef) {
+            match field.data_type().is_null() && crate::source::check_column(field, "").is_err() {
+                true => (field.clone(), Arc::new(StringArray::from(vec!["<unreadable>"; values.len()]))),
+                false => (field.clone(), values.clone()),
+            }
+        };
         Ok(Preview {
             rows: rows.num_rows(),
-            columns: rows.schema_ref().fields().iter().cloned().zip(rows.columns().iter().cloned()).collect(),
+            columns: rows.schema_ref().fields().iter().zip(rows.columns()).map(column).collect(),
             columns_left_out: data.schema().fields().len() - rows.num_columns(),
             data,
         })

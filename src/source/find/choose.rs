@@ -192,6 +192,12 @@ pub(super) fn by_magic(file: &FoundFile) -> Result<Option<Format>> {
 
 /// Infers the format. Text beside Parquet or Arrow files is taken as metadata, and so is `.json` beside other text.
 fn main_format(files: &[FoundFile], formats: &[Option<Format>]) -> Result<Format> {
+    // The description of a Zarr array would be read as a JSON table.
+    if let Some(file) = files.iter().find(|file| file.file_name() == "zarr.json")
+        && files.iter().zip(formats).all(|(file, format)| format.is_none() || file.file_name() == "zarr.json")
+    {
+        bail!(Value, "{} describes a Zarr store; open it with zarr, as in Dataset(zarr.open(path))", file.name);
+    }
     let rank = |file: &FoundFile, format: Format| (format.family(), suffix(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
     let mut tables = all.filter(|&(_, format)| is_table(format));

@@ -14,8 +14,18 @@ pub(super) struct NpyHeader {
     /// Whether the first axis varies fastest.
     pub is_fortran: bool,
     pub shape: Vec<u64>,
+    /// How a stored time converts to `data_type`.
+    pub tick: Tick,
     pub data_start: usize,
     width: usize,
+}
+
+/// The unit of stored times, which may be coarser than any of Arrow's.
+#[derive(Clone, Copy)]
+pub(super) enum Tick {
+    /// This many units of the Arrow type.
+    Units(i64),
+    Months(i64),
 }
 
 impl NpyHeader {
@@ -45,6 +55,7 @@ impl NpyHeader {
         let shape: Option<Vec<u64>> = axes.map(|axis| axis.trim_end_matches('L').parse().ok()).collect();
         let (data_type, width) = element(descr)?;
         Ok(Self {
+            tick: time_type(descr).map_or(Tick::Units(1), |(_, tick)| tick),
             data_type,
             width,
             is_big_endian: descr.starts_with('>'),
@@ -63,23 +74,39 @@ impl NpyHeader {
 /// The type of a value, and its bytes in the file.
 fn element(descr: &str) -> Result<(DataType, usize)> {
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let unit = |unit| match unit {
-        "8[s]" => Some(TimeUnit::Second),
-        "8[ms]" => Some(TimeUnit::Millisecond),
-        "8[us]" => Some(TimeUnit::Microsecond),
-        "8[ns]" => Some(TimeUnit::Nanosecond),
-        _ => None,
-    };
     let length = |digits: &str| digits.parse::<u32>().ok().filter(|&length| length > 0).map(|length| length as usize);
     Ok(match code.split_at_checked(1).unwrap_or_default() {
         ("U", digits) if let Some(length) = length(digits) => (DataType::LargeUtf8, 4 * length),
         ("S", digits) if let Some(length) = length(digits) => (DataType::LargeBinary, length),
-        ("M", "8[D]") => (DataType::Date32, 8),
-        ("M", rest) if let Some(unit) = unit(rest) => (DataType::Timestamp(unit, None), 8),
-        ("m", rest) if let Some(unit) = unit(rest) => (DataType::Duration(unit), 8),
-        ("M" | "m", _) => bail!(Type, "expected times in D, s, ms, us or ns, found the dtype '{descr}'"),
+        ("M" | "m", _) if let Some((data_type, _)) = time_type(descr) => (data_type, 8),
+        ("M" | "m", _) => bail!(Type, "expected times in a unit from years to nanoseconds, found the dtype '{descr}'"),
         _ => data_type(descr).map(|own| (own.clone(), own.primitive_width().unwrap_or(1)))?,
     })
+}
+
+/// The type of a `datetime64` or `timedelta64`, such as `<M8[15m]`.
+fn time_type(descr: &str) -> Option<(DataType, Tick)> {
+    let (kind, unit) = descr.strip_suffix(']')?.split_once("8[")?;
+    let (count, unit) = unit.split_at(unit.find(char::is_alphabetic)?);
+    let count = i64::from(if count.is_empty() { 1 } else { count.parse::<u32>().ok()? });
+    let is_instant = kind.ends_with('M');
+    let (unit, units) = match unit {
+        "Y" if is_instant => return Some((DataType::Date32, Tick::Months(12 * count))),
+        "M" if is_instant => return Some((DataType::Date32, Tick::Months(count))),
+        "W" if is_instant => return Some((DataType::Date32, Tick::Units(7 * count))),
+        "D" if is_instant => return Some((DataType::Date32, Tick::Units(count))),
+        "W" => (TimeUnit::Second, 7 * 86_400),
+        "D" => (TimeUnit::Second, 86_400),
+        "h" => (TimeUnit::Second, 3600),
+        "m" => (TimeUnit::Second, 60),
+        "s" => (TimeUnit::Second, 1),
+        "ms" => (TimeUnit::Millisecond, 1),
+        "us" => (TimeUnit::Microsecond, 1),
+        "ns" => (TimeUnit::Nanosecond, 1),
+        _ => return None,
+    };
+    let data_type = if is_instant { DataType::Timestamp(unit, None) } else { DataType::Duration(unit) };
+    Some((data_type, Tick::Units(units * count)))
 }
 
 fn data_type(descr: &str) -> Result<DataType> {

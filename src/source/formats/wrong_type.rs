@@ -15,7 +15,8 @@ const ANNEXED: &str = "a git-annex pointer, and not the data; fetch that with `g
 const WEB_PAGE: &str = "a web page, and not the data; download the raw file, having signed in if that is needed";
 
 /// How each starts, and what it is.
-const SIGNS: [(&[u8], &str); 15] = [
+const SIGNS: [(&[u8], &str); 16] = [
+    (b"\x89HDF\r\n", "HDF5; open it with h5py, as in Dataset(h5py.File(path))"),
     (b"version https://git-lfs.", POINTER),
     (b"version https://hawser.", POINTER),
     (b"# xet version", "a Xet pointer, and not the data; download the file itself"),

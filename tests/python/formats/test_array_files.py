@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import sheaf
+import zarr
 from servers import S3, serving
 from sheaf import Dataset
 
@@ -118,6 +119,40 @@ def test_remote_files_are_read_by_range(tmp_path, monkeypatch):
         check(Dataset("s3://bucket/npz", storage_options=options), ARRAYS, slice(5, 9))
         both = {name: ARRAYS[name] for name in ("floats", "fortran")}
         check(Dataset("s3://bucket/npy", storage_options=options), both, [4, 40])
+
+
+@pytest.mark.parametrize("dtype", ["M8[Y]", "M8[M]", "M8[W]", "M8[D]", ">M8[h]", "M8[15m]", "m8[D]", "m8[m]"])
+def test_times_in_coarse_units_are_read_as_in_a_dict(tmp_path, dtype):
+    times = np.array([-13, 0, 601, "NaT"], dtype)
+    np.save(tmp_path / "t.npy", times)
+    assert pa.table(Dataset(tmp_path / "t.npy"))["t"] == pa.table(Dataset({"t": times}))["t"]
+
+
+def test_a_member_that_cannot_be_read_is_not_shown_as_null(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[1], version=3)
+    assert "&lt;unreadable&gt;" in Dataset(tmp_path / "a.npz")._repr_html_()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_zarr_group_is_a_source(tmp_path, version):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=version)
+    group.create_array("x", data=np.arange(20.0).reshape(10, 2), chunks=(4, 2))
+    group.create_group("meta").create_array("name", shape=(10,), dtype=str)[:] = list("abcdefghij")
+    for source in (group, {"x": group["x"], "meta": group["meta"]}):
+        batch = Dataset(source)[[9, 0]]
+        assert batch["x"].tolist() == [[18, 19], [0, 1]] and batch["meta"]["name"] == ["j", "a"]
+    if version == 3:
+        with pytest.raises(ValueError, match=r"zarr\.open"):
+            Dataset(tmp_path / "a.zarr")
+
+
+def test_a_bare_array_or_hdf5_path_says_how_to_open_it(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = [1, 2]
+        with pytest.raises(TypeError, match="needs a column name"):
+            Dataset(file["x"])
+    with pytest.raises(ValueError, match=r"h5py\.File"):
+        Dataset(tmp_path / "a.h5")
 
 
 def test_arrays_of_h5py_are_read_by_slices(tmp_path, monkeypatch):

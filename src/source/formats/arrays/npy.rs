@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
-use arrow::compute::{cast, nullif};
-use arrow::datatypes::Int64Type;
+use arrow::compute::{CastOptions, cast_with_options, nullif};
+use arrow::datatypes::{Date32Type, Int64Type};
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeStringArray, make_array};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
+use chrono::NaiveDate;
 
 use super::{ArrayColumn, Contents};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::memory::Block;
-use crate::source::formats::npy_header::NpyHeader;
+use crate::source::formats::npy_header::{NpyHeader, Tick};
 use crate::source::request::input::SlicedArray;
 use crate::source::schema::normal::doubtful;
 use crate::source::storage::blob::Blob;
@@ -182,11 +183,32 @@ impl StoredArray {
             time if time.is_temporal() => {
                 let ticks = of_type(DataType::Int64, bytes.freeze())?;
                 let is_nat = BooleanArray::from_unary(ticks.as_primitive::<Int64Type>(), |tick| tick == i64::MIN);
-                cast(&nullif(&ticks, &is_nat)?, time)?
+                times(nullif(&ticks, &is_nat)?, self.header.tick, time)?
             }
             numbers => of_type(numbers.clone(), bytes.freeze())?,
         })
     }
+}
+
+/// Converts counts of `tick` to `data_type`.
+fn times(mut ticks: ArrayRef, tick: Tick, data_type: &DataType) -> Result<ArrayRef> {
+    let convert = |count: i64| match tick {
+        Tick::Units(units) => count.checked_mul(units),
+        Tick::Months(months) => {
+            let months = i32::try_from(count.checked_mul(months)?).ok()?;
+            let date = NaiveDate::from_ymd_opt(1970 + months.div_euclid(12), 1 + months.rem_euclid(12) as u32, 1)?;
+            Some(Date32Type::from_naive_date(date).into())
+        }
+    };
+    if !matches!(tick, Tick::Units(1)) {
+        let checked = |count| convert(count).ok_or_else(|| error!(Value, "the time {count} is out of range"));
+        ticks = Arc::new(ticks.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(checked)?);
+    }
+    let strict = CastOptions { safe: false, ..Default::default() };
+    if *data_type == DataType::Date32 {
+        ticks = cast_with_options(&ticks, &DataType::Int32, &strict)?;
+    }
+    Ok(cast_with_options(&ticks, data_type, &strict)?)
 }
 
 /// Copies each value of `run` to the start of a row of `out`.
