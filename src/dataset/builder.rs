@@ -266,7 +266,7 @@ impl Keywords {
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
             // Run on the thread pool, because parsing a condition needs its deep stacks.
-            needed.extend(Threads::shared().run(|| Ok(Expression::of_condition(text, known)?.paths))?);
+            needed.extend(Threads::shared().run(|| Ok(Expression::parse_condition(text, known)?.paths))?);
         }
         Ok(Some(needed))
     }

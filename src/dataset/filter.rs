@@ -1,10 +1,11 @@
-//! `where`: finds the rows that meet a condition, reading only its columns, and only where statistics leave doubt.
+//! `where`: finds the rows that match a condition.
+//! Reads only the condition's columns, in the sections that statistics cannot decide.
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::Dataset;
-use super::expression::{Condition, Expression, Program, Rows, Scope, said_by};
+use super::expression::{Condition, Expression, Program, Rows, Scope, with_step_name};
 use super::info::{DatasetInfo, Draws};
 use super::scan::{PIECE_BYTES, clipped, pieces_where, scan_as, with_ranges};
 use super::selection::Selection;
@@ -19,9 +20,9 @@ pub(super) fn skip_files(lake: &mut Lake, text: &str) -> Result<()> {
     let schema = lake.schema();
     let info =
         DatasetInfo { schema, series: None, vocabularies: Vec::new(), draws: Draws::EachOnce, cache: Cache::default() };
-    // On the pool for its deep stacks, which parsing a condition needs.
+    // Run on the thread pool, because parsing a condition needs its deep stacks.
     Threads::shared().run(|| {
-        let expression = Expression::of_condition(text, &all_paths(info.schema.fields()));
+        let expression = Expression::parse_condition(text, &all_paths(info.schema.fields()));
         // The filter itself reports an invalid condition.
         if let Ok(program) = expression.and_then(|expression| Scope::new(&info).condition(&expression)) {
             lake.retain_files(|rows, statistics| program.root.possible_outcomes(rows, statistics).yes);
@@ -38,10 +39,10 @@ pub(crate) struct RowFilter {
 }
 
 impl RowFilter {
-    /// Call it on the pool, for its deep stacks.
+    /// Call on the thread pool, whose stacks are large enough for the recursion.
     pub(super) fn new(text: &str, data: &Dataset, compares_codes: bool) -> Result<Self> {
         let info = data.info();
-        let expression = Expression::of_condition(text, &all_paths(info.schema.fields()))?;
+        let expression = Expression::parse_condition(text, &all_paths(info.schema.fields()))?;
         let wanted = prune(&info.schema, &expression.paths);
         let mut scope = Scope::new(info);
         scope.compares_codes = compares_codes;
@@ -50,12 +51,12 @@ impl RowFilter {
         Ok(Self { expression, compares_codes, program, wanted })
     }
 
-    /// The columns that it reads.
+    /// The columns that the condition reads.
     pub(super) fn paths(&self) -> &[Names] {
         &self.expression.paths
     }
 
-    /// The rows of `data` that meet it.
+    /// The rows of `data` that match the condition.
     pub(super) fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(self.paths())?;
         let orders = self.program.orders_in(data)?;
@@ -67,37 +68,37 @@ impl RowFilter {
         let condition = &program.root;
         Coding::find_all(&program.codings)?;
         let sections = table.sections(&self.wanted);
-        let mut in_doubt = Vec::new();
-        let mut certain = Vec::new();
+        let mut undecided = Vec::new();
+        let mut all_match = Vec::new();
         for (index, (rows, section)) in with_ranges(&sections).enumerate() {
-            let may = condition.possible_outcomes(section.rows, &|path| data.statistics(index, path));
-            if may.yes && (may.no || may.null) {
-                in_doubt.push(rows);
-            } else if may.yes {
-                certain.push(rows);
+            let outcomes = condition.possible_outcomes(section.rows, &|path| data.statistics(index, path));
+            if outcomes.yes && (outcomes.no || outcomes.null) {
+                undecided.push(rows);
+            } else if outcomes.yes {
+                all_match.push(rows);
             }
         }
         let mut selection = Selection::default();
-        let mut certain = certain.into_iter().peekable();
+        let mut all_match = all_match.into_iter().peekable();
         let evaluate = |first, chunk: &RecordBatch| {
             let met = condition.met(&Rows::new(&program.read(chunk)?, chunk.num_rows()));
-            Ok((first, met.map_err(|error| said_by("where", error))?))
+            Ok((first, met.map_err(|error| with_step_name("where", error))?))
         };
         let keep = |(first, mask)| {
-            while let Some(rows) = certain.next_if(|rows| rows.start < first) {
+            while let Some(rows) = all_match.next_if(|rows| rows.start < first) {
                 selection.push_all(rows);
             }
             selection.push(first, &mask);
             Ok(())
         };
-        if !in_doubt.is_empty() {
+        if !undecided.is_empty() {
             let sized = table.sections_by(&self.wanted, Sizing::FOR_PIECES)?;
-            let is_in_doubt: Vec<bool> =
-                with_ranges(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
-            let pieces = pieces_where(&sized, PIECE_BYTES, |at| is_in_doubt[at]);
+            let is_undecided: Vec<bool> =
+                with_ranges(&sized).map(|(rows, _)| !clipped(&undecided, &rows).is_empty()).collect();
+            let pieces = pieces_where(&sized, PIECE_BYTES, |at| is_undecided[at]);
             scan_as(&*table, &self.wanted, true, &pieces, evaluate, keep)?;
         }
-        for rows in certain {
+        for rows in all_match {
             selection.push_all(rows);
         }
         Ok(selection)

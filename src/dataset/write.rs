@@ -1,4 +1,4 @@
-//! Writes a dataset's rows as one Parquet file, with what its columns mean.
+//! Writes a dataset's rows as one Parquet file, with its column metadata.
 
 use std::fs::File;
 use std::io::Read;
@@ -42,9 +42,9 @@ impl From<ParquetError> for Error {
 }
 
 impl Dataset {
-    /// Streams its rows to a local Parquet file, with their vocabularies, scales and what else the columns mean.
+    /// Streams the rows to a local Parquet file, with their vocabularies, scales and other column metadata.
     ///
-    /// The file appears whole or not at all, in the place of any that was there. One that the dataset reads is refused.
+    /// The write is atomic, and replaces any existing file. Overwriting a file that the dataset reads is an error.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?.encode(["user.country"], &sheaf::Vocabulary::auto())?;
@@ -56,7 +56,7 @@ impl Dataset {
     /// ```
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        // A URL may hold a secret, so it is not named.
+        // A URL may contain a secret, so the error leaves it out.
         if path.to_string_lossy().contains("://") {
             bail!(Value, "write takes a local path; write the file there, and upload it");
         }
@@ -68,11 +68,13 @@ impl Dataset {
         self.check_target(&path).map_err(named)?;
         let folder = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder).map_err(|cause| named(cause.into()))?;
-        // Datasets pass over a name that starts with a dot. It gets the permissions of any new file.
-        let draft = tempfile::Builder::new().prefix(".sheaf-").make_in(folder, |draft| File::create_new(draft));
-        let draft = draft.map_err(|cause| named(cause.into()))?;
-        Threads::shared().run(|| catch_bug(|| write_rows(self.reader()?, &self.noted()?, draft.as_file())))?;
-        let finished = draft.as_file().sync_all().and_then(|()| draft.persist(&path).map_err(|own| own.error));
+        // Datasets skip hidden files. `create_new` gives the file default permissions, unlike a temporary file's.
+        let temporary =
+            tempfile::Builder::new().prefix(".sheaf-").make_in(folder, |temporary| File::create_new(temporary));
+        let temporary = temporary.map_err(|cause| named(cause.into()))?;
+        Threads::shared()
+            .run(|| catch_bug(|| write_rows(self.reader()?, &self.schema_with_notes()?, temporary.as_file())))?;
+        let finished = temporary.as_file().sync_all().and_then(|()| temporary.persist(&path).map_err(|own| own.error));
         finished.map(drop).map_err(|cause| named(cause.into()))
     }
 
@@ -80,11 +82,11 @@ impl Dataset {
         if path.is_dir() || path.file_name().is_none() || path.to_string_lossy().ends_with('/') {
             bail!(
                 Value,
-                "write makes one Parquet file, and this is a folder; give the file's name, such as data.parquet"
+                "write creates one Parquet file, but this is a folder; pass a file name, such as data.parquet"
             );
         }
         if crate::source::Format::of_file(path).is_some_and(|format| format != crate::source::Format::Parquet) {
-            bail!(Value, "write makes a Parquet file, and this name is of another format; end it in .parquet");
+            bail!(Value, "write creates a Parquet file, but this suffix is for another format; use .parquet");
         }
         let Ok(target) = path.canonicalize() else { return Ok(()) };
         let is_read = self.fold(|_| false, &mut |data, inputs: Vec<bool>| {
@@ -100,22 +102,22 @@ impl Dataset {
         Ok(())
     }
 
-    /// Its schema, with a note for each column that has a vocabulary or a scale.
-    fn noted(&self) -> Result<SchemaRef> {
+    /// The schema, with a metadata entry for each column that has a vocabulary or a scale.
+    fn schema_with_notes(&self) -> Result<SchemaRef> {
         let schema = self.schema();
-        // It counts the values of many columns in one pass.
+        // This fits all vocabularies in one pass.
         self.vocabulary()?;
         let Label { classes, encoded, scaled } = Label::of_copy(self)?;
         let mut notes = std::collections::BTreeMap::<String, Label>::new();
-        // The codes of a column that was stacked lie in its stack.
-        let holder = |path: &Names| {
-            let holds = |field: &&FieldRef| Meaning::of(field).stacked.contains(&path.join("."));
+        // The codes of a stacked column are stored in the stack.
+        let storing_column = |path: &Names| {
+            let contains_path = |field: &&FieldRef| Meaning::of(field).stacked.contains(&path.join("."));
             let own = schema.fields().find(&path[0]).map(|(_, field)| field);
-            own.or_else(|| schema.fields().iter().find(holds)).map(|field| field.name().clone())
+            own.or_else(|| schema.fields().iter().find(contains_path)).map(|field| field.name().clone())
         };
         for (all, are_classes) in [(classes, true), (encoded, false)] {
             for (path, vocabulary) in all {
-                let Some(column) = holder(&path) else { continue };
+                let Some(column) = storing_column(&path) else { continue };
                 let label = notes.entry(column).or_default();
                 if are_classes { &mut label.classes } else { &mut label.encoded }.push((path, vocabulary));
             }
@@ -123,7 +125,7 @@ impl Dataset {
         for (path, linear) in scaled {
             notes.entry(path[0].clone()).or_default().scaled.push((path, linear));
         }
-        // What the source's writer noted is of the columns as they were before any step.
+        // The source's own metadata is dropped, since it describes the columns before any step.
         let mut metadata = arrow_schema::Metadata::default();
         for (column, label) in notes {
             let text = serde_json::to_string(&label)
@@ -133,11 +135,11 @@ impl Dataset {
         Ok(Arc::new(Schema::new_with_metadata(schema.fields().clone(), metadata)))
     }
 
-    /// A source with the vocabularies and scales that [`Self::write`] noted in its files.
+    /// A source with the vocabularies and scales that [`Self::write`] stored in its files.
     pub(super) fn with_notes(self) -> Result<Self> {
         let Operator::Scan(scanned) = self.operator() else { return Ok(self) };
         let mut all = Label::default();
-        // A note that cannot be read means nothing, since another release may have written it.
+        // A note that cannot be parsed is ignored, since another release may have written it.
         for own in scanned.files.notes().iter().filter_map(|text| serde_json::from_str::<Label>(text).ok()) {
             all.classes.extend(own.classes);
             all.encoded.extend(own.encoded);
@@ -216,7 +218,7 @@ fn write_rows(mut rows: impl RecordBatchReader + Send, schema: &SchemaRef, file:
         };
         let encoded = try_map(by_column.enumerate().collect::<Vec<_>>(), encode)?;
         chunks.clear();
-        // The disk takes one row group while the next is read.
+        // Flush one row group to disk while the next is read.
         let store = || -> Result<()> {
             let mut group = writer.next_row_group()?;
             encoded.into_iter().flatten().try_for_each(|leaf| leaf.append_to_row_group(&mut group))?;

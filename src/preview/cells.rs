@@ -7,22 +7,22 @@ use arrow_schema::DataType;
 
 use crate::error::Printable;
 
-const MOST_CHARACTERS: usize = 60;
+const MAX_CHARACTERS: usize = 60;
 
-/// The start of `text`, which cannot steer a terminal.
-pub(super) fn cut(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARACTERS) {
+/// The start of `text`, with terminal control characters escaped.
+pub(super) fn truncated(text: &str) -> String {
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", Printable(&text[..end])),
         None => Printable(text).to_string(),
     }
 }
 
-/// None for a null.
+/// `None` for a null.
 pub(super) fn text(values: &ArrayRef, row: usize) -> Option<String> {
     let mut text = String::new();
     (!is_null(values, row)).then(|| {
         write(values, row, &mut text);
-        cut(&text)
+        truncated(&text)
     })
 }
 
@@ -62,11 +62,11 @@ fn write(values: &ArrayRef, row: usize, out: &mut String) {
     write_all(['[', ']'], items.len(), out, |at, out| write(&items, at, out));
 }
 
-/// It stops once the text is sure to be cut.
+/// Stops early once the text is certain to be truncated.
 fn write_all([open, close]: [char; 2], count: usize, out: &mut String, item: impl Fn(usize, &mut String)) {
     out.push(open);
     for at in 0..count {
-        if out.len() > MOST_CHARACTERS * char::MAX.len_utf8() {
+        if out.len() > MAX_CHARACTERS * char::MAX.len_utf8() {
             return;
         }
         if at > 0 {

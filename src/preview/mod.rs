@@ -14,11 +14,12 @@ use crate::Dataset;
 use crate::error::{Printable, Result};
 use crate::type_name::type_name;
 
-/// A dataset with more rows than the first shows only as many as the second.
-const MOST_ROWS: [u64; 2] = [60, 10];
-const MOST_COLUMNS: usize = 200;
+/// A dataset with more rows than this is truncated to [`TRUNCATED_ROWS`].
+const MAX_ROWS: u64 = 60;
+const TRUNCATED_ROWS: u64 = 10;
+const MAX_COLUMNS: usize = 200;
 
-/// The first rows of a dataset as a table. It displays as text, with long values cut short.
+/// The first rows of a dataset as a table. `Display` prints it as text, with long values truncated.
 ///
 /// ```
 /// let table = sheaf::Dataset::open("data/sales.parquet")?.preview(3)?;
@@ -26,7 +27,7 @@ const MOST_COLUMNS: usize = 200;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 pub struct Preview {
-    /// Just the rows that are shown.
+    /// Only the rows that are shown.
     data: Dataset,
     rows: usize,
     columns: Vec<(FieldRef, ArrayRef)>,
@@ -34,11 +35,11 @@ pub struct Preview {
 }
 
 impl Dataset {
-    /// Reads its first `count` rows as they are, with their nulls, to be shown.
+    /// Reads the first `count` rows for display, with their nulls.
     pub fn preview(&self, count: u64) -> Result<Preview> {
         let data = self.head(count)?;
-        let rows = data.unchecked_rows(MOST_COLUMNS)?;
-        // A column that cannot be read at all has nulls in the place of its values.
+        let rows = data.unchecked_rows(MAX_COLUMNS)?;
+        // A column that cannot be read at all contains null placeholders, which must not be shown as data.
         let column = |(field, values): (&FieldRef, &ArrayRef)| -> (FieldRef, ArrayRef) {
             match field.data_type().is_null() && crate::source::check_column(field, "").is_err() {
                 true => (field.clone(), Arc::new(StringArray::from(vec!["<unreadable>"; values.len()]))),
@@ -53,12 +54,11 @@ impl Dataset {
         })
     }
 
-    /// What a notebook shows: all the rows of a short dataset, or else the first, above its description.
+    /// The notebook view: all rows of a short dataset, otherwise the first few, above the dataset's description.
     pub fn to_html(&self) -> Result<String> {
-        let [most, few] = MOST_ROWS;
-        let is_short = self.head(most + 1)?.len()? <= most;
-        let table = self.preview(if is_short { most } else { few })?.to_html();
-        // The classes keep a notebook from typesetting what stands between two dollars.
+        let is_short = self.head(MAX_ROWS + 1)?.len()? <= MAX_ROWS;
+        let table = self.preview(if is_short { MAX_ROWS } else { TRUNCATED_ROWS })?.to_html();
+        // The classes stop MathJax from typesetting text between dollar signs.
         let start = "<div class=\"tex2jax_ignore mathjax_ignore\" style=\"overflow-x: auto\">";
         Ok(format!("{start}{table}<small>{}</small></div>", Escaped(&self.to_string())))
     }
@@ -70,7 +70,7 @@ impl Preview {
         let mut html = String::from("<table><thead><tr>");
         for (field, _) in &self.columns {
             let name = Printable(field.name()).to_string();
-            let data_type = cells::cut(&type_name(field.data_type()));
+            let data_type = cells::truncated(&type_name(field.data_type()));
             let _ = write!(html, "<th>{}<br><small>{}</small></th>", Escaped(&name), Escaped(&data_type));
         }
         if self.columns_left_out > 0 {
@@ -102,7 +102,7 @@ impl Preview {
 impl fmt::Display for Preview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = |(field, values): &(FieldRef, ArrayRef)| {
-            let header = [Printable(field.name()).to_string(), cells::cut(&type_name(field.data_type()))];
+            let header = [Printable(field.name()).to_string(), cells::truncated(&type_name(field.data_type()))];
             let rows = (0..self.rows).map(|row| cells::text(values, row).unwrap_or_else(|| "null".to_owned()));
             let lines: Vec<String> = header.into_iter().chain(rows).collect();
             (lines.iter().map(|line| line.chars().count()).max().unwrap_or(0), lines)
@@ -121,7 +121,7 @@ impl fmt::Display for Preview {
     }
 }
 
-/// Text that stays text in HTML, also in an attribute.
+/// Text escaped for HTML content and attributes.
 struct Escaped<'a>(&'a str);
 
 impl fmt::Display for Escaped<'_> {

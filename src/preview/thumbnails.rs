@@ -1,4 +1,4 @@
-//! Small copies of the images in a table's cells, decoded as a loader would.
+//! Thumbnails of the images in a table's cells, decoded by a loader.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
@@ -11,10 +11,10 @@ use crate::source::Format;
 use crate::{Channels, ColorMode, DType, Image, Loader};
 
 const SHORT_SIDE: usize = 64;
-/// A longer thumbnail is not shown.
-const MOST_PIXELS: usize = 16 * SHORT_SIDE * SHORT_SIDE;
+/// A larger thumbnail is not shown.
+const MAX_PIXELS: usize = 16 * SHORT_SIDE * SHORT_SIDE;
 
-/// Whether it has the bytes of an image or the path of one, alone or in Hugging Face's struct.
+/// Whether the cell contains image bytes or an image path, directly or in Hugging Face's image struct.
 fn is_image(values: &ArrayRef, row: usize) -> bool {
     match (values.as_struct_opt(), cells::bytes(values, row)) {
         _ if values.is_null(row) => false,
@@ -42,7 +42,7 @@ impl Preview {
         let batch = loader.epoch(0).ok()?.next()?.ok()?;
         let pixels = batch.tensor::<u8>(path()).ok()?;
         let &[_, height, width, _] = pixels.shape() else { return None };
-        if height * width > MOST_PIXELS {
+        if height * width > MAX_PIXELS {
             return None;
         }
         let mut file = Vec::new();

@@ -1,4 +1,4 @@
-//! `CAST`, where DuckDB's differs from Arrow's: it rounds to integers, and refuses what a type cannot hold.
+//! `CAST`, where DuckDB's differs from Arrow's: it rounds to integers, and rejects values that are out of range.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::error::{Result, bail, error};
 use crate::time_text::{Moment, moment_array};
 use crate::type_name::type_name;
 
-/// The type that SQL, or DuckDB's other name for it, means.
+/// The Arrow type for a SQL type name or a DuckDB alias.
 pub(super) fn type_named(name: &str) -> Result<DataType> {
     Ok(match name.to_lowercase().as_str() {
         "boolean" | "bool" => Boolean,
@@ -39,14 +39,14 @@ pub(super) fn type_named(name: &str) -> Result<DataType> {
         "timestamp" | "datetime" => Timestamp(Microsecond, None),
         _ => bail!(
             Value,
-            "has no type {name}; it has BOOLEAN, TINYINT, SMALLINT, INTEGER, BIGINT, UTINYINT to UBIGINT, FLOAT, \
+            "has no type {name}; the types are BOOLEAN, TINYINT, SMALLINT, INTEGER, BIGINT, UTINYINT to UBIGINT, FLOAT, \
              DOUBLE, VARCHAR, DATE, TIME and TIMESTAMP"
         ),
     })
 }
 
-/// `operand` as `to`. A value that `to` cannot hold is an error, unless that `gives_null`.
-pub(super) fn converted(operand: Operand, to: &DataType, gives_null: bool) -> Result<Operand> {
+/// Casts `operand`. A value that `to` cannot represent is an error, or null under `TRY_CAST`.
+pub(super) fn converted(operand: Operand, to: &DataType, is_try_cast: bool) -> Result<Operand> {
     let from = &operand.data_type;
     if from == to {
         return Ok(operand);
@@ -60,22 +60,22 @@ pub(super) fn converted(operand: Operand, to: &DataType, gives_null: bool) -> Re
         || (is_instant(from) && is_instant(to))
         || matches!((from, to), (Timestamp(..) | Time32(_) | Time64(_), Time64(_)) | (Duration(_), Duration(_)));
     if !is_possible {
-        return Err(operand.blame(error!(Type, "cannot cast {} to {}", type_name(from), type_name(to))));
+        return Err(operand.add_column_name(error!(Type, "cannot cast {} to {}", type_name(from), type_name(to))));
     }
-    let convert = if gives_null { cast_or_null } else { cast_value };
+    let convert = if is_try_cast { cast_or_null } else { cast_value };
     let own = to.clone();
     Ok(operand.map(to.clone(), move |values| convert(values, &own)))
 }
 
 pub(super) fn cast_value(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let made = cast_or_null(values, to)?;
-    let is_lost = |&row: &usize| made.is_null(row) && values.is_valid(row);
-    match (made.null_count() > values.logical_null_count()).then(|| (0..values.len()).find(is_lost)).flatten() {
+    let result = cast_or_null(values, to)?;
+    let is_lost = |&row: &usize| result.is_null(row) && values.is_valid(row);
+    match (result.null_count() > values.logical_null_count()).then(|| (0..values.len()).find(is_lost)).flatten() {
         Some(row) => {
             let found = array_value_to_string(values, row)?;
-            bail!(Value, "cannot cast '{found}' to {}; TRY_CAST gives null for such a value", type_name(to))
+            bail!(Value, "cannot cast '{found}' to {}; TRY_CAST returns null for such a value", type_name(to))
         }
-        None => Ok(made),
+        None => Ok(result),
     }
 }
 
@@ -85,8 +85,8 @@ fn cast_or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (from, _) if from == to => values.clone(),
         (Null, _) => new_null_array(to, values.len()),
         (Utf8 | LargeUtf8, _) if !to.is_string() => parsed(cast(values, &LargeUtf8)?.as_string(), to)?,
-        (Float16 | Float32, LargeUtf8) => spelled(cast(values, &Float32)?.as_primitive::<Float32Type>().iter()),
-        (Float64, LargeUtf8) => spelled(floats()?.iter()),
+        (Float16 | Float32, LargeUtf8) => format_floats(cast(values, &Float32)?.as_primitive::<Float32Type>().iter()),
+        (Float64, LargeUtf8) => format_floats(floats()?.iter()),
         (Timestamp(..), LargeUtf8) => {
             let format_options = FormatOptions::new()
                 .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
@@ -103,7 +103,7 @@ fn cast_or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         (&Decimal128(_, scale), Float64) => {
             let unit = 10f64.powi(scale.into());
-            // A processor converts 64 bits itself, and 128 in software.
+            // 64-bit integers convert in hardware, but 128-bit ones in software.
             let float = |value: i128| i64::try_from(value).map_or_else(|_| value as f64, |small| small as f64) / unit;
             Arc::new(values.as_primitive::<Decimal128Type>().unary::<_, Float64Type>(float))
         }
@@ -145,14 +145,14 @@ fn parsed(texts: &LargeStringArray, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// As DuckDB and Python write floats: `3.0`, `1e+20`, `1e-05` and `nan`.
-fn spelled<T: std::fmt::Debug>(floats: impl Iterator<Item = Option<T>>) -> ArrayRef {
-    let spell = |float: T| {
+/// Formats floats as DuckDB and Python do: `3.0`, `1e+20`, `1e-05` and `nan`.
+fn format_floats<T: std::fmt::Debug>(floats: impl Iterator<Item = Option<T>>) -> ArrayRef {
+    let format = |float: T| {
         let text = format!("{float:?}").to_lowercase();
         match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
             Some((digits, power)) => format!("{digits}e{power:+03}"),
             None => text,
         }
     };
-    Arc::new(floats.map(|float| float.map(spell)).collect::<LargeStringArray>())
+    Arc::new(floats.map(|float| float.map(format)).collect::<LargeStringArray>())
 }

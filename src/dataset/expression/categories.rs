@@ -1,4 +1,4 @@
-//! Gives a condition the order of its columns: an ordered categorical goes by its categories, as in pandas.
+//! Applies a column's own order to comparisons: an ordered categorical sorts by its categories, as in pandas.
 
 use std::sync::Arc;
 
@@ -18,15 +18,15 @@ use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 
-/// A column that `<` or the like is applied to.
+/// A column in an ordering comparison, such as `<`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ordered {
     path: Names,
-    /// Whether it is text beside a time.
-    spells_times: bool,
+    /// Whether the column is text that is compared with a time.
+    is_time_text: bool,
 }
 
-/// How a column is ordered, where its type does not tell. A preparation holds it, since one request cannot show it.
+/// How a column is ordered, beyond its type. A preparation stores this, since one request is too little to infer it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ColumnOrder {
     path: Names,
@@ -35,18 +35,18 @@ pub(crate) struct ColumnOrder {
 }
 
 impl<T> Program<T> {
-    /// What it must be compiled with again, unless there is none. Finding them may read the columns.
+    /// The orders that the program must be recompiled with, if any. Inferring them may read the columns.
     pub fn orders_in(&self, data: &Dataset) -> Result<Vec<ColumnOrder>> {
         let mut ordered = self.ordered.clone();
         ordered.sort_unstable_by(|a, b| b.cmp(a));
         ordered.dedup_by(|a, b| a.path == b.path);
         let mut orders = Vec::new();
-        for Ordered { path, spells_times } in ordered {
+        for Ordered { path, is_time_text } in ordered {
             let categories = data.categories(&path)?.map(|own| cast(&own, &DataType::Utf8)).transpose()?;
             let categories =
                 categories.map(|own| own.as_string::<i32>().iter().map(|text| text.map(str::to_owned)).collect());
-            // Finding it reads the column, which statistics may otherwise spare.
-            let may_start_with_day = spells_times
+            // Inferring the date order scans the column, so skip that where statistics show a leading year.
+            let may_start_with_day = is_time_text
                 && crate::dataset::nested::outermost_list(data.schema().fields(), &path).is_none()
                 && data.row_count()? > 0
                 && !starts_with_year(data.statistics(0, &path).min);
@@ -62,7 +62,7 @@ impl<T> Program<T> {
 /// The categories of one column.
 pub(super) struct Categories {
     members: Members,
-    /// The place in their order of each of the sorted `members`.
+    /// The category rank of each of the sorted `members`.
     ranks: Vec<i64>,
 }
 
@@ -74,7 +74,7 @@ impl Categories {
         Ok(Self { members, ranks })
     }
 
-    /// Null for a value that is no category.
+    /// Null for a value that is not a category.
     pub fn ranks_of(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let ranks = self.members.search(values)?.into_iter().map(|found| Some(self.ranks[found.ok()?]));
         Ok(Arc::new(ranks.collect::<Int64Array>()))
@@ -89,14 +89,14 @@ impl Condition {
             Self::Pair(left, how, right) if how.orders() && left.data_type == right.data_type => vec![left, right],
             _ => Vec::new(),
         };
-        let spells_times = matches!(self, Self::Chronological(..));
+        let is_time_text = matches!(self, Self::Chronological(..));
         operands
             .into_iter()
-            .filter_map(|own| Some(Ordered { path: own.stored_path()?.clone(), spells_times }))
+            .filter_map(|own| Some(Ordered { path: own.stored_path()?.clone(), is_time_text }))
             .collect()
     }
 
-    /// One comparison, in the order that its column has: that of its categories, or of its dates.
+    /// Rewrites one comparison to use its column's category order or date order.
     pub(super) fn in_order(mut self, orders: &[ColumnOrder]) -> Result<Self> {
         let of_column = |own: &Ordered| orders.iter().find(|order| order.path == own.path);
         let Some(order) = self.ordered().iter().find_map(of_column) else { return Ok(self) };
@@ -112,14 +112,14 @@ impl Condition {
                     Some(rank) => {
                         let accepted = (0..ordered.len()).filter(|other| how.accepts(Some(other.cmp(&rank))));
                         let accepted: Vec<ArrayRef> = accepted.map(|other| ordered.slice(other, 1)).collect();
-                        Self::Among(operand.clone(), Arc::new(Members::new(&operand.data_type, &accepted)?))
+                        Self::In(operand.clone(), Arc::new(Members::new(&operand.data_type, &accepted)?))
                     }
                     // Numbers and times have an order of their own.
                     None if !operand.data_type.is_string() || matches!(self, Self::Chronological(..)) => self,
                     None => {
                         let value = array_value_to_string(value, 0)?;
                         let error = error!(Value, "orders this column by its categories, and '{value}' is not one");
-                        return Err(operand.blame(error));
+                        return Err(operand.add_column_name(error));
                     }
                 }
             }

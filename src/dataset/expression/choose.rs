@@ -1,4 +1,4 @@
-//! Takes each row from one of two arrays, as CASE, `coalesce`, `least` and `greatest` do.
+//! Selects each row from one of two arrays, as CASE, `coalesce`, `least` and `greatest` do.
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -13,27 +13,27 @@ use super::operand::Values;
 use crate::error::Result;
 use crate::memory::{with_best_instructions, written};
 
-/// `met` where `mask` is set, and `other` elsewhere. They have one type.
+/// `if_set` where `mask` is set, and `other` elsewhere. Both have the same type.
 ///
-/// Arrow's `zip` copies run by run, which is slow for numbers under a mask with no pattern.
-pub(super) fn choose(mask: &BooleanBuffer, met: &Values, other: &Values) -> Result<ArrayRef> {
-    let data_type = met.array.data_type();
+/// Arrow's `zip` copies run by run, which is slow for numbers when the mask is random.
+pub(super) fn choose(mask: &BooleanBuffer, if_set: &Values, other: &Values) -> Result<ArrayRef> {
+    let data_type = if_set.array.data_type();
     let values = match data_type.primitive_width() {
-        Some(1) => blend::<u8>(mask, met, other),
-        Some(2) => blend::<u16>(mask, met, other),
-        Some(4) => blend::<u32>(mask, met, other),
-        Some(8) => blend::<u64>(mask, met, other),
-        _ => return Ok(zip(&BooleanArray::new(mask.clone(), None), met, other)?),
+        Some(1) => blend::<u8>(mask, if_set, other),
+        Some(2) => blend::<u16>(mask, if_set, other),
+        Some(4) => blend::<u32>(mask, if_set, other),
+        Some(8) => blend::<u64>(mask, if_set, other),
+        _ => return Ok(zip(&BooleanArray::new(mask.clone(), None), if_set, other)?),
     }?;
-    let valid = &(mask & &met.valid(mask.len())) | &(&!mask & &other.valid(mask.len()));
+    let valid = &(mask & &if_set.valid(mask.len())) | &(&!mask & &other.valid(mask.len()));
     let data = ArrayData::builder(data_type.clone()).len(mask.len()).add_buffer(values);
     Ok(make_array(data.nulls(Some(NullBuffer::new(valid))).build()?))
 }
 
-fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, met: &Values, other: &Values) -> Result<Buffer> {
+fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, if_set: &Values, other: &Values) -> Result<Buffer> {
     const WORD: usize = u64::BITS as usize;
-    // The values, and how far on those of the next word of the mask lie.
-    let [(met, met_stride), (other, other_stride)] = [met, other].map(|own| {
+    // The values, and their stride per word of the mask. A scalar has stride 0.
+    let [(if_set, met_stride), (other, other_stride)] = [if_set, other].map(|own| {
         let data = own.array.to_data();
         let values = ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len());
         if own.is_scalar { (vec![values[0]; WORD].into(), 0) } else { (values, WORD) }
@@ -43,9 +43,9 @@ fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, met: &Values, other: &Values)
             #[inline(always)]
             || {
                 for (at, (out, word)) in out.chunks_mut(WORD).zip(mask.bit_chunks().iter_padded()).enumerate() {
-                    let pairs = met[at * met_stride..].iter().zip(&other[at * other_stride..]);
-                    for (bit, (out, (&met, &other))) in out.iter_mut().zip(pairs).enumerate() {
-                        *out = std::hint::select_unpredictable(word >> bit & 1 == 1, met, other);
+                    let pairs = if_set[at * met_stride..].iter().zip(&other[at * other_stride..]);
+                    for (bit, (out, (&if_set, &other))) in out.iter_mut().zip(pairs).enumerate() {
+                        *out = std::hint::select_unpredictable(word >> bit & 1 == 1, if_set, other);
                     }
                 }
             },
@@ -54,24 +54,24 @@ fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, met: &Values, other: &Values)
     Ok(blended?.into_inner())
 }
 
-/// The greatest or the least of `all` in each row, passing over nulls. NaN is above every number.
+/// The greatest or the least of `all` in each row, skipping nulls. NaN is greater than every number.
 pub(super) fn extreme(all: &[Values], is_greatest: bool) -> Result<ArrayRef> {
     let rows = Values::rows(all);
-    let mut best = all[0].spread(rows)?;
+    let mut best = all[0].broadcast(rows)?;
     for next in &all[1..] {
-        let own = Values::each(best);
+        let own = Values::array(best);
         let is_better = if is_greatest { is_above(next, &own, rows)? } else { is_above(&own, next, rows)? };
         best = choose(&(&next.valid(rows) & &(&is_better | &!&own.valid(rows))), next, &own)?;
     }
     Ok(best)
 }
 
-/// Anything for a null.
+/// The result is unspecified where either side is null.
 fn is_above(left: &Values, right: &Values, rows: usize) -> Result<BooleanBuffer> {
     if !left.array.data_type().is_floating() {
         return Ok(cmp::gt(left, right)?.into_parts().0);
     }
-    let floats = |own: &Values| Ok::<_, crate::Error>(cast(&own.spread(rows)?, &DataType::Float64)?);
+    let floats = |own: &Values| Ok::<_, crate::Error>(cast(&own.broadcast(rows)?, &DataType::Float64)?);
     let left = floats(left)?;
     let right = floats(right)?;
     let [left, right] = [&left, &right].map(|own| &own.as_primitive::<Float64Type>().values()[..rows]);

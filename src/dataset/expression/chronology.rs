@@ -1,4 +1,4 @@
-//! Orders text that spells times by time, since `Feb 2024` sorts before `Jan 2024`.
+//! Compares times in text chronologically, since `Feb 2024` sorts before `Jan 2024` as a string.
 
 use std::cmp::Ordering;
 
@@ -13,16 +13,16 @@ use super::compare::Comparison;
 use crate::error::{Result, error};
 use crate::time_text::{Moment, parse_column};
 
-/// A literal that spells a time, a month or a quarter.
+/// A text literal that parses as a time, a month or a quarter.
 #[derive(Clone)]
-pub(super) struct SpelledTime {
+pub(super) struct TimeLiteral {
     text: String,
     moment: Moment,
-    /// How the column that it is compared with orders days and months, once that is known.
+    /// Whether the compared column writes the day before the month, once that is known.
     pub day_first: Option<bool>,
 }
 
-impl SpelledTime {
+impl TimeLiteral {
     pub fn of(text: &str) -> Result<Option<Self>> {
         // `10.11.12` is more likely a version.
         let is_version = text.contains('.') && text.split('.').all(|part| part.len() <= 2);
@@ -32,12 +32,12 @@ impl SpelledTime {
         Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)?, day_first: None }))
     }
 
-    /// A literal with no offset is in the zone of each time.
+    /// A literal with no offset is interpreted in the time zone of each value.
     fn position(&self, moment: &Moment) -> Option<NaiveDateTime> {
         if self.moment.offset.is_some() { moment.utc() } else { moment.local() }
     }
 
-    /// Text that spells no time is compared by its characters.
+    /// Text that does not parse as a time is compared as a string.
     pub fn compare(&self, texts: &ArrayRef, how: Comparison) -> Result<BooleanArray> {
         let moments = parse_column(texts, self.day_first)?;
         let own = self.position(&self.moment);
@@ -51,7 +51,7 @@ impl SpelledTime {
         Ok(BooleanArray::new(met, texts.nulls().cloned()))
     }
 
-    /// How every text that sorts between `min` and `max` compares with it, if all do alike.
+    /// How every text that sorts between `min` and `max` compares with the literal, if the result is the same for all.
     pub fn order_between(&self, min: &str, max: &str) -> Option<Ordering> {
         let [first, last] = [min, max].map(|bound| Moment::parse_iso(bound.get(..10)?)?.dates[0]);
         let first = first?;

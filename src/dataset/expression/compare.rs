@@ -1,4 +1,4 @@
-//! Compares columns with values and with each other.
+//! Compares columns with scalars and with each other.
 //!
 //! Arrow's kernels put NaN above everything and -0 below 0. Here floats compare as they do in NumPy.
 
@@ -23,7 +23,7 @@ pub(super) struct Comparison {
     less: bool,
     equal: bool,
     greater: bool,
-    /// One of them is NaN.
+    /// Either value is NaN.
     unordered: bool,
 }
 
@@ -39,12 +39,13 @@ impl Comparison {
         Self { less: self.greater, greater: self.less, ..self }
     }
 
-    /// The same comparison against a neighbour of the right side, which lies on `side` of it.
-    pub fn with_stand_in(self, side: Ordering) -> Self {
+    /// The equivalent comparison after the right side is rounded.
+    /// `side` orders the rounded value against the exact one.
+    pub fn adjusted_for(self, side: Ordering) -> Self {
         Self { equal: self.accepts(Some(side)), ..self }
     }
 
-    /// Whether it tells less from greater.
+    /// Whether this is an ordering comparison, unlike `=` and `!=`.
     pub fn orders(self) -> bool {
         self.less != self.greater
     }
@@ -59,7 +60,7 @@ impl Comparison {
         }
     }
 
-    /// Compares each of `values` with the one `value`, of the same type.
+    /// Compares each of `values` with the scalar `value`, which has the same type.
     pub fn with_value(self, values: &ArrayRef, value: &ArrayRef) -> Result<BooleanArray> {
         match values.data_type() {
             DataType::Float32 => Ok(self.with_float::<Float32Type>(values.as_primitive(), value.as_primitive())),
@@ -68,7 +69,7 @@ impl Comparison {
         }
     }
 
-    /// It has no branches, so that it compiles to vector instructions.
+    /// Branch-free, so that the compiler vectorises it.
     fn with_float<T: ArrowPrimitiveType>(self, values: &PrimitiveArray<T>, value: &PrimitiveArray<T>) -> BooleanArray {
         let value = value.value(0);
         let bits_where = |word: &[T::Native], is_met: fn(T::Native, T::Native) -> bool| {
@@ -104,19 +105,19 @@ impl Comparison {
             let accepted = BooleanBuffer::collect_bool(left.len(), |row| self.accepts(order(row)));
             Ok(BooleanArray::new(accepted, NullBuffer::union(left.nulls(), right.nulls())))
         };
-        let is_whole = |data_type: &DataType| data_type.is_integer() || data_type.is_temporal();
-        match (is_whole(left_type), is_whole(right_type)) {
+        let is_integral = |data_type: &DataType| data_type.is_integer() || data_type.is_temporal();
+        match (is_integral(left_type), is_integral(right_type)) {
             _ if left_type == right_type && !left_type.is_floating() => self.by_kernel(left, right),
             _ if !left_type.is_primitive() => {
                 self.by_kernel(&cast(left, &DataType::LargeBinary)?, &cast(right, &DataType::LargeBinary)?)
             }
             (true, true) => {
-                let left = wholes(left)?;
-                let right = wholes(right)?;
+                let left = integers(left)?;
+                let right = integers(right)?;
                 by_row(&|row| Some(left[row].cmp(&right[row])))
             }
             (true, false) => {
-                let left = wholes(left)?;
+                let left = integers(left)?;
                 let right = floats(right)?;
                 by_row(&|row| order_exactly(left[row], right.value(row)))
             }
@@ -168,7 +169,7 @@ pub(in crate::dataset) fn is_instant(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
 }
 
-/// How one unit of a date, time or duration compares with a nanosecond; 1 for any other type.
+/// The nanoseconds in one unit of a date, time or duration; 1 for any other type.
 pub(in crate::dataset) fn nanoseconds_in(data_type: &DataType) -> i128 {
     match data_type {
         DataType::Date32 => 86_400_000_000_000,
@@ -185,7 +186,7 @@ pub(in crate::dataset) fn nanoseconds_in(data_type: &DataType) -> i128 {
     }
 }
 
-/// Orders an integer and a float with neither rounded.
+/// Orders an integer and a float without rounding either.
 pub(super) fn order_exactly(whole: i128, float: f64) -> Option<Ordering> {
     Some((whole as f64).partial_cmp(&float)?.then_with(|| whole.cmp(&(float as i128))))
 }
@@ -194,7 +195,7 @@ fn floats(array: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }
 
-fn wholes(array: &ArrayRef) -> Result<Vec<i128>> {
+fn integers(array: &ArrayRef) -> Result<Vec<i128>> {
     if array.data_type().is_integer() {
         return Ok(cast(array, &DataType::Decimal128(38, 0))?.as_primitive::<Decimal128Type>().values().to_vec());
     }

@@ -1,4 +1,4 @@
-//! Gives an expression its types, over the columns of a dataset.
+//! Type-checks an expression against the columns of a dataset.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use arrow_schema::DataType;
 
 use super::cast::converted;
 use super::categories::{ColumnOrder, Ordered};
-use super::chronology::SpelledTime;
+use super::chronology::TimeLiteral;
 use super::compare::{Comparison, check_comparable};
 use super::condition::Condition;
 use super::literal::Literal;
@@ -17,8 +17,8 @@ use super::members::Members;
 use super::operand::{Kind, Operand};
 use super::syntax::{MAX_NESTING, Node, Syntax, too_deep};
 use super::tokens::MAX_TERMS;
-use super::types::{Purpose, Term, unified};
-use super::{Binding, Expression, said_by};
+use super::types::{Coercion, Term, unified};
+use super::{Binding, Expression, with_step_name};
 use crate::column::{FieldIndex, Names, innermost, item_field};
 use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ListLevel, column, lifted};
@@ -26,19 +26,19 @@ use crate::dataset::vocabulary::Coding;
 use crate::error::{Result, bail, error};
 use crate::type_name::type_name;
 
-/// BETWEEN, `nullif` and an earlier column each repeat a part, so a short text could stand for a huge tree.
-const MAX_PARTS: usize = 4 * MAX_TERMS;
+/// BETWEEN, `nullif` and an earlier column each duplicate a subtree, so a short text could expand to a huge tree.
+const MAX_NODES: usize = 4 * MAX_TERMS;
 
 /// The columns that expressions are compiled over.
 pub(in crate::dataset) struct Scope<'a> {
     info: &'a DatasetInfo,
     fields: FieldIndex<'a>,
     pub orders: &'a [ColumnOrder],
-    /// Whether a coded column stands for its codes even where it could stand for its values.
+    /// Whether an encoded column is always compared by its codes, and never decoded.
     pub compares_codes: bool,
 }
 
-/// A column that a program reads, or the lengths of one.
+/// A column that a program reads, or the lengths of a list column.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(in crate::dataset) struct Input {
     pub path: Names,
@@ -48,14 +48,14 @@ pub(in crate::dataset) struct Input {
 pub(in crate::dataset) struct Program<T> {
     pub root: T,
     pub inputs: Vec<Input>,
-    /// The vocabularies that it decodes with, which must be found before it runs.
+    /// The vocabularies used for decoding, which must be fitted before the program runs.
     pub codings: Vec<Arc<Coding>>,
-    /// The columns that it orders, whose [`ColumnOrder`] it needs.
+    /// The columns in ordering comparisons, each of which needs a [`ColumnOrder`].
     pub(super) ordered: Vec<Ordered>,
 }
 
 impl<T> Program<T> {
-    /// The array of each input, inside the lists that it lies in.
+    /// The array of each input, with any lists that enclose it.
     pub fn read(&self, chunk: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let read = |Input { path, is_length }: &Input| {
             if !is_length {
@@ -69,7 +69,7 @@ impl<T> Program<T> {
     }
 }
 
-/// Call these on the pool, for its deep stacks.
+/// Call these methods on the thread pool, whose stacks are large enough for the recursion.
 impl<'a> Scope<'a> {
     pub fn new(info: &'a DatasetInfo) -> Self {
         Self { info, fields: FieldIndex::new(info.schema.fields()), orders: &[], compares_codes: false }
@@ -80,7 +80,8 @@ impl<'a> Scope<'a> {
         self.compile(expression, false, |compiler| compiler.condition(expression, &expression.parsed.root))
     }
 
-    /// A value for each item of the lists that it reads. A decimal is exact until then, and ends as `float64`.
+    /// An expression that is evaluated per list item.
+    /// Decimals are exact in intermediate results, and `float64` in the output.
     pub fn value(&self, expression: &Expression) -> Result<Program<Operand>> {
         self.compile(expression, true, |compiler| {
             let value = compiler.term(expression, &expression.parsed.root)?.operand()?;
@@ -105,11 +106,12 @@ impl<'a> Scope<'a> {
                 by_item,
                 decoded: &decoded,
                 program: Program { root: (), inputs: Vec::new(), codings: Vec::new(), ordered: Vec::new() },
-                places: HashMap::new(),
-                parts: 0,
+                input_indices: HashMap::new(),
+                nodes: 0,
                 depth: 0,
             };
-            // Coded text that stands beside a number can only mean its code, and beside text its value.
+            // Encoded text means its code when used with a number, and its value when used with text.
+            // So a type error in such a column is retried with the column decoded.
             let error = match root(&mut compiler) {
                 Ok(root) => {
                     let Program { inputs, codings, ordered, .. } = compiler.program;
@@ -120,7 +122,7 @@ impl<'a> Scope<'a> {
             let is_at_fault = |path: &&Names| error.column() == Some(&path.join(".")) && !decoded.contains(*path);
             match expression.paths.iter().filter(is_at_fault).find(|path| self.coding(path).is_some()) {
                 Some(path) => decoded.push(path.clone()),
-                None => return Err(said_by(expression.parsed.step, error)),
+                None => return Err(with_step_name(expression.parsed.step, error)),
             }
         }
     }
@@ -129,8 +131,8 @@ impl<'a> Scope<'a> {
         self.info.coding(path).filter(|_| !self.compares_codes)
     }
 
-    /// The part of `path` that leads to its first list.
-    fn list_on<'p>(&self, path: &'p [String]) -> Option<&'p [String]> {
+    /// The prefix of `path` that ends at its first list.
+    fn list_prefix<'p>(&self, path: &'p [String]) -> Option<&'p [String]> {
         let is_list =
             |start: &&[String]| self.fields.field_at(start).and_then(|own| item_field(own.data_type())).is_some();
         (1..=path.len()).map(|end| &path[..end]).find(is_list)
@@ -140,19 +142,19 @@ impl<'a> Scope<'a> {
 struct Compiler<'a> {
     scope: &'a Scope<'a>,
     by_item: bool,
-    /// The columns of coded text that stand for their values.
+    /// The encoded text columns that are decoded to their values.
     decoded: &'a [Names],
     program: Program<()>,
-    places: HashMap<Input, usize>,
-    parts: usize,
+    input_indices: HashMap<Input, usize>,
+    nodes: usize,
     depth: usize,
 }
 
 impl Compiler<'_> {
     fn nested<T>(&mut self, compile: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.parts += 1;
+        self.nodes += 1;
         self.depth += 1;
-        if self.parts > MAX_PARTS || self.depth > 2 * MAX_NESTING {
+        if self.nodes > MAX_NODES || self.depth > 2 * MAX_NESTING {
             return Err(too_deep());
         }
         let compiled = compile(self);
@@ -168,17 +170,17 @@ impl Compiler<'_> {
                 Syntax::Any(parts) => each(parts).map(Condition::Any),
                 Syntax::Not(inner) => Ok(Condition::Not(Box::new(own.condition(of, inner)?))),
                 Syntax::Compare(left, how, right) => own.comparison(of, left, *how, right),
-                Syntax::Among(subject, list) => own.among(of, subject, list),
+                Syntax::In(subject, list) => own.in_list(of, subject, list),
                 Syntax::IsNull(value) => Ok(match own.term(of, value)? {
                     Term::Typed(operand) => Condition::IsNull(operand),
                     Term::Literal(literal) => Condition::Constant(Some(literal == Literal::Null)),
                 }),
-                value => own.term(of, value).and_then(|term| own.truth(term)),
+                value => own.term(of, value).and_then(|term| own.as_condition(term)),
             }
         })
     }
 
-    fn truth(&mut self, term: Term) -> Result<Condition> {
+    fn as_condition(&mut self, term: Term) -> Result<Condition> {
         match term {
             Term::Literal(Literal::Bool(value)) => Ok(Condition::Constant(Some(value))),
             Term::Literal(Literal::Null) => Ok(Condition::Constant(None)),
@@ -186,13 +188,15 @@ impl Compiler<'_> {
             Term::Typed(operand) if matches!(operand.data_type, DataType::Boolean | DataType::Null) => {
                 self.compare(Term::Typed(operand), Comparison::EQUAL, Term::Literal(Literal::Bool(true)))
             }
-            Term::Typed(operand) => {
-                Err(operand.blame(error!(Type, "expects a condition, found {}", type_name(&operand.data_type))))
-            }
+            Term::Typed(operand) => Err(operand.add_column_name(error!(
+                Type,
+                "expects a condition, found {}",
+                type_name(&operand.data_type)
+            ))),
         }
     }
 
-    /// One side of a comparison. A constant is a literal, which statistics can be held against.
+    /// One side of a comparison. A constant becomes a literal, so that statistics can prune with it.
     fn side(&mut self, of: &Expression, syntax: &Syntax) -> Result<Term> {
         let term = self.term(of, syntax)?;
         let constant = if let Term::Typed(operand) = &term { operand.as_constant() } else { None };
@@ -205,7 +209,7 @@ impl Compiler<'_> {
     fn sides(&mut self, of: &Expression, both: [&Syntax; 2]) -> Result<[Term; 2]> {
         let are_times = both.iter().all(|own| matches!(own, Syntax::Time(..) | Syntax::Literal(_)));
         let mut side = |syntax: &Syntax| match syntax {
-            // Beside a column it is read in that column's zone and type.
+            // A time compared with a column is parsed in that column's time zone and type.
             Syntax::Time(_, text) if !are_times => Ok(Term::Literal(Literal::Text(text.clone()))),
             other => self.side(of, other),
         };
@@ -226,23 +230,25 @@ impl Compiler<'_> {
             (Term::Typed(left), Term::Typed(right)) => {
                 check_comparable(&left.data_type, &right.data_type).map_err(|error| {
                     match left.data_type.is_string() {
-                        true => left.blame(right.blame(error)),
-                        false => right.blame(left.blame(error)),
+                        true => left.add_column_name(right.add_column_name(error)),
+                        false => right.add_column_name(left.add_column_name(error)),
                     }
                 })?;
                 Condition::Pair(left, how, right)
             }
             (Term::Typed(operand), Term::Literal(literal)) => {
-                let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
+                let (value, side) =
+                    literal.nearest_value(&operand.data_type).map_err(|error| operand.add_column_name(error))?;
                 match literal {
                     Literal::Text(text)
                         if how.orders()
                             && operand.data_type.is_string()
-                            && let Some(time) = SpelledTime::of(&text).map_err(|error| operand.blame(error))? =>
+                            && let Some(time) =
+                                TimeLiteral::of(&text).map_err(|error| operand.add_column_name(error))? =>
                     {
                         Condition::Chronological(operand, how, value, time)
                     }
-                    _ => Condition::Compare(operand, how.with_stand_in(side), value),
+                    _ => Condition::Compare(operand, how.adjusted_for(side), value),
                 }
             }
             (Term::Literal(left), Term::Literal(right)) => {
@@ -254,7 +260,7 @@ impl Compiler<'_> {
         condition.in_order(self.scope.orders)
     }
 
-    fn among(&mut self, of: &Expression, subject: &Syntax, list: &[Node]) -> Result<Condition> {
+    fn in_list(&mut self, of: &Expression, subject: &Syntax, list: &[Node]) -> Result<Condition> {
         let mut parts = Vec::new();
         let mut values = Vec::new();
         let term = self.side(of, subject)?;
@@ -267,7 +273,8 @@ impl Compiler<'_> {
             };
             match (&term, literal) {
                 (Term::Typed(operand), Some(literal)) if !operand.data_type.is_null() => {
-                    let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
+                    let (value, side) =
+                        literal.nearest_value(&operand.data_type).map_err(|error| operand.add_column_name(error))?;
                     if side.is_eq() {
                         values.push(value);
                     }
@@ -279,7 +286,7 @@ impl Compiler<'_> {
             && parts.len() < list.len()
         {
             let members = Members::new(&operand.data_type, &values)?;
-            parts.push(Condition::Among(operand, members.into()));
+            parts.push(Condition::In(operand, members.into()));
         }
         Ok(Condition::Any(parts))
     }
@@ -296,25 +303,25 @@ impl Compiler<'_> {
             Syntax::Literal(literal) => Term::Literal(literal.clone()).operand(),
             Syntax::Time(data_type, text) => Term::Literal(Literal::Text(text.clone())).into_type(data_type),
             Syntax::Name(at) => match &of.bindings[*at] {
-                Binding::Column(path) => self.column(path, of.parsed.names[*at].is_spelled),
+                Binding::Column(path) => self.column(path, of.parsed.names[*at].is_cast_to_text),
                 Binding::Earlier(earlier) => self.term(earlier, &earlier.parsed.root)?.operand(),
             },
             Syntax::Call(function, arguments) => {
                 if let ("length", Some(Syntax::Name(at))) = (function.names[0], arguments.first().map(|own| &**own))
                     && let Binding::Column(path) = &of.bindings[*at]
-                    && let Some(list) = self.scope.list_on(path)
+                    && let Some(list) = self.scope.list_prefix(path)
                 {
-                    let kind = Kind::Length(self.place(Input { path: list.to_vec(), is_length: true }));
+                    let kind = Kind::Length(self.input_index(Input { path: list.to_vec(), is_length: true }));
                     return Ok(Operand { kind, data_type: DataType::Int64, column: Some(list.to_vec()) });
                 }
                 function.compile(arguments.iter().map(|own| self.term(of, own)).collect::<Result<_>>()?)
             }
-            Syntax::Cast { value, to, gives_null } => match self.term(of, value)?.operand()? {
-                // It keeps its zone, and so its hour.
+            Syntax::Cast { value, to, is_try_cast } => match self.term(of, value)?.operand()? {
+                // The timestamp keeps its time zone, and so its local hour.
                 value if matches!((&value.data_type, to), (DataType::Timestamp(..), DataType::Timestamp(..))) => {
                     Ok(value)
                 }
-                value => converted(value, to, *gives_null),
+                value => converted(value, to, *is_try_cast),
             },
             Syntax::Case(branches, other) => self.case(of, branches, other),
             condition => {
@@ -327,42 +334,42 @@ impl Compiler<'_> {
     fn case(&mut self, of: &Expression, branches: &[(Node, Node)], other: &Node) -> Result<Operand> {
         let conditions = branches.iter().map(|(when, _)| self.condition(of, when)).collect::<Result<Vec<_>>>()?;
         let values = branches.iter().map(|(_, then)| then).chain([other]).map(|own| self.term(of, own));
-        let mut values = unified(values.collect::<Result<_>>()?, Purpose::Choice, "CASE")?;
+        let mut values = unified(values.collect::<Result<_>>()?, Coercion::Choice, "CASE")?;
         let column = values.iter().find_map(|own| own.column.clone());
-        let other = Box::new(values.pop().expect("the last is that of ELSE"));
+        let other = Box::new(values.pop().expect("the last value is the ELSE branch"));
         let data_type = other.data_type.clone();
         Ok(Operand { kind: Kind::Case(conditions.into_iter().zip(values).collect(), other), data_type, column })
     }
 
-    fn place(&mut self, input: Input) -> usize {
-        *self.places.entry(input).or_insert_with_key(|input| {
+    fn input_index(&mut self, input: Input) -> usize {
+        *self.input_indices.entry(input).or_insert_with_key(|input| {
             self.program.inputs.push(input.clone());
             self.program.inputs.len() - 1
         })
     }
 
-    fn column(&mut self, path: &Names, is_spelled: bool) -> Result<Operand> {
+    fn column(&mut self, path: &Names, is_cast_to_text: bool) -> Result<Operand> {
         let name = path.join(".");
         let left_out = || error!(Key, "names '{name}', which is read only if columns= names it");
         let stored = self.scope.fields.field_at(path).ok_or_else(left_out)?.data_type();
-        let list = self.scope.list_on(path).filter(|_| !self.by_item);
+        let list = self.scope.list_prefix(path).filter(|_| !self.by_item);
         if list.is_some_and(|list| list.len() < path.len()) {
-            let error = error!(Type, "needs one value a row, but this lies in a list; length() measures it");
+            let error = error!(Type, "needs one value per row, but this field is inside a list; length() measures it");
             return Err(error.in_column(name));
         }
         let operand = Operand {
-            kind: Kind::Column(self.place(Input { path: path.clone(), is_length: false })),
+            kind: Kind::Column(self.input_index(Input { path: path.clone(), is_length: false })),
             data_type: if self.by_item { innermost(stored) } else { stored }.clone(),
             column: Some(path.clone()),
         };
         let is_decoded = |coding: &&Arc<Coding>| {
-            list.is_none() && (is_spelled || coding.word_type.is_integer() || self.decoded.contains(path))
+            list.is_none() && (is_cast_to_text || coding.word_type.is_integer() || self.decoded.contains(path))
         };
         let Some(coding) = self.scope.coding(path).filter(is_decoded).cloned() else { return Ok(operand) };
         if !coding.declared.is_lossless() {
             let error = error!(
                 Value,
-                "reads the codes of a vocabulary, and those of unknown or hashed values do not tell the values; \
+                "reads an encoded column whose unknown or hashed codes cannot be decoded; \
                  compute or filter before encoding, as where= does"
             );
             return Err(error.in_column(name));

@@ -1,4 +1,4 @@
-//! A typed condition: what it gives for rows, and what it could give for a section's statistics.
+//! A typed condition, evaluated on rows or on a section's statistics.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_schema::DataType;
 
 use super::categories::Categories;
-use super::chronology::SpelledTime;
+use super::chronology::TimeLiteral;
 use super::compare::Comparison;
 use super::members::Members;
 use super::operand::{Operand, Rows};
@@ -20,11 +20,11 @@ use crate::error::Result;
 use crate::source::Statistics;
 
 impl Operand {
-    /// What `test` gives for each row. Each entry of a dictionary is tested once.
+    /// The result of `test` for each row. Each entry of a dictionary is tested once.
     fn test(&self, rows: &Rows, test: impl Fn(&ArrayRef) -> Result<BooleanArray>) -> Result<BooleanArray> {
         let stored = self.encoded(rows)?;
         let Some(dictionary) = stored.as_any_dictionary_opt() else { return test(&stored) };
-        // An error names a row, so it is left to the rows.
+        // On an error, fall back to the rows, so that the error can name one.
         if dictionary.values().len() <= 4 * stored.len()
             && let Ok(met) = test(dictionary.values())
         {
@@ -43,7 +43,7 @@ pub(super) fn is_true(met: &BooleanArray) -> BooleanBuffer {
     met.nulls().map_or_else(|| met.values().clone(), |nulls| met.values() & nulls.inner())
 }
 
-/// A condition in SQL's logic, where null is a third value.
+/// A condition in SQL's three-valued logic.
 #[derive(Clone)]
 #[expect(private_interfaces, reason = "only this module looks inside")]
 pub(in crate::dataset) enum Condition {
@@ -52,14 +52,14 @@ pub(in crate::dataset) enum Condition {
     All(Vec<Condition>),
     Any(Vec<Condition>),
     IsNull(Operand),
-    /// With one value of the operand's own type.
+    /// A comparison with a scalar of the operand's type.
     Compare(Operand, Comparison, ArrayRef),
-    /// As `Compare`, where the operand is text and the value spells a time.
-    Chronological(Operand, Comparison, ArrayRef, SpelledTime),
+    /// As `Compare`, where the operand is text and the value parses as a time.
+    Chronological(Operand, Comparison, ArrayRef, TimeLiteral),
     Pair(Operand, Comparison, Operand),
-    /// As `Pair`, by the order of their categories.
+    /// As `Pair`, for ordered categoricals.
     RankedPair(Operand, Comparison, Operand, Arc<Categories>),
-    Among(Operand, Arc<Members>),
+    In(Operand, Arc<Members>),
 }
 
 /// The values that a condition may take on some rows.
@@ -88,7 +88,7 @@ impl Outcomes {
 }
 
 impl Condition {
-    /// The rows for which it is true.
+    /// The rows for which the condition is true.
     pub fn met(&self, rows: &Rows) -> Result<BooleanBuffer> {
         Ok(is_true(&self.evaluate(rows)?))
     }
@@ -103,25 +103,26 @@ impl Condition {
             Self::IsNull(operand) => Ok(is_null(&operand.encoded(rows)?)?),
             Self::Compare(operand, how, value) => operand.test(rows, |values| how.with_value(values, value)),
             Self::Chronological(operand, how, _, time) => {
-                operand.test(rows, |texts| time.compare(texts, *how).map_err(|error| operand.blame(error)))
+                operand.test(rows, |texts| time.compare(texts, *how).map_err(|error| operand.add_column_name(error)))
             }
             Self::Pair(left, how, right) => how.with_column(&left.evaluate(rows)?, &right.evaluate(rows)?),
             Self::RankedPair(left, how, right, categories) => {
                 let ranks = |operand: &Operand| categories.ranks_of(&operand.evaluate(rows)?);
                 how.with_column(&ranks(left)?, &ranks(right)?)
             }
-            Self::Among(operand, members) => operand.test(rows, |values| members.contains(values)),
+            Self::In(operand, members) => operand.test(rows, |values| members.contains(values)),
         }
     }
 
-    /// OR if `deciding` is true, and else AND. A row that an earlier part has decided gives no error in a later one.
+    /// OR if `deciding` is true, otherwise AND.
+    /// Short-circuits: a row that is already decided raises no error in a later operand.
     fn join(parts: &[Self], deciding: bool, rows: &Rows) -> Result<BooleanArray> {
         let join = if deciding { or_kleene } else { and_kleene };
         let mut joined = Self::Constant(Some(!deciding)).evaluate(rows)?;
         for part in parts {
             let own = match part.computes() {
-                true if deciding => part.evaluate(&rows.among(&!&is_true(&joined)))?,
-                true => part.evaluate(&rows.among(&!&is_true(&not(&joined)?)))?,
+                true if deciding => part.evaluate(&rows.restricted_to(&!&is_true(&joined)))?,
+                true => part.evaluate(&rows.restricted_to(&!&is_true(&not(&joined)?)))?,
                 false => part.evaluate(rows)?,
             };
             joined = join(&joined, &own)?;
@@ -137,13 +138,13 @@ impl Condition {
             Self::Pair(left, _, right) | Self::RankedPair(left, _, right, _) => {
                 left.is_computed() || right.is_computed()
             }
-            Self::IsNull(own) | Self::Compare(own, ..) | Self::Chronological(own, ..) | Self::Among(own, _) => {
+            Self::IsNull(own) | Self::Compare(own, ..) | Self::Chronological(own, ..) | Self::In(own, _) => {
                 own.is_computed()
             }
         }
     }
 
-    /// What it may give in a section of `rows` rows.
+    /// The possible results in a section of `rows` rows.
     pub fn possible_outcomes(&self, rows: u64, statistics: &dyn Fn(&[String]) -> Statistics) -> Outcomes {
         let possible_outcomes = |part: &Self| part.possible_outcomes(rows, statistics);
         let (operand, path) = match self {
@@ -162,7 +163,7 @@ impl Condition {
             Self::IsNull(operand)
             | Self::Compare(operand, ..)
             | Self::Chronological(operand, ..)
-            | Self::Among(operand, _)
+            | Self::In(operand, _)
                 if let Some(path) = operand.stored_path().filter(|_| !operand.data_type.is_nested()) =>
             {
                 (operand, path)
@@ -179,7 +180,7 @@ impl Condition {
         Outcomes { yes: yes && some_value, no: no && some_value, null: some_null }
     }
 
-    /// Whether values between the bounds may make it true, and false. None if there are no sound bounds.
+    /// Whether values between the bounds can make the condition true, and false. `None` if the bounds are not usable.
     fn possible_values(&self, operand: &Operand, known: Statistics) -> Option<(bool, bool)> {
         let holds =
             |left: &ArrayRef, how: Comparison, right: &ArrayRef| Some(how.with_value(left, right).ok()?.value(0));
@@ -188,8 +189,8 @@ impl Condition {
         };
         let min = bound(known.min)?;
         let max = bound(known.max)?;
-        holds(&min, Comparison::AT_MOST, &max).filter(|&sound| sound)?;
-        // The bounds say nothing of NaN.
+        holds(&min, Comparison::AT_MOST, &max).filter(|&is_ordered| is_ordered)?;
+        // Min and max statistics ignore NaN.
         let may_be_nan = operand.data_type.is_floating();
         match self {
             Self::Chronological(_, how, _, time) if holds(&min, Comparison::EQUAL, &max)? => {
@@ -214,7 +215,7 @@ impl Condition {
                     |outcome| orders.iter().any(|&(order, possible)| possible && how.accepts(order) == outcome);
                 Some((may_give(true), may_give(false)))
             }
-            Self::Among(_, members) => {
+            Self::In(_, members) => {
                 let low = members.search(&min).ok()?[0];
                 let high = members.search(&max).ok()?[0];
                 let one_member = low.is_ok() && holds(&min, Comparison::EQUAL, &max)? && !may_be_nan;

@@ -1,4 +1,4 @@
-//! Finds where a literal lies among the values of a column's type, exactly.
+//! Converts a literal to a column's type, and records the direction of any rounding so that comparisons stay exact.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,7 +23,7 @@ const MAX_DIGITS: u8 = 76;
 pub(super) enum Literal {
     Null,
     Bool(bool),
-    /// As it was written.
+    /// The digits as written.
     Number(String),
     Text(String),
 }
@@ -40,8 +40,8 @@ impl fmt::Display for Literal {
 }
 
 impl Literal {
-    /// A value of `data_type` with no other between it and the literal, and how it compares with the literal.
-    pub fn place(&self, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
+    /// A value of `data_type` that is equal or adjacent to the literal, and how it compares with the literal.
+    pub fn nearest_value(&self, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
         let exactly = |value: ArrayRef| {
             Ok((
                 cast_with_options(&value, data_type, &CastOptions { safe: false, ..Default::default() })?,
@@ -51,7 +51,7 @@ impl Literal {
         let placed = match (self, data_type) {
             (Self::Bool(value), DataType::Boolean) => return exactly(Arc::new(BooleanArray::from(vec![*value]))),
             (Self::Number(bit), DataType::Boolean) if bit == "0" || bit == "1" => {
-                return Self::Bool(bit == "1").place(data_type);
+                return Self::Bool(bit == "1").nearest_value(data_type);
             }
             (Self::Text(text), _) if data_type.is_string() => {
                 return exactly(Arc::new(StringArray::from(vec![text.as_str()])));
@@ -69,14 +69,18 @@ impl Literal {
             ) => {
                 return place_time(text, data_type);
             }
-            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_floating() => place_float(digits, data_type),
-            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_numeric() => place_exact(digits, data_type),
+            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_floating() => {
+                nearest_float(digits, data_type)
+            }
+            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_numeric() => {
+                nearest_exact(digits, data_type)
+            }
             _ => None,
         };
-        placed.ok_or_else(|| self.misfit(data_type))
+        placed.ok_or_else(|| self.type_mismatch(data_type))
     }
 
-    fn misfit(&self, data_type: &DataType) -> Error {
+    fn type_mismatch(&self, data_type: &DataType) -> Error {
         let hint = match data_type {
             _ if data_type.is_nested() => "; length() measures a list",
             _ if is_instant(data_type) => "; write a date as '2024-01-31'",
@@ -99,7 +103,7 @@ impl Literal {
     }
 }
 
-/// A written number times `10^scale`, cut towards zero, and how that compares with the whole of it.
+/// `number` times `10^scale`, truncated towards zero, and how that compares with the exact product.
 fn scaled(number: &str, scale: i8) -> Option<(i256, Ordering)> {
     let (negative, unsigned) =
         number.strip_prefix('-').map_or((false, number.trim_start_matches('+')), |rest| (true, rest));
@@ -116,20 +120,20 @@ fn scaled(number: &str, scale: i8) -> Option<(i256, Ordering)> {
         _ if digits.is_empty() => (i256::ZERO, Ordering::Equal),
         count if count > MAX_DIGITS.into() => (i256::MAX, Ordering::Less),
         count => {
-            let (kept, cut) = digits.split_at(count.min(digits.len()));
-            let side = if cut.bytes().all(|digit| digit == b'0') { Ordering::Equal } else { Ordering::Less };
+            let (kept, dropped) = digits.split_at(count.min(digits.len()));
+            let side = if dropped.bytes().all(|digit| digit == b'0') { Ordering::Equal } else { Ordering::Less };
             (i256::from_string(&format!("0{kept:0<count$}"))?, side)
         }
     };
     Some(if negative { (-size, side.reverse()) } else { (size, side) })
 }
 
-fn place_exact(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
-    let (value, side) = scaled(number, decimal_shape(data_type).map_or(0, |(_, scale)| scale))?;
+fn nearest_exact(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
+    let (value, side) = scaled(number, precision_and_scale(data_type).map_or(0, |(_, scale)| scale))?;
     clamp(value, side, data_type)
 }
 
-fn decimal_shape(data_type: &DataType) -> Option<(u8, i8)> {
+fn precision_and_scale(data_type: &DataType) -> Option<(u8, i8)> {
     use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
     match *data_type {
         Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) | Decimal256(digits, scale) => {
@@ -139,34 +143,34 @@ fn decimal_shape(data_type: &DataType) -> Option<(u8, i8)> {
     }
 }
 
-/// The nearest value that an integer or decimal type can hold.
+/// The nearest value that an integer or decimal type can represent.
 fn clamp(value: i256, side: Ordering, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
     let power = |base: i128, exponent: usize| i256::from_i128(base).wrapping_pow(exponent as u32);
     let bits = 8 * data_type.primitive_width()?;
-    let (least, most, scale) = match decimal_shape(data_type) {
+    let (least, most, scale) = match precision_and_scale(data_type) {
         Some((digits, scale)) => (i256::ONE - power(10, digits.into()), power(10, digits.into()) - i256::ONE, scale),
         None if data_type.is_unsigned_integer() => (i256::ZERO, power(2, bits) - i256::ONE, 0),
         None => (-power(2, bits - 1), power(2, bits - 1) - i256::ONE, 0),
     };
-    let held = value.clamp(least, most);
-    let wide = Decimal256Array::from(vec![held]).with_precision_and_scale(MAX_DIGITS, scale).ok()?;
-    Some((cast(&wide, data_type).ok()?, held.cmp(&value).then(side)))
+    let nearest = value.clamp(least, most);
+    let wide = Decimal256Array::from(vec![nearest]).with_precision_and_scale(MAX_DIGITS, scale).ok()?;
+    Some((cast(&wide, data_type).ok()?, nearest.cmp(&value).then(side)))
 }
 
-/// A fraction means the column's nearest value, as `0.1` does to whoever stored it. A whole number means itself.
-fn place_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
+/// A fraction equals the column's nearest float, so `0.1` matches a stored `0.1`. An integer is compared exactly.
+fn nearest_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
     let written: f64 = number.parse().ok().filter(|value: &f64| !value.is_nan())?;
     let value = cast(&Float64Array::from(vec![written + 0.0]), data_type).ok()?;
-    let held = cast(&value, &DataType::Float64).ok()?.as_primitive::<Float64Type>().value(0);
+    let nearest = cast(&value, &DataType::Float64).ok()?.as_primitive::<Float64Type>().value(0);
     let side = match number.parse::<i128>() {
-        Ok(whole) => order_exactly(whole, held)?.reverse(),
-        Err(_) if held.is_infinite() => held.partial_cmp(&written)?,
+        Ok(whole) => order_exactly(whole, nearest)?.reverse(),
+        Err(_) if nearest.is_infinite() => nearest.partial_cmp(&written)?,
         Err(_) => Ordering::Equal,
     };
     Some((value, side))
 }
 
-/// As [`Literal::place`], for text beside a type of dates or times.
+/// As [`Literal::nearest_value`], for text compared with a date or time.
 pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
     let (nanoseconds, example) = match data_type {
         DataType::Time32(_) | DataType::Time64(_) => {

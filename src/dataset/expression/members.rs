@@ -1,4 +1,4 @@
-//! The values of an `IN` list, and which values of a column are among them.
+//! The values of an `IN` list, and membership tests against them.
 
 use std::hash::Hash;
 
@@ -36,11 +36,11 @@ impl Members {
         let mut numbers = Set::new(values.len());
         test_numbers(&values, |bits| numbers.insert(bits, bits));
         let mut texts = Set::new(values.len());
-        test_texts(&values, |text| texts.insert(sketch(text), text.into()));
+        test_texts(&values, |text| texts.insert(cheap_hash(text), text.into()));
         Ok(Self { converter, sorted, numbers, texts })
     }
 
-    /// Where each of `values` lies among the sorted members.
+    /// The result of a binary search of the sorted members for each of `values`.
     pub fn search(&self, values: &ArrayRef) -> Result<Vec<Result<usize, usize>>> {
         let rows = self.converter.convert_columns(&[canonical(values)?])?;
         Ok(rows.iter().map(|row| self.sorted.binary_search_by(|member| member.row().cmp(&row))).collect())
@@ -48,8 +48,8 @@ impl Members {
 
     /// Whether each of `values` is a member.
     pub fn contains(&self, values: &ArrayRef) -> Result<BooleanArray> {
-        let is_number = |bits| self.numbers.may_have(bits) && self.numbers.all.contains(&bits);
-        let is_text = |text: &[u8]| self.texts.may_have(sketch(text)) && self.texts.all.contains(text);
+        let is_number = |bits| self.numbers.may_contain(bits) && self.numbers.all.contains(&bits);
+        let is_text = |text: &[u8]| self.texts.may_contain(cheap_hash(text)) && self.texts.all.contains(text);
         let found = match test_numbers(&canonical(values)?, is_number).or_else(|| test_texts(values, is_text)) {
             Some(found) => found,
             None => self.search(values)?.iter().map(Result::is_ok).collect(),
@@ -58,7 +58,7 @@ impl Members {
     }
 }
 
-/// A hash set behind a bitmap, which turns most other values away with one load.
+/// A hash set behind a bitmap prefilter, which rejects most non-members with one load.
 struct Set<T> {
     all: AHashSet<T>,
     prefilter: Vec<u64>,
@@ -72,26 +72,26 @@ impl<T: Hash + Eq> Set<T> {
     }
 
     #[inline(always)]
-    fn bit_of(&self, sketch: u64) -> usize {
-        (sketch.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+    fn bit_of(&self, cheap_hash: u64) -> usize {
+        (cheap_hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
     }
 
-    fn insert(&mut self, sketch: u64, value: T) -> bool {
-        let bit = self.bit_of(sketch);
+    fn insert(&mut self, cheap_hash: u64, value: T) -> bool {
+        let bit = self.bit_of(cheap_hash);
         self.prefilter[bit / 64] |= 1 << (bit % 64);
         self.all.insert(value)
     }
 
     #[inline(always)]
-    fn may_have(&self, sketch: u64) -> bool {
-        let bit = self.bit_of(sketch);
+    fn may_contain(&self, cheap_hash: u64) -> bool {
+        let bit = self.bit_of(cheap_hash);
         self.prefilter[bit / 64] >> (bit % 64) & 1 == 1
     }
 }
 
-/// A number that equal texts share: their length and their ends.
+/// A cheap hash of a string, from its length and its first and last bytes.
 #[inline(always)]
-fn sketch(text: &[u8]) -> u64 {
+fn cheap_hash(text: &[u8]) -> u64 {
     match text.first_chunk().zip(text.last_chunk()) {
         Some((&first, &last)) => {
             u64::from_le_bytes(first).rotate_left(29) ^ u64::from_be_bytes(last) ^ text.len() as u64
@@ -100,7 +100,7 @@ fn sketch(text: &[u8]) -> u64 {
     }
 }
 
-/// Tests the bits of each value, if they are numbers or times of up to 8 bytes.
+/// Tests the bits of each value, for numbers or times of up to 8 bytes.
 #[inline(always)]
 fn test_numbers(values: &ArrayRef, test: impl FnMut(u64) -> bool) -> Option<BooleanBuffer> {
     #[inline(always)]
@@ -119,7 +119,7 @@ fn test_numbers(values: &ArrayRef, test: impl FnMut(u64) -> bool) -> Option<Bool
     }
 }
 
-/// Tests each value, if they are text or bytes.
+/// Tests each value, for text or bytes.
 #[inline(always)]
 fn test_texts(values: &ArrayRef, mut test: impl FnMut(&[u8]) -> bool) -> Option<BooleanBuffer> {
     let tested = match values.data_type() {

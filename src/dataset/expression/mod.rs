@@ -1,4 +1,4 @@
-//! The SQL expressions of `where` and `compute`, with DuckDB's meaning.
+//! The SQL expressions of `where` and `compute`, with DuckDB's semantics.
 //!
 //! ```text
 //! text ─ syntax ─▶ ParsedExpression ─ resolve ─▶ Expression ─ compile ─▶ Program ─ evaluate ─▶ an array
@@ -38,12 +38,12 @@ use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::{Error, Result};
 use syntax::Name;
 
-/// An expression whose names are resolved, before their types are known.
+/// An expression whose column names are resolved, but not yet typed.
 pub(super) struct Expression {
     parsed: Arc<ParsedExpression>,
-    /// For each of its names.
+    /// One for each name in `parsed`.
     bindings: Vec<Binding>,
-    /// The columns that it reads, each once.
+    /// The distinct columns that the expression reads.
     pub paths: Vec<Names>,
 }
 
@@ -52,14 +52,14 @@ enum Binding {
     Earlier(Arc<Expression>),
 }
 
-/// What the names of an expression may mean.
-pub(super) struct Known<'a> {
+/// Resolves the names in an expression to columns.
+pub(super) struct NameResolver<'a> {
     pub columns: PathIndex<'a>,
-    /// The new columns of the same step. A column of the data comes before one of these.
+    /// Columns defined earlier in the same step. An input column of the same name takes precedence.
     pub earlier: HashMap<String, Arc<Expression>>,
 }
 
-impl<'a> Known<'a> {
+impl<'a> NameResolver<'a> {
     pub fn new(paths: &'a [Names]) -> Self {
         Self { columns: PathIndex::new(paths), earlier: HashMap::new() }
     }
@@ -97,13 +97,14 @@ impl<'a> Known<'a> {
 }
 
 impl Expression {
-    /// The text of `where`, over the `known` paths. Call it on the pool, for its deep stacks.
-    pub fn of_condition(text: &str, known: &[Names]) -> Result<Self> {
-        Known::new(known).resolve(&ParsedExpression::new(text, "where")?, None)
+    /// Parses a `where` condition over the `known` paths.
+    /// Call on the thread pool, whose stacks are large enough for the recursion.
+    pub fn parse_condition(text: &str, known: &[Names]) -> Result<Self> {
+        NameResolver::new(known).resolve(&ParsedExpression::new(text, "where")?, None)
     }
 }
 
-/// Messages here start with their verb. This puts the step before it.
-pub(super) fn said_by(step: &str, error: Error) -> Error {
+/// Error messages in this module start with a verb. This adds the step's name as their subject.
+pub(super) fn with_step_name(step: &str, error: Error) -> Error {
     error.reworded(|message| format!("{step} {message}"))
 }

@@ -1,4 +1,4 @@
-//! Arithmetic, and the functions of numbers. An integer that overflows is an error, and floats follow IEEE 754.
+//! Arithmetic and numeric functions. Integer overflow is an error, and floats follow IEEE 754.
 
 use std::sync::Arc;
 
@@ -16,29 +16,29 @@ use super::choose::choose;
 use super::literal::Literal;
 use super::operand::{Operand, Values};
 use super::times;
-use super::types::{DIGITS, MAX_SCALE, Purpose, Term, common_type, working_type};
+use super::types::{Coercion, DIGITS, MAX_SCALE, Term, common_type, working_type};
 use crate::error::{Error, Result, error};
 use crate::memory::{with_best_instructions, written};
 use crate::type_name::type_name;
 
-/// A function of whole numbers below this is looked up, since counts are mostly small.
-const TABULATED: usize = 4096;
+/// Functions of integers below this use a lookup table, since counts are mostly small.
+const LOOKUP_TABLE_SIZE: usize = 4096;
 
 fn zero() -> Term {
     Term::Literal(Literal::Number("0".into()))
 }
 
-/// The first argument, in the type that it is worked on in.
+/// A numeric argument, converted to its working type.
 fn number(name: &str, term: &Term) -> Result<Operand> {
     term.check(name, "a number", DataType::is_numeric)?;
-    term.clone().into_type(&common_type(std::slice::from_ref(term), Purpose::Arithmetic, name)?)
+    term.clone().into_type(&common_type(std::slice::from_ref(term), Coercion::Arithmetic, name)?)
 }
 
 fn floats(values: &ArrayRef) -> &Float64Array {
     values.as_primitive::<Float64Type>()
 }
 
-/// `function` of each value, as `float64`.
+/// Applies `function` to each value, with a `float64` result.
 pub(super) fn map_floats(operand: Operand, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Operand> {
     if operand.data_type == Float32 {
         let widened = move |value: f32| function(value.into());
@@ -67,17 +67,17 @@ fn unary<I: ArrowPrimitiveType, O: ArrowPrimitiveType>(
     Ok(Arc::new(PrimitiveArray::<O>::new(results, values.nulls().cloned())))
 }
 
-/// As [`map_floats`], where `float32` stays so.
+/// As [`map_floats`], but `float32` stays `float32`.
 fn map_keeping_width(operand: Operand, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Operand> {
     let data_type = if operand.data_type == Float32 { Float32 } else { Float64 };
     converted(map_floats(operand, function)?, &data_type, false)
 }
 
-/// `function` of the digits of each decimal, which gives those of a decimal with `scale`.
+/// Applies `function` to the unscaled value of each decimal. The result has this `scale`.
 fn map_decimals(operand: Operand, scale: i8, function: impl Fn(i128) -> i128 + Send + Sync + 'static) -> Operand {
     operand.map(Decimal128(DIGITS, scale), move |values| {
-        let made = values.as_primitive::<Decimal128Type>().unary::<_, Decimal128Type>(&function);
-        Ok(Arc::new(made.with_precision_and_scale(DIGITS, scale)?))
+        let result = values.as_primitive::<Decimal128Type>().unary::<_, Decimal128Type>(&function);
+        Ok(Arc::new(result.with_precision_and_scale(DIGITS, scale)?))
     })
 }
 
@@ -95,27 +95,27 @@ pub(super) fn arithmetic(sign: &'static str, mut terms: Vec<Term>) -> Result<Ope
         return times::arithmetic(sign, terms);
     }
     terms.iter().try_for_each(|term| term.check(sign, "numbers", DataType::is_numeric))?;
-    let mut made = common_type(&terms, Purpose::Arithmetic, sign)?;
-    if (sign == "/" || (sign == "//" && !made.is_integer())) && made != Float32 {
-        made = Float64;
+    let mut result = common_type(&terms, Coercion::Arithmetic, sign)?;
+    if (sign == "/" || (sign == "//" && !result.is_integer())) && result != Float32 {
+        result = Float64;
     }
-    let mut types = [made.clone(), made.clone()];
-    if sign == "*" && made.is_decimal() {
+    let mut types = [result.clone(), result.clone()];
+    if sign == "*" && result.is_decimal() {
         let scale = |term: &Term| match term.data_type().map(|own| working_type(&own)) {
             Ok(Decimal128(_, scale)) => scale,
             _ => 0,
         };
         let scales = [scale(&terms[0]), scale(&terms[1])];
         let is_exact = scales[0] + scales[1] <= MAX_SCALE;
-        made = if is_exact { Decimal128(DIGITS, scales[0] + scales[1]) } else { Float64 };
+        result = if is_exact { Decimal128(DIGITS, scales[0] + scales[1]) } else { Float64 };
         types = scales.map(|scale| if is_exact { Decimal128(DIGITS, scale) } else { Float64 });
     }
     let both = terms.into_iter().zip(&types).map(|(term, own)| term.into_type(own)).collect::<Result<Vec<_>>>()?;
-    Ok(binary_call(sign, both, made))
+    Ok(binary_call(sign, both, result))
 }
 
-/// Arrow's kernel for `sign`, on two operands for which it gives `made`.
-pub(super) fn binary_call(sign: &'static str, both: Vec<Operand>, made: DataType) -> Operand {
+/// Calls Arrow's kernel for the operator `sign`, whose result has the type `result`.
+pub(super) fn binary_call(sign: &'static str, both: Vec<Operand>, result: DataType) -> Operand {
     let kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> = match sign {
         "+" => numeric::add,
         "-" => numeric::sub,
@@ -123,10 +123,10 @@ pub(super) fn binary_call(sign: &'static str, both: Vec<Operand>, made: DataType
         "%" => numeric::rem,
         _ => numeric::div,
     };
-    Operand::call(both, made, move |both| kernel(&both[0], &both[1]).map_err(|cause| failure(sign, both, &cause)))
+    Operand::call(both, result, move |both| kernel(&both[0], &both[1]).map_err(|cause| failure(sign, both, &cause)))
 }
 
-/// It is told only of a single row.
+/// The error for a failed operation. Only the error for a single row reaches the user.
 fn failure(sign: &str, both: &[Values], cause: &ArrowError) -> Error {
     let [left, right] = [&both[0].array, &both[1].array].map(|own| match own.is_empty() {
         true => String::new(),
@@ -151,7 +151,7 @@ pub(super) fn abs(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     }
     Ok(Operand::call([zero().into_type(&data_type)?, value], data_type, |both| {
         let negated = numeric::sub(&both[0], &both[1]).map_err(|cause| failure("-", both, &cause))?;
-        choose(cmp::gt(&both[0], &both[1])?.values(), &Values::each(negated), &both[1])
+        choose(cmp::gt(&both[0], &both[1])?.values(), &Values::array(negated), &both[1])
     }))
 }
 
@@ -183,14 +183,14 @@ pub(super) fn trunc(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     }
 }
 
-/// Halves go away from zero.
+/// Rounds half away from zero.
 pub(super) fn round(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     let value = number(name, &terms[0])?;
     let places = terms.get(1).cloned().unwrap_or_else(zero);
-    places.check(name, "a whole number of places", DataType::is_integer)?;
+    places.check(name, "an integer number of decimal places", DataType::is_integer)?;
     let places = places.into_type(&Int64)?;
     let places = places.as_constant().and_then(|own| own.as_primitive::<Int64Type>().iter().next()?);
-    let places = places.ok_or_else(|| error!(Value, "expects a constant as the places of round()"))?;
+    let places = places.ok_or_else(|| error!(Value, "expects a constant number of decimal places for round()"))?;
     let data_type = value.data_type.clone();
     if data_type.is_floating() {
         let unit = 10f64.powf(places.unsigned_abs().min(308) as f64);
@@ -212,7 +212,7 @@ pub(super) fn round(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     if data_type.is_integer() { converted(rounded, &data_type, false) } else { Ok(rounded) }
 }
 
-pub(super) fn of_float(
+pub(super) fn float_function(
     name: &'static str,
     terms: Vec<Term>,
     function: impl Fn(f64) -> f64 + Send + Sync + 'static,
@@ -222,15 +222,16 @@ pub(super) fn of_float(
         return map_floats(value, function);
     }
     Ok(value.map(Float64, move |values| {
-        let wholes = cast(values, &Int64)?;
-        let wholes = wholes.as_primitive::<Int64Type>();
-        let table: Vec<f64> = (0..TABULATED.min(wholes.len() / 8)).map(|whole| function(whole as f64)).collect();
-        let made = written(wholes.len(), |out: &mut [f64]| {
-            for (out, &whole) in out.iter_mut().zip(wholes.values()) {
-                *out = table.get(whole as usize).copied().unwrap_or_else(|| function(whole as f64));
+        let integers = cast(values, &Int64)?;
+        let integers = integers.as_primitive::<Int64Type>();
+        let table: Vec<f64> =
+            (0..LOOKUP_TABLE_SIZE.min(integers.len() / 8)).map(|integer| function(integer as f64)).collect();
+        let result = written(integers.len(), |out: &mut [f64]| {
+            for (out, &integer) in out.iter_mut().zip(integers.values()) {
+                *out = table.get(integer as usize).copied().unwrap_or_else(|| function(integer as f64));
             }
         })?;
-        Ok(Arc::new(Float64Array::new(made, wholes.nulls().cloned())))
+        Ok(Arc::new(Float64Array::new(result, integers.nulls().cloned())))
     }))
 }
 
@@ -242,7 +243,8 @@ pub(super) fn pow(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     }
     Ok(Operand::call(both, Float64, |both| {
         let rows = Values::rows(both);
-        let powers: Float64Array = binary(floats(&both[0].spread(rows)?), floats(&both[1].spread(rows)?), f64::powf)?;
+        let powers: Float64Array =
+            binary(floats(&both[0].broadcast(rows)?), floats(&both[1].broadcast(rows)?), f64::powf)?;
         Ok(Arc::new(powers))
     }))
 }

@@ -1,4 +1,4 @@
-//! A typed part of an expression, and its values for some rows.
+//! A typed subexpression, and its evaluation.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,12 +15,13 @@ use crate::column::Names;
 use crate::error::{Error, Result};
 use crate::source::conform_array;
 
-/// What an expression is evaluated on.
+/// The rows that an expression is evaluated on.
 pub(in crate::dataset) struct Rows<'a> {
-    /// The program's inputs. Text may have a dictionary.
+    /// The program's inputs. Text may be dictionary-encoded.
     columns: &'a [ArrayRef],
     pub(super) len: usize,
-    /// The rows whose result is used, unless all are. The others give no error, as in the branch of a CASE not taken.
+    /// The rows whose result is used, or `None` for all.
+    /// Other rows raise no error, as in a CASE branch that is not taken.
     used: Option<BooleanBuffer>,
 }
 
@@ -30,12 +31,12 @@ impl<'a> Rows<'a> {
     }
 
     /// The same rows, of which only those in `mask` are used.
-    pub(super) fn among(&self, mask: &BooleanBuffer) -> Self {
+    pub(super) fn restricted_to(&self, mask: &BooleanBuffer) -> Self {
         Self { used: Some(self.used.as_ref().map_or_else(|| mask.clone(), |used| used & mask)), ..*self }
     }
 }
 
-/// An array with a value for each row, or with one for all.
+/// An array with a value for each row, or a scalar.
 #[derive(Clone)]
 pub(super) struct Values {
     pub array: ArrayRef,
@@ -49,7 +50,7 @@ impl Datum for Values {
 }
 
 impl Values {
-    pub fn each(array: ArrayRef) -> Self {
+    pub fn array(array: ArrayRef) -> Self {
         Self { array, is_scalar: false }
     }
 
@@ -57,12 +58,12 @@ impl Values {
         Self { array, is_scalar: true }
     }
 
-    /// The rows of a kernel's arguments, of which at least one is no scalar.
+    /// The row count of a kernel's arguments, at least one of which is not a scalar.
     pub fn rows(all: &[Self]) -> usize {
         all.iter().find(|own| !own.is_scalar).map_or(1, |own| own.array.len())
     }
 
-    pub fn spread(&self, len: usize) -> Result<ArrayRef> {
+    pub fn broadcast(&self, len: usize) -> Result<ArrayRef> {
         if !self.is_scalar {
             return Ok(self.array.clone());
         }
@@ -79,22 +80,22 @@ impl Values {
     }
 }
 
-/// Each row of its result depends on that row of its arguments alone, and a null never makes it fail.
+/// An elementwise function of arrays. A null input must never make it fail.
 pub(super) type Kernel = Arc<dyn Fn(&[Values]) -> Result<ArrayRef> + Send + Sync>;
 
 #[derive(Clone)]
 pub(in crate::dataset) struct Operand {
     pub(super) kind: Kind,
     pub data_type: DataType,
-    /// The first column that it reads, which its errors name.
+    /// The first column that the operand reads, for error messages.
     pub(super) column: Option<Names>,
 }
 
 #[derive(Clone)]
 pub(super) enum Kind {
-    /// A column as it is stored, by its position among the inputs.
+    /// A stored column, by its index among the inputs.
     Column(usize),
-    /// The same for the lengths of a list.
+    /// The lengths of a list column, by their index among the inputs.
     Length(usize),
     Constant(ArrayRef),
     Test(Box<Condition>),
@@ -108,14 +109,14 @@ impl Operand {
         Self { data_type: value.data_type().clone(), kind: Kind::Constant(value), column: None }
     }
 
-    /// `kernel` of `arguments`, which gives `data_type`. That of constants is worked out now.
+    /// A call of `kernel`, which returns `data_type`. Constant arguments are folded.
     pub(super) fn call(
         arguments: impl Into<Vec<Self>>,
         data_type: DataType,
         kernel: impl Fn(&[Values]) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let arguments: Vec<Self> = arguments.into();
-        let constants = arguments.iter().map(|own| own.as_constant().cloned().map(Values::each));
+        let constants = arguments.iter().map(|own| own.as_constant().cloned().map(Values::array));
         if let Some(Ok(value)) = constants.collect::<Option<Vec<_>>>().map(|constants| kernel(&constants)) {
             return Self::constant(value);
         }
@@ -136,7 +137,7 @@ impl Operand {
         if let Kind::Constant(value) = &self.kind { Some(value) } else { None }
     }
 
-    /// The path of the column whose values it has, unchanged.
+    /// The column's path, if the operand is a plain column reference.
     pub(super) fn stored_path(&self) -> Option<&Names> {
         self.column.as_ref().filter(|_| matches!(self.kind, Kind::Column(_)))
     }
@@ -145,16 +146,16 @@ impl Operand {
         !matches!(self.kind, Kind::Column(_) | Kind::Length(_) | Kind::Constant(_))
     }
 
-    pub(super) fn blame(&self, error: Error) -> Error {
+    pub(super) fn add_column_name(&self, error: Error) -> Error {
         self.column.iter().fold(error, |error, path| error.in_column(path.join(".")))
     }
 
-    /// Its value for each row. An error gives the position in `rows`.
+    /// The value for each row. The row number of an error is relative to `rows`.
     pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
-        self.values(rows)?.spread(rows.len)
+        self.values(rows)?.broadcast(rows.len)
     }
 
-    /// As [`Self::evaluate`], where a column keeps its dictionary.
+    /// As [`Self::evaluate`], but a column stays dictionary-encoded.
     pub(super) fn encoded(&self, rows: &Rows) -> Result<ArrayRef> {
         if let Kind::Column(at) = self.kind { Ok(rows.columns[at].clone()) } else { self.evaluate(rows) }
     }
@@ -170,30 +171,30 @@ impl Operand {
             Kind::Case(branches, other) => return case(branches, other, rows),
             Kind::Coalesce(all) => return coalesce(all, rows),
             Kind::Call(kernel, arguments) => match by_dictionary(kernel, arguments, rows) {
-                Some(made) => made,
+                Some(result) => result,
                 None => {
                     let values = arguments.iter().map(|own| own.values(rows)).collect::<Result<Vec<_>>>()?;
-                    run(kernel, &values, rows).map_err(|error| self.blame(error))?
+                    run(kernel, &values, rows).map_err(|error| self.add_column_name(error))?
                 }
             },
         };
-        Ok(Values::each(array))
+        Ok(Values::array(array))
     }
 }
 
 fn case(branches: &[(Condition, Operand)], other: &Operand, rows: &Rows) -> Result<Values> {
-    let mut open = BooleanBuffer::new_set(rows.len);
+    let mut undecided = BooleanBuffer::new_set(rows.len);
     let mut chosen: Option<Values> = None;
-    let or_earlier = |earlier: Option<Values>, open: &BooleanBuffer, values: Values| match earlier {
-        Some(earlier) => choose(open, &values, &earlier).map(Values::each),
+    let or_earlier = |earlier: Option<Values>, undecided: &BooleanBuffer, values: Values| match earlier {
+        Some(earlier) => choose(undecided, &values, &earlier).map(Values::array),
         None => Ok(values),
     };
     for (condition, value) in branches {
-        let met = &is_true(&condition.evaluate(&rows.among(&open))?) & &open;
-        chosen = Some(or_earlier(chosen, &open, value.values(&rows.among(&met))?)?);
-        open = &open ^ &met;
+        let matched = &is_true(&condition.evaluate(&rows.restricted_to(&undecided))?) & &undecided;
+        chosen = Some(or_earlier(chosen, &undecided, value.values(&rows.restricted_to(&matched))?)?);
+        undecided = &undecided ^ &matched;
     }
-    or_earlier(chosen, &open, other.values(&rows.among(&open))?)
+    or_earlier(chosen, &undecided, other.values(&rows.restricted_to(&undecided))?)
 }
 
 fn coalesce(all: &[Operand], rows: &Rows) -> Result<Values> {
@@ -202,39 +203,39 @@ fn coalesce(all: &[Operand], rows: &Rows) -> Result<Values> {
         if chosen.array.logical_null_count() == 0 {
             break;
         }
-        let open = !&chosen.valid(rows.len);
-        chosen = Values::each(choose(&open, &next.values(&rows.among(&open))?, &chosen)?);
+        let undecided = !&chosen.valid(rows.len);
+        chosen = Values::array(choose(&undecided, &next.values(&rows.restricted_to(&undecided))?, &chosen)?);
     }
     Ok(chosen)
 }
 
-/// The result for a column with a dictionary, from that of each entry. None if the rows must be looked at.
+/// Runs the kernel once per entry of a dictionary-encoded column. `None` if it has to run per row.
 fn by_dictionary(kernel: &Kernel, arguments: &[Operand], rows: &Rows) -> Option<ArrayRef> {
     let (Operand { kind: Kind::Column(at), .. }, others) = arguments.split_first()? else { return None };
     let dictionary = rows.columns[*at].as_any_dictionary_opt().filter(|own| own.values().len() <= rows.len)?;
     let constants: Vec<Values> =
         others.iter().map(|own| own.as_constant().cloned().map(Values::scalar)).collect::<Option<_>>()?;
-    let of = |first: ArrayRef| kernel(&[&[Values::each(first)], &constants[..]].concat()).ok();
-    // A null key is null in the result, which it is not under `least`.
-    of(arrow_array::new_null_array(dictionary.values().data_type(), 1)).filter(|made| made.is_null(0))?;
+    let of = |first: ArrayRef| kernel(&[&[Values::array(first)], &constants[..]].concat()).ok();
+    // A null key becomes a null result, which would be wrong for a kernel such as `least`.
+    of(arrow_array::new_null_array(dictionary.values().data_type(), 1)).filter(|result| result.is_null(0))?;
     take(&of(dictionary.values().clone())?, dictionary.keys(), None).ok()
 }
 
-/// An error names the first row that is used and that `kernel` fails on.
+/// Runs `kernel`. On failure, bisects to find the first used row that fails.
 fn run(kernel: &Kernel, values: &[Values], rows: &Rows) -> Result<ArrayRef> {
     if values.iter().any(|own| !own.is_scalar)
-        && let Ok(made) = kernel(values)
+        && let Ok(result) = kernel(values)
     {
-        return Ok(made);
+        return Ok(result);
     }
     let unused = rows.used.as_ref().map(|used| BooleanArray::new(!used, None));
-    let hidden = |own: &Values| match &unused {
-        Some(unused) if !own.array.data_type().is_null() => Ok(nullif(&own.spread(rows.len)?, unused)?),
-        _ => own.spread(rows.len),
+    let masked = |own: &Values| match &unused {
+        Some(unused) if !own.array.data_type().is_null() => Ok(nullif(&own.broadcast(rows.len)?, unused)?),
+        _ => own.broadcast(rows.len),
     };
-    let arrays = values.iter().map(hidden).collect::<Result<Vec<_>>>()?;
+    let arrays = values.iter().map(masked).collect::<Result<Vec<_>>>()?;
     let attempt = |range: Range<usize>| {
-        kernel(&Vec::from_iter(arrays.iter().map(|own| Values::each(own.slice(range.start, range.len())))))
+        kernel(&Vec::from_iter(arrays.iter().map(|own| Values::array(own.slice(range.start, range.len())))))
     };
     attempt(0..rows.len).map_err(|mut error| {
         let mut failing = 0..rows.len;

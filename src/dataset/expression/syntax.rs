@@ -1,4 +1,4 @@
-//! Parses the text of an expression into a tree of a few forms.
+//! Parses the text of an expression into a small syntax tree.
 
 use std::sync::Arc;
 
@@ -13,19 +13,19 @@ use super::cast::type_named;
 use super::compare::Comparison;
 use super::functions::Function;
 use super::literal::Literal;
-use super::said_by;
 use super::tokens::restrict;
+use super::with_step_name;
 use crate::column::Names;
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_DEPTH;
 
-/// The most operators within each other. `a + b + c` has two, and AND and OR join any number of conditions as one.
+/// The maximum depth of nested operators. `a + b + c` has depth two, and a chain of AND or OR counts as one.
 pub(super) const MAX_NESTING: usize = 256;
 
 pub(super) type Node = Arc<Syntax>;
 
 pub(super) enum Syntax {
-    /// By its position in [`ParsedExpression::names`].
+    /// An index into [`ParsedExpression::names`].
     Name(usize),
     Literal(Literal),
     /// `DATE '2024-01-31'`
@@ -34,59 +34,59 @@ pub(super) enum Syntax {
     All(Vec<Node>),
     Any(Vec<Node>),
     Compare(Node, Comparison, Node),
-    Among(Node, Vec<Node>),
+    In(Node, Vec<Node>),
     IsNull(Node),
-    /// Each condition with its value, and the value of the other rows.
+    /// Each condition with its value, and the ELSE value.
     Case(Vec<(Node, Node)>, Node),
     Cast {
         value: Node,
         to: DataType,
-        gives_null: bool,
+        is_try_cast: bool,
     },
     Call(&'static Function, Vec<Node>),
 }
 
-/// One mention of a column.
+/// One reference to a column.
 pub(super) struct Name {
     pub parts: Names,
     pub is_quoted: bool,
-    /// Whether it is turned into text, which the code of a vocabulary must not be.
-    pub is_spelled: bool,
+    /// Whether the column is converted to text, in which case an encoded column must be decoded first.
+    pub is_cast_to_text: bool,
 }
 
 pub(in crate::dataset) struct ParsedExpression {
-    /// What messages call the step that it is of.
+    /// The name of the step, for error messages.
     pub(super) step: &'static str,
     pub(super) root: Node,
     pub(super) names: Vec<Name>,
 }
 
 impl ParsedExpression {
-    /// Call it on the pool, for its deep stacks.
+    /// Call on the thread pool, whose stacks are large enough for the recursion.
     pub fn new(text: &str, step: &'static str) -> Result<Arc<Self>> {
         let mut lowering = Lowering::default();
-        let root = parse(text).and_then(|tree| lowering.node(&tree)).map_err(|error| said_by(step, error))?;
+        let root = parse(text).and_then(|tree| lowering.node(&tree)).map_err(|error| with_step_name(step, error))?;
         Ok(Arc::new(Self { step, root, names: lowering.names }))
     }
 }
 
 fn parse(text: &str) -> Result<Expr> {
     let dialect = GenericDialect {};
-    let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(unreadable)?;
+    let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(parse_error)?;
     let parser = Parser::new(&dialect).with_recursion_limit(MAX_DEPTH + 4);
     let mut parser = parser.with_tokens_with_locations(restrict(tokens)?);
-    let tree = parser.parse_expr().map_err(unreadable)?;
-    parser.expect_token(&Token::EOF).map_err(unreadable)?;
+    let tree = parser.parse_expr().map_err(parse_error)?;
+    parser.expect_token(&Token::EOF).map_err(parse_error)?;
     Ok(tree)
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Error {
+fn parse_error(cause: impl std::fmt::Display) -> Error {
     let cause = cause.to_string().replace("sql parser error: ", "").replace('`', "");
     error!(Value, "cannot be read ({cause}); it takes a SQL expression, nested at most {MAX_DEPTH} deep")
 }
 
 pub(super) fn too_deep() -> Error {
-    error!(Limit, "has more than {MAX_NESTING} operators within each other; compute a part of it first")
+    error!(Limit, "has more than {MAX_NESTING} nested operators; compute a subexpression as a column first")
 }
 
 fn negated_if(is_negated: bool, syntax: Syntax) -> Syntax {
@@ -135,10 +135,10 @@ impl Lowering {
         trees.into_iter().map(|tree| self.node(tree)).collect()
     }
 
-    fn spelled(&mut self, tree: &Expr) -> Result<Node> {
+    fn text_node(&mut self, tree: &Expr) -> Result<Node> {
         let node = self.node(tree)?;
         if let Syntax::Name(at) = *node {
-            self.names[at].is_spelled = true;
+            self.names[at].is_cast_to_text = true;
         }
         Ok(node)
     }
@@ -146,7 +146,7 @@ impl Lowering {
     fn name(&mut self, parts: &[Ident]) -> Syntax {
         let is_quoted = parts.iter().any(|part| part.quote_style == Some('"'));
         let parts = parts.iter().map(|part| part.value.clone()).collect();
-        self.names.push(Name { parts, is_quoted, is_spelled: false });
+        self.names.push(Name { parts, is_quoted, is_cast_to_text: false });
         Syntax::Name(self.names.len() - 1)
     }
 
@@ -160,7 +160,9 @@ impl Lowering {
                 Ok(Syntax::Time(type_named(&typed.data_type.to_string())?, text))
             }
             Expr::UnaryOp { op, expr } => self.unary(op, expr),
-            Expr::BinaryOp { op: joint @ (BinaryOperator::And | BinaryOperator::Or), .. } => self.joined(joint, tree),
+            Expr::BinaryOp { op: connective @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                self.joined(connective, tree)
+            }
             Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
             Expr::Function(function) => self.function(function),
             Expr::Case { operand, conditions, else_result, .. } => {
@@ -168,8 +170,8 @@ impl Lowering {
             }
             Expr::Cast { kind, expr, data_type, format: None } => {
                 let to = type_named(&data_type.to_string().replace('`', ""))?;
-                let value = if to.is_string() { self.spelled(expr)? } else { self.node(expr)? };
-                Ok(Syntax::Cast { value, to, gives_null: *kind == CastKind::TryCast })
+                let value = if to.is_string() { self.text_node(expr)? } else { self.node(expr)? };
+                Ok(Syntax::Cast { value, to, is_try_cast: *kind == CastKind::TryCast })
             }
             _ => self.predicate(tree),
         }
@@ -185,7 +187,7 @@ impl Lowering {
                 (*negated, Syntax::All(vec![above.into(), below.into()]))
             }
             Expr::In { expr, target: InTarget::List(list), negated, .. } => {
-                (*negated, Syntax::Among(self.node(expr)?, self.nodes(list)?))
+                (*negated, Syntax::In(self.node(expr)?, self.nodes(list)?))
             }
             Expr::Like { negated, expr, pattern, escape_char, .. }
             | Expr::ILike { negated, expr, pattern, escape_char, .. } => {
@@ -200,7 +202,7 @@ impl Lowering {
             Expr::IsNotFalse(value) => (true, is_same(self.node(value)?, truth(false))?),
             Expr::IsNotDistinctFrom(left, right) => (false, is_same(self.node(left)?, self.node(right)?)?),
             Expr::IsDistinctFrom(left, right) => (true, is_same(self.node(left)?, self.node(right)?)?),
-            _ => bail!(Value, "found something else where a column or a value belongs"),
+            _ => bail!(Value, "found unsupported syntax where a column or a value was expected"),
         };
         Ok(negated_if(is_negated, syntax))
     }
@@ -217,17 +219,17 @@ impl Lowering {
     }
 
     /// A chain of AND or of OR, without recursion.
-    fn joined(&mut self, joint: &BinaryOperator, mut rest: &Expr) -> Result<Syntax> {
+    fn joined(&mut self, connective: &BinaryOperator, mut rest: &Expr) -> Result<Syntax> {
         let mut parts: Vec<&Expr> = Vec::new();
         while let Expr::BinaryOp { left, op, right } = rest
-            && op == joint
+            && op == connective
         {
             parts.push(right);
             rest = left;
         }
         parts.push(rest);
         let parts = self.nodes(parts.into_iter().rev())?;
-        Ok(if *joint == BinaryOperator::And { Syntax::All(parts) } else { Syntax::Any(parts) })
+        Ok(if *connective == BinaryOperator::And { Syntax::All(parts) } else { Syntax::Any(parts) })
     }
 
     fn binary(&mut self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result<Syntax> {
@@ -238,8 +240,8 @@ impl Lowering {
             BinaryOperator::LtEq => Comparison::AT_MOST,
             BinaryOperator::Gt => Comparison::BELOW.mirrored(),
             BinaryOperator::GtEq => Comparison::AT_LEAST,
-            // `restrict` has made this of `||`.
-            BinaryOperator::BitwiseOr => return call("||", vec![self.spelled(left)?, self.spelled(right)?]),
+            // `restrict` has replaced `||` with this operator.
+            BinaryOperator::BitwiseOr => return call("||", vec![self.text_node(left)?, self.text_node(right)?]),
             other => return call(&other.to_string(), vec![self.node(left)?, self.node(right)?]),
         };
         Ok(Syntax::Compare(self.node(left)?, how, self.node(right)?))

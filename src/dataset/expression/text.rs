@@ -1,4 +1,4 @@
-//! The functions of text. Positions and lengths count characters.
+//! String functions. Positions and lengths count characters.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::operand::{Operand, Values};
 use super::types::Term;
 use crate::error::{Result, bail, error};
 
-/// A column is left as it is, so that each entry of its dictionary is worked on once.
+/// A text argument. A column is not cast, so that kernels can run once per dictionary entry.
 fn text(name: &str, term: &Term) -> Result<Operand> {
     term.check(name, "text", DataType::is_string)?;
     term.clone().operand()
@@ -27,21 +27,21 @@ fn texts(values: &ArrayRef) -> Result<LargeStringArray> {
     Ok(cast(values, &LargeUtf8)?.as_string().clone())
 }
 
-/// `change` is given each text that is not null, with its row.
+/// Calls `change` with each row index and non-null string.
 fn map_texts<'a>(
     all: &'a LargeStringArray,
     change: impl Fn(usize, &'a str) -> Option<Cow<'a, str>>,
 ) -> Result<ArrayRef> {
-    let mut made = LargeStringBuilder::with_capacity(all.len(), 0);
-    all.iter().enumerate().for_each(|(row, text)| made.append_option(text.and_then(|text| change(row, text))));
-    Ok(Arc::new(made.finish()))
+    let mut result = LargeStringBuilder::with_capacity(all.len(), 0);
+    all.iter().enumerate().for_each(|(row, text)| result.append_option(text.and_then(|text| change(row, text))));
+    Ok(Arc::new(result.finish()))
 }
 
 pub(super) fn concatenate(_: &'static str, terms: Vec<Term>) -> Result<Operand> {
     let both = terms.into_iter().map(|term| term.into_type(&LargeUtf8)).collect::<Result<Vec<_>>>()?;
     Ok(Operand::call(both, LargeUtf8, |both| {
         let rows = Values::rows(both);
-        Ok(concat_elements_dyn(&both[0].spread(rows)?, &both[1].spread(rows)?)?)
+        Ok(concat_elements_dyn(&both[0].broadcast(rows)?, &both[1].broadcast(rows)?)?)
     }))
 }
 
@@ -60,19 +60,19 @@ pub(super) fn like(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     }))
 }
 
-/// A pattern as Arrow takes it, in which the escape is always a backslash.
+/// Rewrites a pattern for Arrow, whose escape character is always a backslash.
 fn with_backslashes(pattern: &str, escape: Option<char>) -> String {
-    let mut made = String::new();
+    let mut result = String::new();
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         let is_escape = Some(character) == escape;
         let character = if is_escape { characters.next().unwrap_or(character) } else { character };
         if character == '\\' || (is_escape && matches!(character, '%' | '_')) {
-            made.push('\\');
+            result.push('\\');
         }
-        made.push(character);
+        result.push(character);
     }
-    made
+    result
 }
 
 pub(super) fn length(_: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
@@ -84,12 +84,12 @@ pub(super) fn length(_: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
         })),
         other => {
             let found = crate::type_name::type_name(other);
-            Err(value.blame(error!(Type, "expects a list or text for length, found {found}")))
+            Err(value.add_column_name(error!(Type, "expects a list or text for length, found {found}")))
         }
     }
 }
 
-/// Each character gives one character.
+/// Each character maps to exactly one character, as in DuckDB.
 pub(super) fn lower_or_upper(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     let change = move |text: &str| match (name == "lower", text.is_ascii()) {
         (true, true) => text.to_ascii_lowercase(),
@@ -121,7 +121,7 @@ pub(super) fn trim(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
 pub(super) fn substr(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     let mut arguments = vec![text(name, &terms[0])?];
     for term in &terms[1..] {
-        term.check(name, "whole numbers after the text", DataType::is_integer)?;
+        term.check(name, "integers after the text", DataType::is_integer)?;
         arguments.push(term.clone().into_type(&Int64)?);
     }
     Ok(Operand::call(arguments, LargeUtf8, |all| {
@@ -130,7 +130,7 @@ pub(super) fn substr(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
             let row = if own.is_scalar { 0 } else { row };
             own.array.is_valid(row).then(|| own.array.as_primitive::<Int64Type>().value(row))
         };
-        map_texts(&texts(&all[0].spread(Values::rows(all))?)?, |row, text| {
+        map_texts(&texts(&all[0].broadcast(Values::rows(all))?)?, |row, text| {
             let start = number(1, row)?;
             let start = if start < 0 { start + text.chars().count() as i64 } else { start - 1 };
             let end = start.saturating_add(number(2, row)?);
@@ -142,13 +142,13 @@ pub(super) fn substr(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
 
 /// `split_part(text, separator, index)`. The first field is 1, the last -1, and one that does not exist is empty.
 pub(super) fn split_part(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
-    terms[2].check(name, "a whole number after the separator", DataType::is_integer)?;
+    terms[2].check(name, "an integer after the separator", DataType::is_integer)?;
     let arguments = [text(name, &terms[0])?, text(name, &terms[1])?, terms[2].clone().into_type(&Int64)?];
     Ok(Operand::call(arguments, LargeUtf8, |all| {
         let rows = Values::rows(all);
-        let separators = texts(&all[1].spread(rows)?)?;
-        let indices = all[2].spread(rows)?;
-        map_texts(&texts(&all[0].spread(rows)?)?, |row, text| {
+        let separators = texts(&all[1].broadcast(rows)?)?;
+        let indices = all[2].broadcast(rows)?;
+        map_texts(&texts(&all[0].broadcast(rows)?)?, |row, text| {
             let separator = separators.is_valid(row).then(|| separators.value(row))?;
             let index = indices.is_valid(row).then(|| indices.as_primitive::<Int64Type>().value(row))?;
             // An empty separator splits into characters.
@@ -175,7 +175,7 @@ pub(super) fn replace(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
     let arguments = terms.iter().map(|term| text(name, term)).collect::<Result<Vec<_>>>()?;
     Ok(Operand::call(arguments, LargeUtf8, |all| {
         let rows = Values::rows(all);
-        let all = all.iter().map(|own| texts(&own.spread(rows)?)).collect::<Result<Vec<_>>>()?;
+        let all = all.iter().map(|own| texts(&own.broadcast(rows)?)).collect::<Result<Vec<_>>>()?;
         map_texts(&all[0], |row, text| {
             let [from, to] = [&all[1], &all[2]].map(|own| own.is_valid(row).then(|| own.value(row)));
             let (from, to) = from.zip(to)?;

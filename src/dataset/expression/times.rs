@@ -1,4 +1,4 @@
-//! The parts of dates and times, and the arithmetic that they have.
+//! Date and time functions, and date arithmetic.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::cast::converted;
 use super::compare::{is_instant, nanoseconds_in};
 use super::numbers::{binary_call, map_floats};
 use super::operand::Operand;
-use super::types::{Purpose, Term, unified};
+use super::types::{Coercion, Term, unified};
 use crate::error::{Result, error};
 use crate::type_name::type_name;
 
@@ -21,7 +21,7 @@ fn reinterpreted(operand: Operand, to: DataType) -> Operand {
     operand.map(to.clone(), move |values| Ok(cast(values, &to)?))
 }
 
-/// It is that of the column's own zone.
+/// Extracts a field such as the year or the hour, in the column's time zone.
 pub(super) fn part(name: &'static str, mut terms: Vec<Term>, part: DatePart) -> Result<Operand> {
     let term = terms.remove(0);
     let found = term.data_type()?;
@@ -32,7 +32,7 @@ pub(super) fn part(name: &'static str, mut terms: Vec<Term>, part: DatePart) -> 
     Ok(times.map(Int64, move |times| Ok(cast(&date_part(times, part)?, &Int64)?)))
 }
 
-/// The seconds from 1970, or of a duration.
+/// The seconds since 1970, or the length of a duration in seconds.
 pub(super) fn epoch(name: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
     let term = terms.remove(0);
     term.check(name, "a date, a timestamp or a duration", |own| is_instant(own) || matches!(own, Duration(_)))?;
@@ -54,7 +54,7 @@ pub(super) fn to_timestamp(name: &'static str, mut terms: Vec<Term>) -> Result<O
     Ok(reinterpreted(converted(microseconds, &Int64, false)?, Timestamp(Microsecond, Some("UTC".into()))))
 }
 
-/// Days are added to a date and taken from it. Two dates are days apart, and two timestamps a duration.
+/// A date plus or minus days, the difference of two dates in days, or the difference of two timestamps as a duration.
 pub(super) fn arithmetic(sign: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
     if sign == "+" && terms[0].data_type()?.is_integer() {
         terms.reverse();
@@ -66,12 +66,12 @@ pub(super) fn arithmetic(sign: &'static str, mut terms: Vec<Term>) -> Result<Ope
         return Ok(reinterpreted(binary_call(sign, vec![date, days], Int32), Date32));
     }
     let [left, right] = types.each_ref().map(type_name);
-    let hint = "; epoch(x) gives seconds, which can be added to";
-    let refusal = terms[0].blame(error!(Type, "cannot work out {left} {sign} {right}{hint}"));
-    let Ok(both) = unified(terms, Purpose::Arithmetic, sign) else { return Err(refusal) };
+    let hint = "; convert to seconds with epoch(x), and back with to_timestamp(x)";
+    let unsupported = terms[0].add_column_name(error!(Type, "cannot compute {left} {sign} {right}{hint}"));
+    let Ok(both) = unified(terms, Coercion::Arithmetic, sign) else { return Err(unsupported) };
     match (both[0].data_type.clone(), sign) {
         (Date32, "-") => Ok(binary_call(sign, both.into_iter().map(|own| reinterpreted(own, Int64)).collect(), Int64)),
         (Timestamp(unit, _), "-") | (Duration(unit), _) => Ok(binary_call(sign, both, Duration(unit))),
-        _ => Err(refusal),
+        _ => Err(unsupported),
     }
 }

@@ -5,22 +5,22 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Result, bail};
 
-/// The most words and operators. A chain of them is a tree of that depth, which is dropped by recursion.
+/// The maximum number of names and operators. A chain parses to a tree of that depth, which is dropped recursively.
 pub(super) const MAX_TERMS: usize = 20_000;
 
 const CONSTANTS: [Keyword; 3] = [NULL, TRUE, FALSE];
-/// They are keywords only after a value.
-const JOINING: [Keyword; 14] = [AND, OR, NOT, IS, IN, BETWEEN, LIKE, ILIKE, ESCAPE, WHEN, THEN, ELSE, END, AS];
+/// These are keywords only after a value.
+const INFIX: [Keyword; 14] = [AND, OR, NOT, IS, IN, BETWEEN, LIKE, ILIKE, ESCAPE, WHEN, THEN, ELSE, END, AS];
 
-/// `tokens` with every word that is no keyword of the grammar quoted.
+/// Quotes every word that is not a keyword of our grammar, and rejects unsupported tokens.
 pub(super) fn restrict(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let mut kept = Vec::<TokenWithSpan>::new();
+    let mut output = Vec::<TokenWithSpan>::new();
     let mut terms = 0;
     let mut follows_value = false;
     let mut tokens = tokens.into_iter().peekable();
     while let Some(mut token) = tokens.next() {
-        let last = kept.last().map_or(&Token::EOF, |last| &last.token);
+        let last = output.last().map_or(&Token::EOF, |last| &last.token);
         let next = tokens.peek().map_or(&Token::EOF, |next| &next.token);
         let is_item = match &token.token {
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma | Token::RParen => true,
@@ -63,12 +63,12 @@ pub(super) fn restrict(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSp
             }
             other => bail!(Value, "takes a SQL expression, but found '{other}'"),
         }
-        kept.push(token);
+        output.push(token);
     }
     if terms > MAX_TERMS {
         bail!(Limit, "has more than {MAX_TERMS} names and operators; IN (...) takes any number of values");
     }
-    Ok(kept)
+    Ok(output)
 }
 
 fn keyword_of(token: &Token) -> Keyword {
@@ -78,12 +78,12 @@ fn keyword_of(token: &Token) -> Keyword {
 fn is_keyword(word: Keyword, last: &Token, next: &Token, follows_value: bool) -> bool {
     match word {
         _ if *last == Token::Period => false,
-        _ if follows_value => JOINING.contains(&word) || CONSTANTS.contains(&word),
+        _ if follows_value => INFIX.contains(&word) || CONSTANTS.contains(&word),
         NOT | NULL | TRUE | FALSE => true,
         DATE | TIME | TIMESTAMP => matches!(next, Token::SingleQuotedString(_)),
         CAST | TRY_CAST => *next == Token::LParen,
         CASE => match next {
-            Token::Word(next) => next.keyword == WHEN || !JOINING.contains(&next.keyword),
+            Token::Word(next) => next.keyword == WHEN || !INFIX.contains(&next.keyword),
             other => matches!(other, Token::Number(..) | Token::SingleQuotedString(_) | Token::LParen),
         },
         WHEN => keyword_of(last) == CASE,

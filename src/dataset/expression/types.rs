@@ -1,4 +1,4 @@
-//! The types of literals, and the one type that several values are brought to, by DuckDB's rules.
+//! The types of literals, and type coercion by DuckDB's rules.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use super::operand::Operand;
 use crate::error::{Error, Result, error};
 use crate::type_name::type_name;
 
-/// Decimals are worked on with this many digits.
+/// The precision of decimal arithmetic.
 pub(super) const DIGITS: u8 = 38;
-/// A decimal with more digits after the point is taken as a float.
+/// A decimal with a larger scale is treated as a float.
 pub(super) const MAX_SCALE: i8 = 18;
 
-/// A literal has no type until it is known what it stands beside.
+/// An operand, or a literal whose type depends on its context.
 #[derive(Clone)]
 pub(super) enum Term {
     Typed(Operand),
@@ -24,7 +24,7 @@ pub(super) enum Term {
 }
 
 impl Term {
-    /// The type that it has alone.
+    /// The term's type without any context.
     pub fn data_type(&self) -> Result<DataType> {
         match self {
             Self::Typed(operand) => Ok(operand.data_type.clone()),
@@ -39,7 +39,7 @@ impl Term {
         }
     }
 
-    /// It as `to`. A literal that does not fit is refused now, and a row when it is read.
+    /// Casts the term. A literal that does not fit is an error now, and a column's value when it is read.
     pub fn into_type(self, to: &DataType) -> Result<Operand> {
         match self {
             Self::Typed(operand) => converted(operand, to, false),
@@ -47,23 +47,26 @@ impl Term {
         }
     }
 
-    pub fn blame(&self, error: Error) -> Error {
-        if let Self::Typed(operand) = self { operand.blame(error) } else { error }
+    pub fn add_column_name(&self, error: Error) -> Error {
+        if let Self::Typed(operand) = self { operand.add_column_name(error) } else { error }
     }
 
-    /// Refuses it as an argument of `function`, unless it is null or of a type that `fits`.
+    /// Rejects the term as an argument of `function`, unless it is null or its type `fits`.
     pub fn check(&self, function: &str, expected: &str, fits: fn(&DataType) -> bool) -> Result<()> {
         let found = self.data_type()?;
         if found.is_null() || fits(&found) {
             return Ok(());
         }
         let found = type_name(&found);
-        Err(self.blame(error!(Type, "expects {expected} for {function}, found {found}; CAST(x AS type) converts")))
+        Err(self.add_column_name(error!(
+            Type,
+            "expects {expected} for {function}, found {found}; CAST(x AS type) converts"
+        )))
     }
 }
 
 impl Literal {
-    /// It in the type that it has alone.
+    /// The literal's value in its default type.
     fn value(&self) -> Result<ArrayRef> {
         Ok(match self {
             Self::Null => new_null_array(&Null, 1),
@@ -88,7 +91,7 @@ fn number(digits: &str) -> Result<ArrayRef> {
     Ok(integer.filter(|_| !digits.contains('.')).unwrap_or(decimal))
 }
 
-/// The type in which values of this one are worked on.
+/// The type that kernels use for values of `data_type`.
 pub(super) fn working_type(data_type: &DataType) -> DataType {
     match *data_type {
         Float16 => Float32,
@@ -102,15 +105,15 @@ pub(super) fn working_type(data_type: &DataType) -> DataType {
     }
 }
 
-/// What values are brought to one type for. It decides between signed and unsigned integers.
+/// The operation that needs a common type. Signed and unsigned integers are promoted differently for each.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum Coercion {
     Arithmetic,
     Choice,
 }
 
-/// The type that holds all of `terms`. A whole number or a text takes that of the others, if it can.
-pub(super) fn common_type(terms: &[Term], purpose: Purpose, function: &str) -> Result<DataType> {
+/// The type that can represent all `terms`. An integer or text literal adopts the type of the other terms if it fits.
+pub(super) fn common_type(terms: &[Term], coercion: Coercion, function: &str) -> Result<DataType> {
     let adapts = |term: &&Term| matches!(term, Term::Literal(Literal::Number(_) | Literal::Text(_)));
     let is_text = |term: &&Term| matches!(term, Term::Literal(Literal::Text(_)));
     let (adapting, typed): (Vec<&Term>, Vec<&Term>) = terms.iter().partition(adapts);
@@ -122,22 +125,22 @@ pub(super) fn common_type(terms: &[Term], purpose: Purpose, function: &str) -> R
         if may_adapt && matches!(term, Term::Literal(_)) && term.clone().into_type(&common).is_ok() {
             continue;
         }
-        common = widened(&common, &own, purpose).ok_or_else(|| {
+        common = widened(&common, &own, coercion).ok_or_else(|| {
             let [first, second] = [&common, &own].map(type_name);
             let error = error!(Type, "cannot mix {first} and {second} in {function}; CAST(x AS type) converts");
-            terms.iter().fold(term.blame(error), |error, term| term.blame(error))
+            terms.iter().fold(term.add_column_name(error), |error, term| term.add_column_name(error))
         })?;
     }
     Ok(if common.is_null() { Int32 } else { common })
 }
 
 /// `terms` in their [`common_type`].
-pub(super) fn unified(terms: Vec<Term>, purpose: Purpose, function: &str) -> Result<Vec<Operand>> {
-    let common = common_type(&terms, purpose, function)?;
+pub(super) fn unified(terms: Vec<Term>, coercion: Coercion, function: &str) -> Result<Vec<Operand>> {
+    let common = common_type(&terms, coercion, function)?;
     terms.into_iter().map(|term| term.into_type(&common)).collect()
 }
 
-fn widened(left: &DataType, right: &DataType, purpose: Purpose) -> Option<DataType> {
+fn widened(left: &DataType, right: &DataType, coercion: Coercion) -> Option<DataType> {
     if left == right {
         return Some(left.clone());
     }
@@ -153,21 +156,21 @@ fn widened(left: &DataType, right: &DataType, purpose: Purpose) -> Option<DataTy
             Some(Timestamp(*first.max(second), zone.clone().or(other.clone())))
         }
         (Duration(first), Duration(second)) => Some(Duration(*first.max(second))),
-        _ if left.is_integer() && right.is_integer() => wider_integer(left, right, purpose),
+        _ if left.is_integer() && right.is_integer() => wider_integer(left, right, coercion),
         _ => None,
     };
     one_way(left, right).or_else(|| one_way(right, left))
 }
 
-/// None if it is found with the two the other way round.
-fn wider_integer(left: &DataType, right: &DataType, purpose: Purpose) -> Option<DataType> {
+/// `None` if the arguments have to be swapped.
+fn wider_integer(left: &DataType, right: &DataType, coercion: Coercion) -> Option<DataType> {
     let is_wider = left.primitive_width() > right.primitive_width();
     match (left.is_signed_integer(), right.is_signed_integer()) {
         (false, true) => None,
         _ if is_wider => Some(left.clone()),
-        (true, false) => Some(match (right, purpose) {
-            (UInt8, Purpose::Choice) => Int16,
-            (UInt16, Purpose::Choice) => Int32,
+        (true, false) => Some(match (right, coercion) {
+            (UInt8, Coercion::Choice) => Int16,
+            (UInt16, Coercion::Choice) => Int32,
             _ => Int64,
         }),
         _ => None,

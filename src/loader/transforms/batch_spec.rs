@@ -1,8 +1,8 @@
-//! What a transform learns of a loader's batches before the first, and how it says what it changes.
+//! The description of a loader's batches that a transform reads, and updates with its outputs, before the first batch.
 
 use twox_hash::XxHash64;
 
-use super::beside;
+use super::sibling;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::error::{Result, bail, error};
@@ -10,7 +10,7 @@ use crate::layout::{Layout, Leaf, Role, nearest};
 use crate::spec::{Spec, SpecType};
 use crate::tensor::{DType, Scalar};
 
-/// The arrays of a loader's batches as they reach a [`Transform`](crate::Transform), without the axis of rows.
+/// The arrays of a loader's batches as they reach a [`Transform`](crate::Transform), without the batch axis.
 #[derive(Debug)]
 pub struct BatchSpec<'a> {
     dataset: &'a Dataset,
@@ -19,16 +19,16 @@ pub struct BatchSpec<'a> {
     pub(super) casts: Vec<(Names, DType)>,
 }
 
-/// A column of integers whose real cells a transform visits.
+/// A column of integers whose non-padding elements a transform visits.
 #[derive(Clone, Debug)]
 pub(super) struct IntegerColumn {
-    /// Its key in a batch.
+    /// The column's key in a batch.
     pub path: Names,
     pub leaf: Leaf,
     pub dtype: DType,
-    /// Its place among a batch's traces.
+    /// The index into a batch's traces.
     pub trace: usize,
-    /// Keeps the draws for it apart from those for other columns.
+    /// Makes this column's draws independent of other columns'.
     pub key: u64,
     output: usize,
 }
@@ -38,10 +38,10 @@ impl IntegerColumn {
         self.path.join(".")
     }
 
-    pub fn check_holds(&self, largest: i64) -> Result<()> {
+    pub fn check_fits(&self, largest: i64) -> Result<()> {
         if Scalar::from(largest).to_bytes(self.dtype).is_err() {
             let name = self.name();
-            let error = error!(Value, "{largest} does not fit {}: give cast={{'{name}': 'int64'}}", self.dtype);
+            let error = error!(Value, "{largest} does not fit {}; pass cast={{'{name}': 'int64'}}", self.dtype);
             return Err(error.in_column(name));
         }
         Ok(())
@@ -56,7 +56,7 @@ impl<'a> BatchSpec<'a> {
         Self { dataset, layout, entries, casts: Vec::new() }
     }
 
-    /// The data that the batches are made of.
+    /// The dataset that the batches come from.
     pub fn dataset(&self) -> &Dataset {
         self.dataset
     }
@@ -66,7 +66,7 @@ impl<'a> BatchSpec<'a> {
         Ok(&self.entries[self.position(&path.into(), "the transform")?].1)
     }
 
-    /// Says that the transform adds an array, or replaces one. The loader's `cast` is then applied to it.
+    /// Declares that the transform adds or replaces an array. The loader's `cast` is then applied to it.
     pub fn insert(&mut self, path: impl Into<ColumnPath>, spec: Spec) {
         let path = path.into().into_names();
         let named = nearest(&self.layout.casts.columns, &path).map(|(_, dtype)| *dtype);
@@ -84,7 +84,7 @@ impl<'a> BatchSpec<'a> {
         }
     }
 
-    /// Says that the transform takes an array out.
+    /// Declares that the transform removes an array.
     pub fn remove(&mut self, path: impl Into<ColumnPath>) -> Result<()> {
         self.entries.remove(self.position(&path.into(), "the transform")?);
         Ok(())
@@ -96,8 +96,8 @@ impl<'a> BatchSpec<'a> {
         Ok(known.iter().position(|own| *own == names).expect("it was just found"))
     }
 
-    /// Has each batch record where the real cells of that column lie.
-    pub(super) fn follow(&mut self, path: &ColumnPath, option: &str) -> Result<IntegerColumn> {
+    /// Makes each batch record the positions of the column's non-padding elements.
+    pub(super) fn trace_column(&mut self, path: &ColumnPath, option: &str) -> Result<IntegerColumn> {
         let (path, spec) = self.entries[self.position(path, option)?].clone();
         let layout = &mut *self.layout;
         let found = layout.columns.iter().position(|own| layout.outputs[own.output].path == path);
@@ -106,10 +106,14 @@ impl<'a> BatchSpec<'a> {
         let (index, dtype) = match (index, spec.element()) {
             (Some(index), SpecType::Tensor(dtype)) if is_integer(dtype) => (index, dtype),
             (Some(_), other) => {
-                let error = error!(Type, "{option} needs integers, and found {other}: tokenize or encode makes them");
+                let error = error!(Type, "{option} needs integers, but found {other}; use tokenize or encode first");
                 return Err(error.in_column(path.join(".")));
             }
-            (None, _) => bail!(Value, "{option} needs a column of the data, and '{}' is made from one", path.join(".")),
+            (None, _) => bail!(
+                Value,
+                "{option} needs a column of the dataset, but '{}' is derived by the loader",
+                path.join(".")
+            ),
         };
         let column = &layout.columns[index];
         if column.time_axis().is_some_and(|axis| axis > 0) {
@@ -126,7 +130,7 @@ impl<'a> BatchSpec<'a> {
         })
     }
 
-    /// The list beside `column` that is 0 in the padding that its rows were stored with.
+    /// The sibling mask column that is 0 where `column` was stored with padding.
     pub(super) fn stored_mask(&self, column: &IntegerColumn) -> Option<Names> {
         let Layout { columns, outputs, .. } = &*self.layout;
         let is_stored = |path: &Names| {
@@ -135,13 +139,13 @@ impl<'a> BatchSpec<'a> {
             stored.any(|own| own.path == *path && own.dtype().is_some() && own.shape.len() == axes)
                 && self.entries.iter().any(|(known, _)| known == path)
         };
-        let has_usual_ids = is_stored(&beside(&column.path, |_| "input_ids".into()));
+        let has_usual_ids = is_stored(&sibling(&column.path, |_| "input_ids".into()));
         let prefix = column.path.last()?.strip_suffix("input_ids").or((!has_usual_ids).then_some(""));
-        let attention = prefix.map(|prefix| beside(&column.path, |_| format!("{prefix}attention_mask")));
-        attention.into_iter().chain([beside(&column.path, |name| format!("{name}_mask"))]).find(is_stored)
+        let attention = prefix.map(|prefix| sibling(&column.path, |_| format!("{prefix}attention_mask")));
+        attention.into_iter().chain([sibling(&column.path, |name| format!("{name}_mask"))]).find(is_stored)
     }
 
-    /// Declares `int64` values for each cell of `column`, with `axis` as one more axis.
+    /// Declares `int64` values for each element of `column`, with an extra last axis of length `axis`.
     pub(super) fn insert_like(&mut self, column: &IntegerColumn, path: &Names, axis: Option<usize>) -> Result<()> {
         if self.entries.iter().any(|(known, _)| known.starts_with(path)) {
             let name = path.join(".");
@@ -154,7 +158,7 @@ impl<'a> BatchSpec<'a> {
         self.insert(path.clone(), Spec::ragged(shape, SpecType::Tensor(DType::Int64)));
         if is_jagged {
             let offsets = Spec::ragged(Vec::new(), self.layout.outputs[column.output + 1].content);
-            self.entries.push((beside(path, |name| format!("{name}_offsets")), offsets));
+            self.entries.push((sibling(path, |name| format!("{name}_offsets")), offsets));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! BERT's masking of token ids.
 
 use super::batch_spec::{BatchSpec, IntegerColumn};
-use super::{beside, fill_with_bits, not_opened};
+use super::{fill_with_bits, not_opened, sibling};
 use crate::collate::{Batch, Values};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
@@ -13,11 +13,11 @@ use crate::tensor::{DType, Number, Tensor, with_number};
 
 const DRAWS: u64 = u64::from_le_bytes(*b"masktoks");
 
-/// Chooses tokens for a masked language model, afresh in each epoch.
+/// Chooses tokens for a masked language model, anew in each epoch.
 ///
 /// Of those chosen, 80% become the mask token, 10% a random token and 10% stay. `labels` has their ids, and -100
 /// elsewhere. Special tokens and padding are never chosen, and a random token is never a special one. Stored ids are
-/// padding where an `attention_mask` beside them is 0.
+/// padding where a sibling `attention_mask` is 0.
 ///
 /// ```
 /// use sheaf::{Dataset, Loader, MaskTokens, Tokenize, Tokenizer};
@@ -74,12 +74,12 @@ impl MaskTokens {
         }
     }
 
-    /// The ids. `labels` is put beside them.
+    /// The column of token ids. `labels` is added as its sibling.
     pub fn column(self, path: impl Into<ColumnPath>) -> Self {
         Self { column: path.into(), ..self }
     }
 
-    /// The chance that a token is chosen.
+    /// The probability that a token is chosen.
     pub fn rate(self, rate: f64) -> Self {
         Self { rate, ..self }
     }
@@ -89,16 +89,16 @@ impl MaskTokens {
         Self { mask_id: Some(id), ..self }
     }
 
-    /// The tokenizer of ids that `tokenize` did not make, such as those of a token file.
+    /// The tokenizer of ids that did not come from `tokenize`, such as those of a token file.
     #[cfg(feature = "text")]
     pub fn tokenizer(self, tokenizer: &crate::Tokenizer) -> Self {
         Self { tokenizer: Some(tokenizer.clone()), ..self }
     }
 
-    /// Refuses options that suit no data. Building a loader does this too.
+    /// Validates the options that do not depend on the data. Building a loader does this too.
     pub fn check(&self) -> Result<()> {
         if !(0.0..=1.0).contains(&self.rate) {
-            bail!(Value, "MaskTokens' rate must be from 0 to 1, and is {}", self.rate);
+            bail!(Value, "MaskTokens' rate must be from 0 to 1, but is {}", self.rate);
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl MaskTokens {
             return tokenizer.token_ids();
         }
         column.leaf.meaning.tokens.clone().ok_or_else(|| {
-            error!(Value, "nothing says which tokenizer made these ids: give MaskTokens(tokenizer=...)")
+            error!(Value, "the tokenizer of these ids is unknown; pass MaskTokens(tokenizer=...)")
                 .in_column(column.name())
         })
     }
@@ -119,24 +119,24 @@ impl Transform for MaskTokens {
     type Output = Batch;
 
     fn adds(&self) -> Vec<ColumnPath> {
-        vec![beside(&self.column.clone().into_names(), |_| "labels".into()).into()]
+        vec![sibling(&self.column.clone().into_names(), |_| "labels".into()).into()]
     }
 
     fn open(&mut self, spec: &mut BatchSpec) -> Result<()> {
         self.check()?;
-        let column = spec.follow(&self.column, "MaskTokens")?;
+        let column = spec.trace_column(&self.column, "MaskTokens")?;
         let ids = self.token_ids(&column)?;
         let Some(mask) = self.mask_id.or(ids.mask) else {
-            let error = error!(Value, "the tokenizer has no mask token: give MaskTokens(mask_id=...) an id for one");
+            let error = error!(Value, "the tokenizer has no mask token; pass MaskTokens(mask_id=...)");
             return Err(error.in_column(column.name()));
         };
         let ids = ids.with_special([mask]);
         let ordinary = u64::from(ids.ordinary_count());
         if ordinary == 0 {
-            bail!(Value, "MaskTokens needs a tokenizer that has other tokens than special ones");
+            bail!(Value, "MaskTokens needs a tokenizer with at least one token that is not special");
         }
-        column.check_holds(mask.max(ids.count - 1).into())?;
-        let labels = beside(&column.path, |_| "labels".into());
+        column.check_fits(mask.max(ids.count - 1).into())?;
+        let labels = sibling(&column.path, |_| "labels".into());
         spec.insert_like(&column, &labels, None)?;
         let special = ids.special_bits();
         let chosen_below = (self.rate * (1u64 << 32) as f64) as u64;
@@ -160,12 +160,12 @@ impl Transform for MaskTokens {
         all_labels.fill(IGNORED_LABEL);
 
         let trace = &traces.columns[masking.column.trace];
-        let mut room = Room::default();
+        let mut scratch = Scratch::default();
         for (slot, runs) in trace.by_slot(&traces.picks) {
             let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, masking.column.key]);
             for elements in runs.iter().filter(|run| run.real).map(|run| trace.elements(run)) {
                 let ids = &mut ids[elements.start * dtype.width()..elements.end * dtype.width()];
-                let mut chosen = masking.choose(&mut random, elements.len(), &mut room);
+                let mut chosen = masking.choose(&mut random, elements.len(), &mut scratch);
                 if let Some(mask) = stored_mask {
                     chosen = without_padding(chosen, mask, elements.start);
                 }
@@ -180,14 +180,14 @@ impl Transform for MaskTokens {
     }
 }
 
-/// What the rows of a batch use in turn.
+/// Buffers that are reused for each row of a batch.
 #[derive(Default)]
-struct Room {
+struct Scratch {
     draws: Vec<u32>,
     chosen: Vec<(usize, u32)>,
 }
 
-/// Those of the `chosen` places, which count from the element `first`, where `mask` is not 0.
+/// Keeps the `chosen` positions, which are relative to the element `first`, where `mask` is not 0.
 fn without_padding<'a>(chosen: &'a mut [(usize, u32)], mask: &Tensor, first: usize) -> &'a mut [(usize, u32)] {
     let width = mask.dtype().width();
     let mut count = 0;
@@ -216,12 +216,12 @@ impl Masking {
         Ok(Some(mask))
     }
 
-    /// The places that are chosen among `len`, each with its draw.
+    /// Chooses positions among `len`, and returns each with its random bits.
     fn choose<'a>(
         &self,
         random: &mut Random,
         len: usize,
-        Room { draws, chosen }: &'a mut Room,
+        Scratch { draws, chosen }: &'a mut Scratch,
     ) -> &'a mut [(usize, u32)] {
         draws.resize(len.max(draws.len()), 0);
         chosen.resize(draws.len(), (0, 0));
@@ -229,7 +229,7 @@ impl Masking {
             #[inline(always)]
             || fill_with_bits(random, &mut draws[..len]),
         );
-        // There is no branch here, which would often be mispredicted.
+        // Branch-free, since a branch would often be mispredicted.
         let mut count = 0;
         for (at, &draw) in draws[..len].iter().enumerate() {
             chosen[count] = (at, draw);

@@ -1,4 +1,4 @@
-//! Transforms that are part of a loader: they run on its threads, and its spec has what they make.
+//! Built-in transforms: they run on the loader's threads, and their outputs appear in its spec.
 
 mod batch_spec;
 mod mask_tokens;
@@ -25,7 +25,7 @@ use crate::tensor::DType;
 
 type AnyTransform = Box<dyn Transform<Output = Batch>>;
 
-/// Those that a loader was given. Each makes a copy of itself, which is then opened.
+/// A loader's transforms, as factories: each loader opens its own copies.
 #[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Transforms(Vec<Arc<dyn Fn() -> AnyTransform + Send + Sync>>);
@@ -40,7 +40,7 @@ impl Transforms {
         self.0.iter().flat_map(|make| make().adds()).map(ColumnPath::into_names).collect()
     }
 
-    /// Tells `layout` which columns they follow.
+    /// Tells `layout` which columns to trace.
     pub(super) fn open(&self, dataset: &Dataset, layout: &mut Layout) -> Result<OpenTransforms> {
         let mut spec = BatchSpec::new(dataset, layout);
         let mut stages = Vec::new();
@@ -67,7 +67,7 @@ pub(super) struct OpenTransforms {
 
 struct Stage {
     transform: AnyTransform,
-    /// The arrays that it makes in another dtype than the loader's `cast` asks for.
+    /// The transform's outputs that the loader's `cast` converts to another dtype.
     casts: Vec<(Names, DType)>,
 }
 
@@ -96,7 +96,7 @@ impl OpenTransforms {
     }
 }
 
-/// Random bits from one draw of `random`. Each is a hash of its place, so that vector instructions make many at once.
+/// Random bits from one draw of `random`. Each word is a hash of its index, so that the loop vectorises.
 #[inline(always)]
 fn fill_with_bits(random: &mut Random, out: &mut [u32]) {
     let key = random.next();
@@ -111,11 +111,11 @@ fn fill_with_bits(random: &mut Random, out: &mut [u32]) {
 }
 
 fn not_opened(name: &str) -> Error {
-    error!(Value, "{name} needs to know the loader's columns: give it to LoaderBuilder::transform")
+    error!(Value, "{name} needs to know the loader's columns; pass it to LoaderBuilder::transform")
 }
 
-/// The path of an array beside the one at `path`.
-fn beside(path: &[String], name: impl FnOnce(&str) -> String) -> Names {
+/// The path of a sibling of the array at `path`.
+fn sibling(path: &[String], name: impl FnOnce(&str) -> String) -> Names {
     let (own, parent) = path.split_last().expect("a path has a name");
     [parent, &[name(own)]].concat()
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::batch_spec::{BatchSpec, IntegerColumn};
 use super::sampler::{Excluded, Sampler};
-use super::{beside, not_opened};
+use super::{not_opened, sibling};
 use crate::collate::{Batch, Run};
 use crate::column::{ColumnPath, Names};
 use crate::dataset::{Dataset, once};
@@ -17,9 +17,9 @@ use crate::tensor::{DType, Number, Tensor, with_number};
 
 const DRAWS: u64 = u64::from_le_bytes(*b"negative");
 
-/// Adds `<column>_negatives`: for each value of a coded column, `count` other codes of its vocabulary.
+/// Adds `<column>_negatives`: for each value of an encoded column, `count` other codes of its vocabulary.
 ///
-/// They are drawn with replacement, afresh in each epoch. None is a reserved code, or one that the row has.
+/// They are drawn with replacement, anew in each epoch. Reserved codes and the row's own codes are never drawn.
 ///
 /// ```
 /// use sheaf::{Dataset, Loader, Negatives, Vocabulary};
@@ -36,11 +36,11 @@ pub struct Negatives {
     count: usize,
     power: f64,
     exclude: Option<ColumnPath>,
-    opened: Option<Arc<Drawing>>,
+    opened: Option<Arc<Opened>>,
 }
 
 #[derive(Debug)]
-struct Drawing {
+struct Opened {
     dataset: Dataset,
     column: IntegerColumn,
     exclude: Option<IntegerColumn>,
@@ -62,7 +62,7 @@ impl Negatives {
         Self { column: column.into(), count, power: 0.0, exclude: None, opened: None }
     }
 
-    /// Draws each code in proportion to its count to this power. word2vec has 0.75.
+    /// Draws each code in proportion to its count to this power. word2vec uses 0.75.
     pub fn power(self, power: f64) -> Self {
         Self { power, ..self }
     }
@@ -72,19 +72,19 @@ impl Negatives {
         Self { exclude: Some(path.into()), ..self }
     }
 
-    /// Refuses options that suit no data. Building a loader does this too.
+    /// Validates the options that do not depend on the data. Building a loader does this too.
     pub fn check(&self) -> Result<()> {
         if self.count == 0 {
-            bail!(Value, "Negatives' count must be at least 1, and is 0");
+            bail!(Value, "Negatives' count must be at least 1, but is 0");
         }
         if !self.power.is_finite() {
-            bail!(Value, "Negatives' power must be finite, and is {}", self.power);
+            bail!(Value, "Negatives' power must be finite, but is {}", self.power);
         }
         check_batch_bytes(self.count.saturating_mul(size_of::<i64>()))
     }
 
-    fn codes<'a>(&self, drawing: &'a Drawing) -> Result<&'a Codes> {
-        let Drawing { dataset, column, exclude, codes, .. } = drawing;
+    fn codes<'a>(&self, opened: &'a Opened) -> Result<&'a Codes> {
+        let Opened { dataset, column, exclude, codes, .. } = opened;
         once(codes, || {
             let vocabulary = dataset.vocabulary_at(&column.leaf.names)?;
             if let Some(exclude) = exclude
@@ -94,7 +94,7 @@ impl Negatives {
                 let second = exclude.leaf.path();
                 bail!(
                     Value,
-                    "'{first}' and '{second}' have different codes: encode(['{first}', '{second}'], shared=True) gives them the same"
+                    "'{first}' and '{second}' have different codes: encode(['{first}', '{second}'], shared=True) gives them one vocabulary"
                 );
             }
             let first = i64::from(vocabulary.first_code());
@@ -110,7 +110,7 @@ impl Negatives {
         })
     }
 
-    /// The largest is 1, so that no power overflows. A code that never comes has none.
+    /// The largest weight is 1, so that no power overflows. A code that never occurs has weight 0.
     fn weights(&self, counts: &[u64]) -> Vec<f64> {
         let seen = counts.iter().copied().filter(|&count| count > 0);
         let unit = if self.power > 0.0 { seen.max() } else { seen.min() }.unwrap_or(1) as f64;
@@ -126,13 +126,13 @@ impl Transform for Negatives {
     type Output = Batch;
 
     fn adds(&self) -> Vec<ColumnPath> {
-        vec![beside(&self.column.clone().into_names(), |name| format!("{name}_negatives")).into()]
+        vec![sibling(&self.column.clone().into_names(), |name| format!("{name}_negatives")).into()]
     }
 
     fn open(&mut self, spec: &mut BatchSpec) -> Result<()> {
         self.check()?;
-        let column = spec.follow(&self.column, "Negatives")?;
-        let exclude = self.exclude.as_ref().map(|path| spec.follow(path, "Negatives' exclude")).transpose()?;
+        let column = spec.trace_column(&self.column, "Negatives")?;
+        let exclude = self.exclude.as_ref().map(|path| spec.trace_column(path, "Negatives' exclude")).transpose()?;
         let dataset = spec.dataset().clone();
         let all = || std::iter::once(&column).chain(&exclude);
         if let Some(plain) = all().find(|own| !dataset.has_vocabulary_at(&own.leaf.names)) {
@@ -142,51 +142,51 @@ impl Transform for Negatives {
             let error = error!(Value, "Negatives needs a column that has a vocabulary: encode({fix}) gives it one");
             return Err(error.in_column(plain.leaf.path()));
         }
-        let output = beside(&column.path, |name| format!("{name}_negatives"));
+        let output = sibling(&column.path, |name| format!("{name}_negatives"));
         spec.insert_like(&column, &output, Some(self.count))?;
-        self.opened = Some(Arc::new(Drawing { dataset, column, exclude, output, codes: OnceLock::new() }));
+        self.opened = Some(Arc::new(Opened { dataset, column, exclude, output, codes: OnceLock::new() }));
         Ok(())
     }
 
     fn prepare(&self) -> Result<()> {
-        self.opened.as_ref().map_or(Ok(()), |drawing| self.codes(drawing).map(drop))
+        self.opened.as_ref().map_or(Ok(()), |opened| self.codes(opened).map(drop))
     }
 
     fn apply(&self, mut batch: Batch, key: &BatchKey) -> Result<Batch> {
-        let (Some(drawing), Some(traces)) = (&self.opened, batch.traces.clone()) else {
+        let (Some(opened), Some(traces)) = (&self.opened, batch.traces.clone()) else {
             return Err(not_opened("Negatives"));
         };
-        let codes = self.codes(drawing)?;
+        let codes = self.codes(opened)?;
         let count = self.count;
-        let (index, tensor) = batch.find_tensor(&drawing.column.path)?;
+        let (index, tensor) = batch.find_tensor(&opened.column.path)?;
         let values = tensor.clone().cast(DType::Int64)?;
         let values = values.values::<i64>()?;
         let bytes = size_of_val(values).saturating_mul(count);
         check_batch_bytes(bytes)?;
         let mut block = Block::recycled(bytes)?;
         let out = typed_mut::<i64>(&mut block);
-        // Padding has the column's own fill.
+        // Padded positions get the column's fill value.
         let pad = |out: &mut [i64], elements: std::ops::Range<usize>| {
             elements.for_each(|at| out[at * count..][..count].fill(values[at]));
         };
 
-        let mut ruled_out = Vec::new();
-        for column in std::iter::once(&drawing.column).chain(&drawing.exclude) {
-            ruled_out.push(traces.columns[column.trace].values_by_pick(batch.find_tensor(&column.path)?.1));
+        let mut exclusions = Vec::new();
+        for column in std::iter::once(&opened.column).chain(&opened.exclude) {
+            exclusions.push(traces.columns[column.trace].values_by_pick(batch.find_tensor(&column.path)?.1));
         }
-        let trace = &traces.columns[drawing.column.trace];
+        let trace = &traces.columns[opened.column.trace];
         let mut excluded = Excluded::default();
         let mut drawn = [0; 256];
         let mut written = 0;
         // Each seed is a chain of hashes. In a loop of their own, those of several rows overlap.
-        let seeded = |(slot, runs)| (Random::keyed(&[key.row_seed(slot), DRAWS, drawing.column.key]), runs);
+        let seeded = |(slot, runs)| (Random::keyed(&[key.row_seed(slot), DRAWS, opened.column.key]), runs);
         let rows: Vec<(Random, &[Run])> = trace.by_slot(&traces.picks).map(seeded).collect();
         for (mut random, runs) in rows {
             for runs in runs.chunk_by(|a, b| a.pick == b.pick) {
                 let pick = runs[0].pick as usize;
                 excluded.items.clear();
                 excluded.items.extend(codes.unknown.and_then(|code| codes.item(code)));
-                for of_pick in &mut ruled_out {
+                for of_pick in &mut exclusions {
                     of_pick(pick, &mut |dtype, bytes| codes.add_items(dtype, bytes, &mut excluded.items));
                 }
                 excluded.index();
@@ -197,23 +197,23 @@ impl Transform for Negatives {
                     if !codes.fill(&mut random, &mut excluded, &mut drawn, places) {
                         let error = error!(
                             Value,
-                            "no negative can be drawn, since this row has every code that could be: leave such rows out with filter"
+                            "no negative can be drawn, since this row excludes every code; remove such rows with filter"
                         );
-                        return Err(error.in_column(drawing.column.leaf.path()).at_row(traces.picks[pick].row));
+                        return Err(error.in_column(opened.column.leaf.path()).at_row(traces.picks[pick].row));
                     }
                 }
             }
         }
         pad(out, written..values.len());
-        drop(ruled_out);
+        drop(exclusions);
         let negatives = Tensor::from_block(DType::Int64, [tensor.shape(), &[count]].concat(), block)?;
-        batch.insert_like(index, &drawing.output, negatives);
+        batch.insert_like(index, &opened.output, negatives);
         Ok(batch)
     }
 }
 
 impl Codes {
-    /// False if nothing can be drawn. `drawn` is room to work in.
+    /// False if nothing can be drawn. `drawn` is a scratch buffer.
     fn fill(&self, random: &mut Random, excluded: &mut Excluded, drawn: &mut [u32], out: &mut [i64]) -> bool {
         with_best_instructions(
             #[inline(always)]

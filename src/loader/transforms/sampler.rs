@@ -1,26 +1,26 @@
-//! Draws among weighted items, but for some that are ruled out.
+//! Weighted sampling with per-row exclusions.
 
 use super::fill_with_bits;
 use crate::random::Random;
 
-/// The draws that may be rejected before one is made among just the items that are left.
+/// The rejection sampling attempts before drawing directly from the items that are not excluded.
 const TRIES: usize = 4;
-/// Among this many items, 32 random bits get each one's chance right to within 1/4096 of the mean chance.
+/// Up to this many items, 32 random bits make each probability accurate to 1/4096 of the mean probability.
 const MAX_FOR_32_BITS: u32 = 1 << 20;
-/// What the weights are scaled to add up to. It leaves room to round each of them up.
+/// The sum that the weights are scaled to, with headroom for rounding each weight up.
 const TOTAL: f64 = (1u64 << 62) as f64;
 
 /// Items `0..len`. A draw takes constant time, by Walker's alias method.
 #[derive(Debug)]
 pub(super) struct Sampler {
     len: u32,
-    /// Both are empty if the items are equally likely.
+    /// This and `cumulative` are empty if the items are equally likely.
     aliases: Vec<Alias>,
-    /// The weight of all items before each, and of all.
-    before: Vec<u64>,
+    /// The cumulative weights, from 0 to the total.
+    cumulative: Vec<u64>,
 }
 
-/// An item is kept if 32 random bits are below `keep`, and otherwise gives way to `other`.
+/// An item is kept if 32 random bits are below `keep`, and otherwise is replaced by `other`.
 #[derive(Clone, Copy, Debug)]
 struct Alias {
     keep: u32,
@@ -37,7 +37,7 @@ impl Alias {
 
 impl Sampler {
     pub fn uniform(len: u32) -> Self {
-        Self { len, aliases: Vec::new(), before: Vec::new() }
+        Self { len, aliases: Vec::new(), cumulative: Vec::new() }
     }
 
     /// The weights are finite and not negative. If all are 0, nothing can be drawn.
@@ -65,7 +65,7 @@ impl Sampler {
                 light.extend(heavy.pop());
             }
         }
-        Self { len, aliases, before }
+        Self { len, aliases, cumulative: before }
     }
 
     pub fn len(&self) -> u32 {
@@ -103,7 +103,7 @@ impl Sampler {
                 candidates &= candidates - 1;
                 if excluded.contains(*slot) {
                     let again = (0..TRIES).map(|_| self.draw(random)).find(|&item| !excluded.contains(item));
-                    let Some(item) = again.or_else(|| self.draw_around(random, excluded.sorted())) else {
+                    let Some(item) = again.or_else(|| self.draw_excluding(random, excluded.sorted())) else {
                         return false;
                     };
                     *slot = item;
@@ -118,31 +118,31 @@ impl Sampler {
         self.item_at(((u128::from(random.next()) * u128::from(self.len)) >> 32) as u64)
     }
 
-    /// `point` lies below `len`, with 32 bits after its binary point.
+    /// `point` is a fixed-point number below `len`, with 32 fractional bits.
     #[inline(always)]
     fn item_at(&self, point: u64) -> u32 {
         let item = (point >> 32) as u32;
         self.aliases.get(item as usize).map_or(item, |alias| alias.resolve(point))
     }
 
-    /// Draws a point on the line of all weights, from which those of `excluded` have been cut out.
-    fn draw_around(&self, random: &mut Random, excluded: &[u32]) -> Option<u32> {
-        let before = |item: u32| self.before.get(item as usize).copied().unwrap_or(item.into());
+    /// Samples by the inverse cumulative distribution, with the weights of `excluded` removed.
+    fn draw_excluding(&self, random: &mut Random, excluded: &[u32]) -> Option<u32> {
+        let before = |item: u32| self.cumulative.get(item as usize).copied().unwrap_or(item.into());
         let weight = |item: u32| before(item + 1) - before(item);
         let left = before(self.len) - excluded.iter().map(|&item| weight(item)).sum::<u64>();
         let mut point = (left > 0).then(|| random.below(left))?;
         for &item in excluded {
             point += if before(item) <= point { weight(item) } else { 0 };
         }
-        Some(if self.before.is_empty() {
+        Some(if self.cumulative.is_empty() {
             point as u32
         } else {
-            self.before.partition_point(|&at| at <= point) as u32 - 1
+            self.cumulative.partition_point(|&at| at <= point) as u32 - 1
         })
     }
 }
 
-/// The items that one row rules out. A small table of bits answers for most others without a search.
+/// The items that one row excludes. A small bitmap rejects most other items without a search.
 #[derive(Default)]
 pub(super) struct Excluded {
     pub items: Vec<u32>,
@@ -151,7 +151,7 @@ pub(super) struct Excluded {
 }
 
 impl Excluded {
-    /// Call it once `items` has changed.
+    /// Rebuilds the bitmap. Call after changing `items`.
     pub fn index(&mut self) {
         self.is_sorted = false;
         self.bits.clear();
@@ -189,7 +189,7 @@ impl Excluded {
 
     #[inline]
     fn contains(&mut self, item: u32) -> bool {
-        /// Fewer are scanned sooner than they are sorted.
+        /// Below this, a linear scan is faster than sorting.
         const MANY: usize = 256;
         match self.may_contain(item) {
             false => false,

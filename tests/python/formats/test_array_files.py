@@ -89,7 +89,7 @@ def test_a_member_that_is_not_read_may_be_anything(tmp_path):
     np.savez(tmp_path / "a.npz", **members, when=np.array(["NaT"], "M8[s]"))
     assert Dataset(tmp_path / "a.npz", columns={"x": "train"})[:]["x"].tolist() == [1, 2, 3]
     assert pa.table(Dataset(tmp_path / "a.npz", columns=["test", "when"])).to_pylist() == [{"test": 4, "when": None}]
-    for columns, message in [(None, "3 rows as in 'train'.*columns="), ("objects", "pickle"), ("version", "single")]:
+    for columns, message in [(None, "3 rows as in 'train'.*columns="), ("objects", "pickle"), ("version", "scalar")]:
         with pytest.raises(ValueError, match=rf"a\.npz.*{message}"):
             Dataset(tmp_path / "a.npz", columns=columns)[:]
 

@@ -258,7 +258,7 @@ def test_a_sum_of_many_columns():
 @pytest.mark.parametrize(
     ("expression", "kind", "message"),
     [
-        ("log1p(n)", ValueError, r"compute has no function log1p\(\); it has .* ln,"),
+        ("log1p(n)", ValueError, r"compute has no function log1p\(\); the functions are .* ln,"),
         ("ln(n, 2)", ValueError, "expects 1 argument"),
         ("ln(name)", TypeError, "column 'name': compute expects a number for ln, found str"),
         ("n + 'a'", TypeError, "expects numbers"),
@@ -274,7 +274,7 @@ def test_a_sum_of_many_columns():
         ("(SELECT 1)", ValueError, "cannot be read"),
         pytest.param("abs(" * 100 + "n" + ")" * 100, ValueError, "nested at most 64", id="deep"),
         pytest.param("n" + " + 1" * 5000, ValueError, "more than 256", id="long"),
-        pytest.param("nullif(" * 30 + "n" + ", 1)" * 30, ValueError, "within each other", id="doubling"),
+        pytest.param("nullif(" * 30 + "n" + ", 1)" * 30, ValueError, "nested operators", id="doubling"),
     ],
 )
 def test_bad_expressions_are_refused_when_the_step_is_added(expression, kind, message):

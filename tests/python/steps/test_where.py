@@ -248,7 +248,7 @@ def test_long_conditions():
         ("day > '01/02/2024'", ValueError, "such as '2024-01-31'"),
         pytest.param("(" * 5000 + "stars = 1" + ")" * 5000, ValueError, "cannot be read", id="deep"),
         pytest.param("NOT " * 5000 + "stars = 1", ValueError, "cannot be read", id="negated"),
-        pytest.param("stars" + " = 1" * 19_000, ValueError, "within each other", id="chained"),
+        pytest.param("stars" + " = 1" * 19_000, ValueError, "nested operators", id="chained"),
         pytest.param("stars = 1" + " AND stars = 1" * 100_000, ValueError, "more than 20000", id="long"),
     ],
 )

@@ -1,4 +1,4 @@
-//! Makes columns from SQL expressions.
+//! Computes columns from SQL expressions.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::column::{ColumnPath, FieldIndex, Names, all_paths, innermost, item_fi
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::expression::{
-    ColumnOrder, Expression, Known, Operand, ParsedExpression, Program, Rows, Scope, said_by,
+    ColumnOrder, Expression, NameResolver, Operand, ParsedExpression, Program, Rows, Scope, with_step_name,
 };
 use crate::dataset::info::DatasetInfo;
 use crate::dataset::items::{WhichLists, by_item};
@@ -23,10 +23,10 @@ use crate::meaning::Meaning;
 use crate::memory::{Threads, try_map};
 
 impl Dataset {
-    /// Adds a column for each name and SQL expression, in the place of any of that name.
+    /// Adds a column for each name and SQL expression, replacing any column of that name.
     ///
-    /// A name with `*` stands for each column that it matches, which its expression calls `_`. An expression applies to
-    /// each item of a list. It sees the columns as they were, and the new names before its own.
+    /// A name with `*` expands to each matching column, which the expression refers to as `_`. An expression applies to
+    /// each item of a list. It sees the input columns, and the new columns defined before it.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -36,7 +36,7 @@ impl Dataset {
     /// ```
     pub fn compute(&self, columns: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Result<Self> {
         let paths = all_paths(self.info().schema.fields());
-        let known = Known::new(&paths);
+        let known = NameResolver::new(&paths);
         let mut node = Compute::default();
         for (name, text) in columns {
             let (name, expression): (String, String) = (name.into(), text.into().trim().to_owned());
@@ -76,15 +76,15 @@ pub(crate) struct Compute {
 pub(crate) struct Computed {
     name: String,
     expression: String,
-    /// The column or field that it replaces, which is `_`.
+    /// The column or field that is replaced, which the expression refers to as `_`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     matched: Option<Names>,
     reads: Vec<Names>,
 }
 
 impl Computed {
-    /// Whether a preparation makes it for rows that have some columns. A label is passed over, but a column that it
-    /// would replace must not stay as it is.
+    /// Whether a preparation computes this column, given which columns a request `has`. A label without its inputs is
+    /// skipped, but a column that is to be replaced must never pass through unchanged.
     pub fn applies_to(&self, has: impl Fn(&Names) -> bool) -> bool {
         self.reads.iter().all(&has) || self.matched.as_ref().is_some_and(has)
     }
@@ -104,10 +104,10 @@ impl Compute {
         format!("compute({})", listed(&Vec::from_iter(self.columns.iter().map(|own| vec![own.name.clone()]))))
     }
 
-    /// Call it on the pool, for its deep stacks.
+    /// Call on the thread pool, whose stacks are large enough for the recursion.
     fn resolve(&self, data: &Dataset) -> Result<Vec<Arc<Expression>>> {
         let paths = all_paths(data.info().schema.fields());
-        let mut known = Known::new(&paths);
+        let mut known = NameResolver::new(&paths);
         let mut parsed = HashMap::new();
         let mut resolved = Vec::new();
         for Computed { name, expression, matched, .. } in &self.columns {
@@ -117,7 +117,7 @@ impl Compute {
             }
             let own = Arc::new(known.resolve(&parsed[expression], matched.as_ref())?);
             if known.earlier.insert(name.clone(), own.clone()).is_some() {
-                return Err(error!(Value, "compute is given two expressions for this column").in_column(name));
+                return Err(error!(Value, "compute has two expressions for this column").in_column(name));
             }
             resolved.push(own);
         }
@@ -157,12 +157,12 @@ impl Compute {
 }
 
 impl Computed {
-    /// The field of values of `item`, in the lists of the fields that they are made of.
+    /// The output field: values of type `item`, nested in the same lists as the fields that are `read`.
     fn field(&self, item: &DataType, read: &[FieldRef]) -> FieldRef {
         let types: Vec<&DataType> = read.iter().map(|own| own.data_type()).collect();
         let field = WhichLists::All.around(&types, &Field::new(&self.name, item.clone(), true));
         let Some(first) = read.iter().find(|own| item_field(own.data_type()).is_some()) else { return field.into() };
-        // Positions keep their names. Ids keep their padding only as ids of the same column.
+        // Stacked names are preserved. A padding id is preserved only if integers replace the same column.
         let mut meaning = Meaning { day_first: None, ..Meaning::of(first) };
         if *first.name() != self.name || !item.is_integer() {
             meaning = Meaning { role: None, padding: None, ..meaning };
@@ -192,9 +192,9 @@ struct ComputeStep {
 struct Output {
     field: FieldRef,
     program: Program<Operand>,
-    /// Those of the program's inputs.
+    /// The paths of the program's inputs.
     paths: Vec<Names>,
-    /// The fields whose items it reads.
+    /// The fields whose items the program reads.
     read: Vec<FieldRef>,
 }
 
@@ -203,7 +203,7 @@ impl Output {
         let evaluate = |items: &[ArrayRef]| {
             let count = items.first().map_or(rows.num_rows(), |first| first.len());
             let values = self.program.root.evaluate(&Rows::new(items, count));
-            Ok(vec![values.map_err(|error| said_by("compute", error))?])
+            Ok(vec![values.map_err(|error| with_step_name("compute", error))?])
         };
         let columns = self.program.read(rows)?;
         let made = by_item(WhichLists::All, (&self.paths, &columns), std::slice::from_ref(&self.field), &evaluate);
@@ -244,7 +244,7 @@ impl Step for ComputeStep {
         let Output { field, read, .. } = &self.outputs[made];
         let width = |field: &FieldRef| innermost(field.data_type()).primitive_width();
         let narrowest = read.iter().filter_map(width).min().unwrap_or(8);
-        // Each column that is read is taken to have an equal share of the bytes.
+        // Each column that is read is assumed to have an equal share of the bytes.
         let columns = width(field).map_or(read.len() as f64, |own| own as f64 / narrowest as f64);
         Ok(columns.max(1.0) / self.reads.len().max(1) as f64)
     }

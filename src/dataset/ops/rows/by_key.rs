@@ -1,4 +1,4 @@
-//! Splits rows by a hash of their key, so that all the rows of a patient or a user lie on one side.
+//! Splits rows by a hash of their key, so that all the rows of a patient or a user land on one side.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -32,14 +32,14 @@ fn hash_bytes<O: OffsetSizeTrait>(offsets: &[O], bytes: &[u8]) -> Vec<u64> {
     offsets.windows(2).map(|ends| XxHash64::oneshot(0, &bytes[ends[0].as_usize()..ends[1].as_usize()])).collect()
 }
 
-/// A hash of each value, whatever the width or the unit that it is stored in. Splits depend on it, so it never changes.
+/// A hash of each value, independent of its dtype's width or unit. Splits depend on it, so it must never change.
 fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
     const NULL: u64 = 0;
-    let of_whole = |whole: i128| Random::keyed(&[whole as u64, (whole >> 64) as u64]).0;
-    // pandas makes floats of integers that have a null, and NaN of the null.
-    let of_float = |float: f64| match float {
+    let hash_integer = |whole: i128| Random::keyed(&[whole as u64, (whole >> 64) as u64]).0;
+    // pandas stores integers with nulls as floats with NaN.
+    let hash_float = |float: f64| match float {
         _ if float.is_nan() => NULL,
-        _ if float.fract() == 0.0 => of_whole(float as i128),
+        _ if float.fract() == 0.0 => hash_integer(float as i128),
         _ => Random::keyed(&[float.to_bits()]).0,
     };
     let mut hashes: Vec<u64> = match values.data_type() {
@@ -61,16 +61,21 @@ fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
         }
         DataType::UInt64 | DataType::Decimal128(_, 0) => {
             let wholes = cast(values, &DataType::Decimal128(38, 0))?;
-            wholes.as_primitive::<Decimal128Type>().values().iter().map(|&whole| of_whole(whole)).collect()
+            wholes.as_primitive::<Decimal128Type>().values().iter().map(|&whole| hash_integer(whole)).collect()
         }
         float if float.is_numeric() && !float.is_integer() => {
             let floats = cast(values, &DataType::Float64)?;
-            floats.as_primitive::<Float64Type>().values().iter().map(|&float| of_float(float)).collect()
+            floats.as_primitive::<Float64Type>().values().iter().map(|&float| hash_float(float)).collect()
         }
         other => {
             let unit = nanoseconds_in(other);
             let counts = cast(values, &DataType::Int64)?;
-            counts.as_primitive::<Int64Type>().values().iter().map(|&own| of_whole(i128::from(own) * unit)).collect()
+            counts
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(|&own| hash_integer(i128::from(own) * unit))
+                .collect()
         }
     };
     if let Some(nulls) = values.logical_nulls() {
@@ -80,7 +85,7 @@ fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
 }
 
 impl Dataset {
-    /// The same rows with the values of `paths` in the place of their codes, which change as rows come and go.
+    /// The same rows with `paths` left unencoded, since codes change when rows are added or removed.
     fn unencoded(&self, paths: &[Names]) -> Result<Self> {
         let without = |data: &Self, paths: &[Names]| {
             let Some(encode) = data.node().get::<Encode>().filter(|own| own.paths().any(|path| *path == paths[0]))
@@ -93,7 +98,7 @@ impl Dataset {
             data.with_same_rows(others, data.inputs().to_vec()).map(Some)
         };
         paths.iter().filter(|path| self.info().coding(path).is_some()).try_fold(self.clone(), |data, path| {
-            // Where a later step needs the codes, they stand for the key.
+            // If a later step needs the codes, the codes are hashed instead.
             Ok(data.rewritten_at(std::slice::from_ref(path), &without).ok().flatten().unwrap_or(data))
         })
     }
@@ -171,7 +176,7 @@ impl Split {
         })
     }
 
-    /// The share of each side or fold, and the one that is held out.
+    /// The share of each side or fold, and the index of the held-out one.
     fn shares(&self) -> (Vec<f64>, usize) {
         match self.fold {
             Some(fold) => (vec![self.fraction; fold.count as usize], fold.index as usize),
@@ -244,14 +249,14 @@ impl Split {
             }
             None => bail!(
                 Value,
-                "split({}, by={by}) leaves a dataset empty, since the keys are few; change the seed or the fraction, or \
-                 take one of folds(count, by={by}), which shares few keys out evenly",
+                "split({}, by={by}) leaves a dataset empty, since there are too few keys; change the seed or the fraction, or \
+                 take one of folds(count, by={by}), which balances few keys",
                 self.fraction
             ),
         }
     }
 
-    /// Gives each key in turn, in the order of their hashes, to the side or fold that most lacks its classes.
+    /// Greedily assigns each key, in hash order, to the side or fold that most lacks its classes.
     fn assign_keys(&self, whole: &Dataset, data: &Dataset) -> Result<AHashMap<u64, usize>> {
         let (shares, _) = self.shares();
         let strata = (!self.stratify.is_empty()).then(|| whole.strata(&self.stratify)).transpose()?;
@@ -268,26 +273,26 @@ impl Split {
             },
         )?;
         let counts = Vec::from_iter(counts);
-        let mut held = HashMap::<(usize, u32), u64>::new();
+        let mut assigned = HashMap::<(usize, u32), u64>::new();
         let mut rows = vec![0; shares.len()];
-        let mut places = AHashMap::new();
+        let mut sides = AHashMap::new();
         for classes in counts.chunk_by(|a, b| a.0.0 == b.0.0) {
-            // How much it adds to the squared distance of a place's classes from their shares.
-            let cost = |place: usize| {
+            // How much the key adds to the squared error of a side's class proportions.
+            let cost = |side: usize| {
                 let each = classes.iter().map(|&((_, class), count)| {
-                    let held = held.get(&(place, class)).copied().unwrap_or(0);
-                    count as f64 * (2 * held + count) as f64 / sizes[class as usize] as f64
+                    let assigned = assigned.get(&(side, class)).copied().unwrap_or(0);
+                    count as f64 * (2 * assigned + count) as f64 / sizes[class as usize] as f64
                 });
-                [each.sum::<f64>(), rows[place] as f64].map(|own| own / shares[place])
+                [each.sum::<f64>(), rows[side] as f64].map(|own| own / shares[side])
             };
             let order = |a: &usize, b: &usize| cost(*a).partial_cmp(&cost(*b)).unwrap_or(std::cmp::Ordering::Equal);
-            let place = (0..shares.len()).min_by(order).unwrap_or(0);
+            let side = (0..shares.len()).min_by(order).unwrap_or(0);
             for &((key, class), count) in classes {
-                *held.entry((place, class)).or_default() += count;
-                rows[place] += count;
-                places.insert(key, place);
+                *assigned.entry((side, class)).or_default() += count;
+                rows[side] += count;
+                sides.insert(key, side);
             }
         }
-        Ok(places)
+        Ok(sides)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the rows that meet a condition.
+//! Keeps the rows that match a condition.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::memory::Threads;
 
 impl Dataset {
-    /// The rows that meet a SQL condition, as they now are. After grouping, `length(x)` counts time steps.
+    /// The rows that match a SQL condition on the current columns. After grouping, `length(x)` counts time steps.
     ///
     /// A column with a vocabulary is compared by its values. The parts of a mix keep their weights.
     ///
@@ -28,7 +28,7 @@ impl Dataset {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub condition: String,
-    /// As under versions 1 and 2 of the order, for a state that was saved in those.
+    /// The behaviour of order versions 1 and 2, for resuming a state that was saved with them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compares_codes: bool,
 }

@@ -5,11 +5,11 @@ use crate::dataset::node::Node;
 use crate::error::Result;
 use crate::memory::Threads;
 
-/// A filter is tried on this many rows, and then on this many, before it is run on all.
+/// A filter is tried on prefixes of these lengths before it runs on all rows.
 const TRIED_ROWS: [u64; 2] = [1 << 14, 1 << 20];
 
 impl Dataset {
-    /// Its first `count` rows, or all if it has fewer. A filter is run only as far as it takes to find them, unless a
+    /// The first `count` rows, or all if there are fewer. A filter stops early once it has found enough, unless a
     /// later step is fitted or grouped.
     ///
     /// ```
@@ -26,7 +26,7 @@ impl Dataset {
             if !matches!(self.node(), Node::Filter(_)) {
                 return self.input().first_rows(count)?.then(self.node().clone());
             }
-            // An error may be of a row that is not wanted, or of rows too few to show how they write their dates.
+            // Errors are ignored: they may come from a later row, or from too few rows to infer a date format.
             for tried in TRIED_ROWS.into_iter().filter(|&tried| tried >= count) {
                 let before = self.input().first_rows(tried)?;
                 let kept = before.then(self.node().clone())?;
@@ -42,7 +42,7 @@ impl Dataset {
         self.take_rows((0..count.min(self.row_count()?)).collect())
     }
 
-    /// Whether it is a filter, or comes from one by steps that look at each row alone.
+    /// Whether this is a filter, or follows one through row-wise steps only.
     fn is_filtered_row_by_row(&self) -> bool {
         match self.node() {
             _ if self.is_grouped() || self.is_drawn() || self.inputs().len() != 1 => false,

@@ -1,4 +1,4 @@
-//! The steps that choose rows.
+//! The steps that select rows.
 
 mod by_key;
 mod filter;

@@ -4,7 +4,7 @@ use crate::dataset::Dataset;
 use crate::dataset::exec::RowMap;
 use crate::error::{Result, bail};
 
-/// The datasets whose rows are their own, each with the number of its first row among those of all.
+/// The datasets that rows originate from, each with the offset of its first row in their concatenation.
 #[derive(Default)]
 struct Roots(Vec<(Dataset, u64)>);
 
@@ -13,8 +13,8 @@ impl Roots {
         self.0.last().map_or(Ok(0), |(last, first)| Ok(first + last.row_count()?))
     }
 
-    /// The number of its first row, and whether it has been met before. The same files may have been opened twice.
-    fn place(&mut self, root: &Dataset) -> Result<(u64, bool)> {
+    /// The offset of `root`, and whether it has been seen before. The same files may have been opened twice.
+    fn offset_of(&mut self, root: &Dataset) -> Result<(u64, bool)> {
         for (known, first) in &self.0 {
             if known.is(root)
                 || (known.row_count()? == root.row_count()? && known.fingerprint()? == root.fingerprint()?)
@@ -29,7 +29,7 @@ impl Roots {
 
     fn may_repeat(&mut self, data: &Dataset) -> Result<bool> {
         if data.node().has_own_rows() {
-            return Ok(self.place(data)?.1);
+            return Ok(self.offset_of(data)?.1);
         }
         let is_unsorted = data.node().get::<super::Take>().is_some_and(|take| !take.is_ascending());
         data.parents().iter().try_fold(is_unsorted, |may, parent| Ok(may || self.may_repeat(parent)?))
@@ -37,7 +37,7 @@ impl Roots {
 
     fn numbers(&mut self, data: &Dataset) -> Result<Vec<u64>> {
         if data.node().has_own_rows() {
-            let first = self.place(data)?.0;
+            let first = self.offset_of(data)?.0;
             return Ok((first..first + data.row_count()?).collect());
         }
         let all = data.parents().iter().map(|parent| self.numbers(parent)).collect::<Result<Vec<_>>>()?.concat();
@@ -50,9 +50,9 @@ impl Roots {
 }
 
 impl Dataset {
-    /// For each row, the first that is the same row of the same source. None if no row is repeated.
+    /// For each row, the index of the first copy of the same source row. `None` if no row is repeated.
     pub(super) fn first_copies(&self) -> Result<Option<Vec<u32>>> {
-        if !self.has_choices_or_unions() || !Roots::default().may_repeat(self)? {
+        if !self.has_take_or_union() || !Roots::default().may_repeat(self)? {
             return Ok(None);
         }
         if self.row_count()? >= u32::MAX.into() {
@@ -69,11 +69,11 @@ impl Dataset {
         Ok(firsts.iter().zip(0..).any(|(&first, row)| first != row).then_some(firsts))
     }
 
-    /// Whether a step that can repeat rows stands above its own rows. Asking reads nothing.
-    fn has_choices_or_unions(&self) -> bool {
+    /// Whether the plan has a step that can repeat rows. Reads no data.
+    fn has_take_or_union(&self) -> bool {
         match self.parents() {
             _ if self.node().has_own_rows() => false,
-            [parent] => self.node().get::<super::Take>().is_some() || parent.has_choices_or_unions(),
+            [parent] => self.node().get::<super::Take>().is_some() || parent.has_take_or_union(),
             _ => true,
         }
     }

@@ -1,4 +1,4 @@
-//! Two disjoint shares of a dataset's rows, once or for each fold.
+//! Train/test splits and cross-validation folds.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,28 +14,28 @@ use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::random::Random;
 
-/// Sets these draws apart from a loader's under the same seed.
+/// Makes these draws independent of a loader's with the same seed.
 pub(super) const PURPOSE: u64 = u64::from_le_bytes(*b"split\0\0\0");
 
 const MAX_FOLDS: u32 = 100_000;
 
-/// One side of a split: 0 for training, or 1.
+/// One side of a split: `part` is 0 for the training split and 1 for the held-out split.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Split {
     pub fraction: f64,
     pub seed: u64,
     pub stratify: Vec<Names>,
     pub part: usize,
-    /// Set if some rows are repeats, which then count as one.
+    /// Set if some rows are duplicated. A row and its copies then count as one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_repeats_together: bool,
-    /// As under versions 1 and 2 of the order, for a state that was saved in those.
+    /// The behaviour of order versions 1 and 2, for resuming a state that was saved with them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub weighs_test_part: bool,
     /// The key whose rows stay together.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by: Vec<Names>,
-    /// The fold that is the second side.
+    /// The fold that is held out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fold: Option<Fold>,
     /// How many earlier splits have the same key and seed. It salts the hash, since those left only some hash values.
@@ -59,35 +59,35 @@ pub struct SplitOptions {
 }
 
 impl SplitOptions {
-    /// Rows are drawn uniformly, under this seed.
+    /// Rows are sampled uniformly with this seed.
     pub fn new(seed: u64) -> Self {
         Self { seed, ..Self::default() }
     }
 
-    /// Keeps the rows with the same values of `keys` together. A key goes by a hash of itself and the seed, so it stays
-    /// on its side when rows come and go.
+    /// Keeps the rows with the same values of `keys` together. A key is assigned by a hash of its value and the seed,
+    /// so it stays on its side when rows are added or removed.
     pub fn by(self, keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         Self { by: Some(into_paths(keys)), ..self }
     }
 
-    /// Each value of `columns` keeps its share to within one row. With [`Self::by`], the keys are shared out so that it
-    /// keeps its share as far as they allow, and a key's side then depends on the other rows.
+    /// Each value of `columns` keeps its proportion to within one row. With [`Self::by`], keys are assigned to
+    /// preserve the proportions as far as possible, and a key's side then depends on the other rows.
     pub fn stratify(self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         Self { stratify: Some(into_paths(columns)), ..self }
     }
 }
 
 impl Dataset {
-    /// Two disjoint datasets, each in the rows' own order. The second has `fraction` of the rows,
-    /// to the nearest one, drawn uniformly.
+    /// Two disjoint datasets, each in the original row order. The second has `fraction` of the rows,
+    /// rounded to the nearest row and sampled uniformly.
     ///
-    /// Earlier and later steps are fitted on the first, and weights apply to it alone. A row that was repeated lands on
-    /// one side. A mix is split part by part.
+    /// Earlier and later steps are fitted on the first dataset, and weights apply only there. All copies of a repeated
+    /// row land on one side. Each dataset of a mix is split separately.
     pub fn split(&self, fraction: f64, seed: u64) -> Result<(Self, Self)> {
         self.split_with(fraction, &SplitOptions::new(seed))
     }
 
-    /// As [`Self::split`], where each value of `columns` keeps its share to within one row.
+    /// As [`Self::split`], where each value of `columns` keeps its proportion to within one row.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -119,9 +119,9 @@ impl Dataset {
         self.sides(&self.split_node(fraction, options)?)
     }
 
-    /// The training and the validation part of each of `count` folds. Every row is in one validation part.
+    /// The training and validation splits of `count` folds. Every row is in exactly one validation split.
     ///
-    /// Earlier and later steps are fitted on the training part of each fold.
+    /// Earlier and later steps are fitted on the training split of each fold.
     ///
     /// ```
     /// let folds = sheaf::Dataset::open("data/reviews.parquet")?.folds(5, &sheaf::SplitOptions::new(0))?;
@@ -147,7 +147,7 @@ impl Dataset {
             seed: options.seed,
             stratify: resolved(&options.stratify, "stratify")?,
             part: 0,
-            // The copies of a row have its key.
+            // Copies of a row share its key, so they stay together anyway.
             keeps_repeats_together: by.is_empty() && Threads::shared().run(|| self.first_copies())?.is_some(),
             weighs_test_part: false,
             nesting: if by.is_empty() { 0 } else { self.count_splits_by(&by, options.seed)? },
@@ -171,7 +171,7 @@ impl Dataset {
         Ok((parts[0].clone(), parts[1].clone()))
     }
 
-    /// Both sides. Those of a mix are mixes of its parts' sides.
+    /// Both sides. For a mix, each side is a mix of the corresponding sides of its datasets.
     pub(crate) fn split_by_parts(&self, split: &Split) -> Result<Vec<Self>> {
         let is_plain = !split.reads_values() && !split.keeps_repeats_together && split.fold.is_none();
         let Some(own) = self.node().get::<Mix>().filter(|_| is_plain) else {
@@ -179,24 +179,24 @@ impl Dataset {
         };
         let sides = self.parents().iter().map(|part| part.split_by_parts(split)).collect::<Result<Vec<_>>>()?;
         let rows = self.len()?;
-        let held_out = second_share(rows, split.fraction);
+        let held_out = held_out_count(rows, split.fraction);
         let side = |part: usize, rows| own.over(&Vec::from_iter(sides.iter().map(|own| own[part].clone())), rows);
         Ok(vec![side(0, rows - held_out)?, side(1, held_out)?])
     }
 }
 
-/// How many of `rows` the second side gets.
-fn second_share(rows: u64, fraction: f64) -> u64 {
+/// How many of `rows` are held out.
+fn held_out_count(rows: u64, fraction: f64) -> u64 {
     ((rows as f64 * fraction).round() as u64).min(rows)
 }
 
 impl Split {
-    /// Whether the values of some columns decide its rows.
+    /// Whether the values of some columns decide which rows are selected.
     pub(in crate::dataset) fn reads_values(&self) -> bool {
         !self.stratify.is_empty() || !self.by.is_empty()
     }
 
-    /// Whether its number of rows follows from that of its input.
+    /// Whether the row count follows from the input's row count.
     pub(in crate::dataset) fn has_exact_share(&self) -> bool {
         !self.keeps_repeats_together && self.by.is_empty()
     }
@@ -204,12 +204,12 @@ impl Split {
     fn share_of(&self, rows: u64) -> u64 {
         let second = match self.fold {
             Some(Fold { index, count }) => rows.saturating_sub(index.into()).div_ceil(count.into()),
-            None => second_share(rows, self.fraction),
+            None => held_out_count(rows, self.fraction),
         };
         if self.part > 0 { second } else { rows - second }
     }
 
-    /// Its share of `rows`, which must not be none of some.
+    /// The row count of this side. An empty side of a non-empty input is an error.
     pub(in crate::dataset) fn row_count(&self, rows: u64) -> Result<u64> {
         if let Some(Fold { count, .. }) = self.fold.filter(|fold| (1..fold.count.into()).contains(&rows)) {
             bail!(Value, "folds({count}) needs a row for each fold, and len is {rows}; lower the count");
@@ -226,26 +226,26 @@ impl Split {
         Ok(self.share_of(rows))
     }
 
-    /// How many rows of each class the second side gets. The largest remainders are rounded up, equal ones at random.
-    fn seconds(&self, sizes: &[u64], random: &mut Random) -> Vec<u64> {
+    /// How many rows of each class are held out, by the largest remainder method with random tie-breaking.
+    fn held_out_counts(&self, sizes: &[u64], random: &mut Random) -> Vec<u64> {
         let exact = |class: usize| sizes[class] as f64 * self.fraction;
         let mut classes: Vec<usize> = (0..sizes.len()).collect();
-        let mut seconds: Vec<u64> = classes.iter().map(|&class| exact(class) as u64).collect();
-        let left = second_share(sizes.iter().sum(), self.fraction).saturating_sub(seconds.iter().sum());
+        let mut held_out_counts: Vec<u64> = classes.iter().map(|&class| exact(class) as u64).collect();
+        let left = held_out_count(sizes.iter().sum(), self.fraction).saturating_sub(held_out_counts.iter().sum());
         random.shuffle(&mut classes);
         classes.sort_by(|&a, &b| exact(b).fract().total_cmp(&exact(a).fract()));
         for &class in classes.iter().take(left as usize) {
-            seconds[class] += 1;
+            held_out_counts[class] += 1;
         }
-        seconds
+        held_out_counts
     }
 
-    /// Says of the next row of a class whether it is held out.
-    fn drawing(&self, mut sizes: Vec<u64>) -> Box<dyn FnMut(usize) -> bool> {
+    /// Returns a function that decides whether the next row of a class is held out.
+    fn sampler(&self, mut sizes: Vec<u64>) -> Box<dyn FnMut(usize) -> bool> {
         let mut random = Random::keyed(&[self.seed, PURPOSE]);
         let Some(Fold { index, count }) = self.fold else {
-            // Knuth's selection sampling: a row is drawn with the chance that leaves the count exact.
-            let mut to_draw = self.seconds(&sizes, &mut random);
+            // Knuth's selection sampling: a row is drawn with the probability that keeps the count exact.
+            let mut to_draw = self.held_out_counts(&sizes, &mut random);
             return Box::new(move |class| {
                 let drawn = random.below(sizes[class]) < to_draw[class];
                 sizes[class] -= 1;
@@ -253,7 +253,8 @@ impl Split {
                 drawn
             });
         };
-        // The folds are dealt in turn through all the classes, and then shuffled within each, alike for every fold.
+        // Folds are assigned round-robin across the classes, then shuffled within each class, identically for
+        // every fold.
         let mut folds = (0..count).cycle();
         let deal = |size: u64| {
             let mut is_held_out: Vec<bool> = folds.by_ref().take(size as usize).map(|fold| fold == index).collect();
@@ -264,7 +265,7 @@ impl Split {
         Box::new(move |class| dealt[class].pop() == Some(true))
     }
 
-    /// A row whose first copy comes before it follows that.
+    /// Samples the rows. A repeated row goes to the same side as its first copy.
     fn draw(
         &self,
         mut sizes: Vec<u64>,
@@ -276,7 +277,7 @@ impl Split {
             sizes[class_of(row.into())] -= 1;
         }
         self.row_count(sizes.iter().sum())?;
-        let mut is_held_out = self.drawing(sizes);
+        let mut is_held_out = self.sampler(sizes);
         let mut is_own = |row: u64| is_held_out(class_of(row)) == (self.part > 0);
         let Some(firsts) = firsts else { return Ok(Selection::of(rows, is_own)) };
         let mut sides = Vec::with_capacity(firsts.len());

@@ -1,4 +1,4 @@
-//! Sorts rows into classes by their values, for the steps that treat each class alike.
+//! Groups rows into classes by value, for stratified splits and class balancing.
 
 use arrow_array::RecordBatch;
 
@@ -9,14 +9,14 @@ use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::{pieces, scan_as};
 use crate::error::{Result, bail, error};
 
-/// The class of each row, counted in order of first appearance. A null is a value like any other.
+/// The class of each row, numbered in order of first appearance. A null is a value like any other.
 pub(super) struct Strata {
     pub of_rows: Vec<u32>,
     pub sizes: Vec<u64>,
 }
 
 impl Dataset {
-    /// Resolves columns that a `step` needs one value a row of.
+    /// Resolves columns for a `step` that needs one scalar per row.
     pub(in crate::dataset) fn scalars(&self, paths: &[ColumnPath], step: &str) -> Result<Vec<Names>> {
         let fields = self.info().schema.fields();
         let resolved = self.to_read(paths, step)?;
@@ -26,12 +26,12 @@ impl Dataset {
         for path in &resolved {
             let data_type = field_at(fields, path).expect("the path is resolved").data_type();
             if outermost_list(fields, path).is_some() || data_type.is_nested() {
-                let cure = if self.is_grouped() {
+                let hint = if self.is_grouped() {
                     "static= keeps a column from becoming a list"
                 } else {
-                    "compute or map can make such a column"
+                    "compute or map can create such a column"
                 };
-                return Err(error!(Type, "{step} expects one value a row, found a list or a struct; {cure}")
+                return Err(error!(Type, "{step} expects one value a row, found a list or a struct; {hint}")
                     .in_column(path.join(".")));
             }
         }

@@ -1,4 +1,4 @@
-//! Chooses rows by position.
+//! Selects rows by index.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use crate::memory::Threads;
 use crate::tensor::Index;
 
 impl Dataset {
-    /// The rows that an index array, a slice or a mask chooses, in that order. Those of a mix are its parts', end to end.
+    /// The rows that an index array, a slice or a mask selects, in that order.
+    /// A mix is indexed as its datasets concatenated.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -26,7 +27,7 @@ impl Dataset {
 
     pub(in crate::dataset) fn take_rows(&self, rows: Vec<u64>) -> Result<Self> {
         if rows.len() >= u32::MAX as usize {
-            bail!(Limit, "take is given {} rows, and the limit is {}", rows.len(), u32::MAX - 1);
+            bail!(Limit, "take got {} rows, but the limit is {}", rows.len(), u32::MAX - 1);
         }
         self.then(Take(rows.into()))
     }

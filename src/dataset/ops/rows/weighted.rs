@@ -1,4 +1,4 @@
-//! Draws rows afresh each epoch, in proportion to weights.
+//! Weighted sampling of rows, redrawn each epoch.
 
 use arrow::compute::cast;
 use arrow::datatypes::Float64Type;
@@ -19,9 +19,9 @@ use crate::plan::Weights;
 use crate::type_name::type_name;
 
 impl Dataset {
-    /// Each epoch draws `rows` rows afresh, by default as many as it has, each in proportion to its value in `column`.
+    /// Each epoch samples `rows` rows (by default the dataset's length), in proportion to the weights in `column`.
     ///
-    /// A weight that is negative, null or not finite is an error. It keeps 8 bytes a row.
+    /// A weight that is negative, null or not finite is an error. The weights take 8 bytes per row.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -73,7 +73,7 @@ impl Draw {
         if self.is_balanced { "balanced" } else { "weighted" }
     }
 
-    /// Makes the chances of each class add up to the same.
+    /// Normalises the probabilities so that every class has the same total.
     fn balance(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
         let strata = data.strata(&self.paths)?;
         let mut totals = vec![0.0; strata.sizes.len()];
@@ -86,13 +86,14 @@ impl Draw {
         Ok(())
     }
 
-    /// Multiplies each chance by its row's weight.
+    /// Multiplies each probability by its row's weight.
     fn weigh(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
-        let ((table, wanted), path) = (data.rows_to_scan(&self.paths)?, &self.paths[0]);
+        let (table, wanted) = data.rows_to_scan(&self.paths)?;
+        let path = &self.paths[0];
         let read = |first: u64, chunk: &RecordBatch| {
             let weights = cast(&column(chunk, path)?, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            let are_sound = weights.values().iter().fold(true, |all, weight| all & (0.0..=f64::MAX).contains(weight));
-            if are_sound && weights.null_count() == 0 {
+            let are_valid = weights.values().iter().fold(true, |all, weight| all & (0.0..=f64::MAX).contains(weight));
+            if are_valid && weights.null_count() == 0 {
                 return Ok((first as usize, weights));
             }
             let is_bad = |weight: &Option<f64>| !weight.is_some_and(|weight| weight >= 0.0 && weight.is_finite());
@@ -126,7 +127,7 @@ impl Draw {
         Ok((DatasetInfo { draws: Draws::Weights, ..inputs[0].info().clone() }, ()))
     }
 
-    /// Over a mix, the weights multiply the chances that its rows have there.
+    /// Over a mix, the weights multiply the rows' probabilities in the mix.
     pub(in crate::dataset) fn mixture(&self, data: &Dataset) -> Result<Mixture> {
         let rows = data.row_count()?;
         let before = data.mixture()?;

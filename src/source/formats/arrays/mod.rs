@@ -1,4 +1,4 @@
-//! Arrays that lie side by side as columns, and are read by slices of their first axis.
+//! Arrays as the columns of a table, read by slicing their first axis.
 
 mod npy;
 mod npz;
@@ -25,25 +25,25 @@ use crate::source::schema::size::{array_bytes, fixed_bytes};
 
 /// About the size of a section, unless one row is larger. Streamed orders depend on it.
 const SECTION_BYTES: u64 = 4 << 20;
-/// Unwanted rows of up to this size are read with their neighbours, which is quicker than skipping them.
+/// Unwanted rows of up to this size are read with their neighbours, which is faster than skipping them.
 const MAX_GAP_BYTES: u64 = 64 << 10;
-/// The rows that tell the type and the size of an array whose rows differ.
+/// The rows sampled to infer the type and size of an array with variable-size rows.
 const SAMPLED_ROWS: usize = 256;
-/// A fingerprint holds this many evenly spread runs of rows, of about this size.
+/// A fingerprint hashes this many evenly spaced runs of rows, of about this size.
 const HASHED_RUNS: usize = 16;
 const HASHED_RUN_BYTES: u64 = 4 << 10;
 
 const CHOOSE_COLUMNS: &str = "choose arrays of one length with columns=";
 
-/// Gives the array once it is known to be wanted, which may take unpacking it.
+/// Opens the array once it is selected, which may mean decompressing it.
 type Opener = Arc<dyn Fn() -> Result<Arc<dyn SlicedArray>> + Send + Sync>;
 
 #[derive(Clone)]
 struct ArrayColumn {
     path: Names,
-    /// That of its leaf.
+    /// The field of the leaf.
     field: Field,
-    /// None for a column that cannot be read, whose field says why.
+    /// `None` for an unreadable column, whose field's metadata contains the reason.
     contents: Option<Contents>,
 }
 
@@ -55,7 +55,7 @@ struct Contents {
 }
 
 impl ArrayColumn {
-    /// It reads a few rows, for their type and size.
+    /// Reads a few rows to infer their type and size.
     fn sampled(path: Names, array: Arc<dyn SlicedArray>) -> Result<Self> {
         let rows = array.rows();
         let mut sample = array.slice(0..rows.min(1))?;
@@ -75,18 +75,18 @@ impl ArrayColumn {
     }
 }
 
-/// Some columns, before it is known which are wanted. They may have different lengths.
+/// A set of array columns. Their lengths may differ until some are selected.
 pub(in crate::source) struct Arrays {
     columns: Vec<ArrayColumn>,
     schema: SchemaRef,
-    /// The arrays of the columns that can be read, once they are chosen.
+    /// The arrays of the columns that can be read, once they are selected.
     opened: Vec<Option<Arc<dyn SlicedArray>>>,
-    /// How to read columns of other lengths.
+    /// The advice in the error for columns of different lengths.
     hint: &'static str,
     rows: usize,
     section_rows: usize,
-    /// Whether the arrays are another library's, which may not let the thread that saves a state wait for a read.
-    is_hashed_at_once: bool,
+    /// Set for another library's arrays, since the thread that saves a state may be unable to wait for their reads.
+    hashes_eagerly: bool,
     fingerprint: OnceLock<u64>,
 }
 
@@ -100,7 +100,7 @@ impl Arrays {
         if columns.is_empty() || columns.iter().any(|own| own.path.is_empty()) {
             bail!(Value, "a source of arrays needs at least one, and a name for each");
         }
-        Ok(Self { is_hashed_at_once: true, ..Self::new(columns, CHOOSE_COLUMNS)? })
+        Ok(Self { hashes_eagerly: true, ..Self::new(columns, CHOOSE_COLUMNS)? })
     }
 
     fn new(columns: Vec<ArrayColumn>, hint: &'static str) -> Result<Self> {
@@ -118,13 +118,13 @@ impl Arrays {
             opened: Vec::new(),
             hint,
             columns,
-            is_hashed_at_once: false,
+            hashes_eagerly: false,
             fingerprint: OnceLock::new(),
         })
     }
 
-    /// Each column that `wanted` has and that can be read, with its position.
-    fn among<'a>(&'a self, wanted: &'a Schema) -> impl Iterator<Item = (usize, &'a ArrayColumn, &'a Contents)> {
+    /// Each readable column in `wanted`, with its index.
+    fn selected<'a>(&'a self, wanted: &'a Schema) -> impl Iterator<Item = (usize, &'a ArrayColumn, &'a Contents)> {
         let fields = FieldIndex::new(wanted.fields());
         let all = self.columns.iter().enumerate().filter(move |(_, own)| fields.field_at(&own.path).is_some());
         all.filter_map(|(at, own)| Some((at, own, own.contents.as_ref()?)))
@@ -145,7 +145,7 @@ impl Arrays {
     }
 }
 
-/// The fields of leaves in the structs that their paths name. The leaves of one struct are neighbours.
+/// Nests leaf fields in the structs that their paths name. The leaves of one struct must be adjacent.
 fn nested_fields(leaves: &[(&[String], &Field)]) -> Fields {
     let field = |same: &[(&[String], &Field)]| match same[0] {
         ([_], leaf) => leaf.clone(),
@@ -157,7 +157,7 @@ fn nested_fields(leaves: &[(&[String], &Field)]) -> Fields {
     leaves.chunk_by(|a, b| a.0[0] == b.0[0] && a.0.len() > 1 && b.0.len() > 1).map(field).collect()
 }
 
-/// The arrays of `fields`, from those of the `leaves` of [`nested_fields`] in order.
+/// Nests the arrays of `leaves` to match `fields`, which [`nested_fields`] built.
 fn nested_arrays(
     fields: &Fields,
     paths: &[&[String]],
@@ -200,14 +200,14 @@ impl FileReader for Arrays {
         };
         let opened = try_map(&columns, open)?;
         let part = Self { opened, ..Self::new(columns, self.hint)? };
-        if self.is_hashed_at_once {
+        if self.hashes_eagerly {
             part.fingerprint();
         }
         Ok(Some(Arc::new(part)))
     }
 
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
-        let row_bytes: u64 = self.among(wanted).map(|(.., own)| own.row_bytes).sum();
+        let row_bytes: u64 = self.selected(wanted).map(|(.., own)| own.row_bytes).sum();
         let section = |start: usize| {
             let rows = self.section_rows.min(self.rows - start) as u64;
             Section { rows, bytes: rows * row_bytes }
@@ -216,7 +216,7 @@ impl FileReader for Arrays {
     }
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, _: &Arena) -> Result<Vec<RecordBatch>> {
-        let columns = Vec::from_iter(self.among(wanted));
+        let columns = Vec::from_iter(self.selected(wanted));
         let row_bytes: u64 = columns.iter().map(|(.., own)| own.row_bytes).sum();
         let leaves = Vec::from_iter(columns.iter().map(|(_, own, _)| (&own.path[..], &own.field)));
         let paths = Vec::from_iter(leaves.iter().map(|(path, _)| *path));
@@ -231,7 +231,7 @@ impl FileReader for Arrays {
             let arrays = nested_arrays(schema.fields(), &paths, &mut arrays)?;
             let batch = RecordBatch::try_new_with_options(schema.clone(), arrays, &count)?;
             let within = Vec::from_iter(near.iter().map(|rows| rows.start - span.start..rows.end - span.start));
-            // Slices would hold on to the rows between them.
+            // Slices would keep the skipped rows in memory.
             chunks.extend(if within.len() > 1 { vec![copy_rows(&batch, &within)?] } else { slices(&batch, &within)? });
         }
         Ok(chunks)
@@ -242,12 +242,14 @@ impl FileReader for Arrays {
             let length = (HASHED_RUN_BYTES / own.row_bytes.max(1)).max(1) as usize;
             let mut digest = Digest::default();
             for start in (0..self.rows).step_by(length.max(self.rows / HASHED_RUNS)) {
-                // Rows that cannot be read give their error to whoever reads them.
+                // Read errors are ignored here, and raised when the rows are read.
                 let run = self.slice(column, start..self.rows.min(start + length));
                 run.and_then(|run| Ok(RecordBatch::try_from_iter([("", run)])?)).iter().for_each(|run| digest.add(run));
             }
             digest.finish()
         };
-        *get_or_make(&self.fingerprint, || hash_all(self.among(&self.schema).map(of_column).chain([self.rows as u64])))
+        *get_or_make(&self.fingerprint, || {
+            hash_all(self.selected(&self.schema).map(of_column).chain([self.rows as u64]))
+        })
     }
 }

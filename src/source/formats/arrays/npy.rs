@@ -21,31 +21,31 @@ use crate::source::schema::normal::doubtful;
 use crate::source::storage::blob::Blob;
 use crate::source::storage::listing::FoundFile;
 
-/// NumPy itself refuses a header of more than 10,000 bytes.
+/// NumPy itself rejects a header of more than 10,000 bytes.
 pub(super) const HEADER_BYTES: usize = 16 << 10;
 
 pub(super) fn column(name: &str, file: &FoundFile) -> Result<ArrayColumn> {
     column_at(name, file, 0..file.blob.size())
 }
 
-/// The array that lies at `place` in a file.
-pub(super) fn column_at(name: &str, file: &FoundFile, place: Range<u64>) -> Result<ArrayColumn> {
-    let start = file.blob.open()?.read_range(place.start..place.end.min(place.start + HEADER_BYTES as u64))?;
+/// The array stored in the byte range `extent` of a file.
+pub(super) fn column_at(name: &str, file: &FoundFile, extent: Range<u64>) -> Result<ArrayColumn> {
+    let start = file.blob.open()?.read_range(extent.start..extent.end.min(extent.start + HEADER_BYTES as u64))?;
     let blob = file.blob.clone();
-    column_of(name, &file.name, &start, place, move || Ok(blob.clone()))
+    column_of(name, &file.name, &start, extent, move || Ok(blob.clone()))
 }
 
-/// The array that begins with `start`, and lies at `place` in what `open` gives.
+/// The array that begins with `start`, and is stored in the byte range `extent` of the blob that `open` returns.
 pub(super) fn column_of(
     name: &str,
     file: &str,
     start: &[u8],
-    place: Range<u64>,
+    extent: Range<u64>,
     open: impl Fn() -> Result<Arc<dyn Blob>> + Send + Sync + 'static,
 ) -> Result<ArrayColumn> {
     let path = vec![name.to_owned()];
     let header = NpyHeader::parse_any(start).and_then(|header| match header.shape[..] {
-        [] => bail!(Type, "it is a single value, which has no rows"),
+        [] => bail!(Type, "the array is a scalar, which has no rows"),
         _ => Ok(header),
     });
     let header = match header {
@@ -60,11 +60,11 @@ pub(super) fn column_of(
         header => Arc::new(header?),
     };
     let bytes_of = |axes: &[u64]| axes.iter().try_fold(header.width() as u64, |bytes, &axis| bytes.checked_mul(axis));
-    let available = (place.end - place.start).saturating_sub(header.data_start as u64);
+    let available = (extent.end - extent.start).saturating_sub(header.data_start as u64);
     let row_bytes =
         bytes_of(&header.shape[1..]).filter(|_| bytes_of(&header.shape).is_some_and(|all| all <= available));
     let Some(row_bytes) = row_bytes else {
-        bail!(Damaged, "the file is cut short: its {available} bytes cannot hold the shape {:?}", header.shape)
+        bail!(Damaged, "the file is truncated: its {available} bytes are too few for the shape {:?}", header.shape)
     };
     if (row_bytes == 0 && header.shape[0] > u32::MAX.into())
         || header.shape[1..].iter().any(|&axis| axis > i32::MAX as u64)
@@ -74,7 +74,7 @@ pub(super) fn column_of(
     let around = |item, &axis: &u64| DataType::new_fixed_size_list(item, axis as i32, true);
     let field = Field::new(name, header.shape[1..].iter().rev().fold(header.data_type.clone(), around), true);
     let rows = header.shape[0] as usize;
-    let start = place.start + header.data_start as u64;
+    let start = extent.start + header.data_start as u64;
     let file: Arc<str> = file.into();
     let open = move || {
         let blob = open().map_err(|error| error.in_file(&file))?;
@@ -86,7 +86,7 @@ pub(super) fn column_of(
 struct StoredArray {
     file: Arc<str>,
     blob: Arc<dyn Blob>,
-    /// Where its values start.
+    /// The byte offset of the values.
     start: u64,
     header: Arc<NpyHeader>,
 }
@@ -129,7 +129,7 @@ impl StoredArray {
             access.read_into(self.start + (rows.start * row_bytes) as u64, &mut out)?;
             return Ok(out);
         }
-        // Each position of a row has a run of its own.
+        // In Fortran order, each element position within a row is one contiguous run.
         let run = |position: usize| {
             let start = self.start + ((position * self.rows() + rows.start) * width) as u64;
             start..start + (rows.len() * width) as u64
@@ -137,12 +137,12 @@ impl StoredArray {
         for (position, run) in access.read_ranges(&Vec::from_iter((0..row_bytes / width).map(run)))?.iter().enumerate()
         {
             let mut rest = position;
-            let place = shape[1..].iter().fold(0, |place, &axis| {
+            let offset = shape[1..].iter().fold(0, |offset, &axis| {
                 let index = rest % axis as usize;
                 rest /= axis as usize;
-                place * axis as usize + index
+                offset * axis as usize + index
             });
-            let out = &mut out[place * width..];
+            let out = &mut out[offset * width..];
             match width {
                 4 => scatter(run, 4, out, row_bytes),
                 8 => scatter(run, 8, out, row_bytes),
@@ -172,7 +172,9 @@ impl StoredArray {
                     Some(text?.trim_end_matches('\0').to_owned())
                 };
                 let texts: Option<Vec<String>> = bytes.chunks_exact(width).map(text).collect();
-                Arc::new(LargeStringArray::from(texts.ok_or_else(|| error!(Value, "its text is not valid Unicode"))?))
+                Arc::new(LargeStringArray::from(
+                    texts.ok_or_else(|| error!(Value, "the array's text is not valid Unicode"))?,
+                ))
             }
             DataType::LargeBinary => {
                 let cells = bytes.chunks_exact(width);

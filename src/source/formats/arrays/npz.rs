@@ -1,4 +1,4 @@
-//! The members of a `.npz` file, which is a zip archive. Those that are stored plainly are read in place.
+//! The members of a `.npz` file, which is a zip archive. Uncompressed members are read in place.
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
@@ -58,7 +58,7 @@ pub(super) fn columns(file: &FoundFile, cache: &Cache) -> Result<Vec<ArrayColumn
         let Some(name) = path.strip_suffix(".npy") else { continue };
         let (start, end) = archive.get_entry(entry.wayfinder()).map_err(damaged)?.compressed_data_range();
         if end > bytes.size {
-            return Err(damaged("it is cut short"));
+            return Err(damaged("it is truncated"));
         }
         let column = match entry.compression_method() {
             CompressionMethod::STORE => npy::column_at(name, file, start..end),
@@ -69,36 +69,38 @@ pub(super) fn columns(file: &FoundFile, cache: &Cache) -> Result<Vec<ArrayColumn
                     .take(HEADER_BYTES as u64)
                     .read_to_end(&mut header)
                     .map_err(damaged)?;
-                let member = Packed { stored: start..end, size: entry.uncompressed_size_hint(), crc: entry.crc32() };
+                let member =
+                    CompressedMember { stored: start..end, size: entry.uncompressed_size_hint(), crc: entry.crc32() };
                 let blob = file.blob.clone();
                 let cache = cache.clone();
-                npy::column_of(name, &file.name, &header, 0..member.size, move || member.unpack(&*blob, &cache))
+                npy::column_of(name, &file.name, &header, 0..member.size, move || member.decompress(&*blob, &cache))
             }
-            other => Err(error!(Value, "it is packed with {other}; save it with numpy.savez")),
+            other => Err(error!(Value, "the member is compressed with {other}; save it with numpy.savez")),
         };
         columns.push(column.map_err(|error| error.in_column(name))?);
     }
     if columns.is_empty() {
-        bail!(Value, "the archive holds no NumPy array");
+        bail!(Value, "the archive contains no NumPy array");
     }
     Ok(columns)
 }
 
-struct Packed {
+struct CompressedMember {
     stored: Range<u64>,
     size: u64,
     crc: u32,
 }
 
-impl Packed {
-    /// Deflate cannot be read from the middle, so it is unpacked once, into a temporary file.
-    fn unpack(&self, blob: &dyn Blob, cache: &Cache) -> Result<Arc<dyn Blob>> {
+impl CompressedMember {
+    /// Deflate has no random access, so the member is decompressed once, into a temporary file.
+    fn decompress(&self, blob: &dyn Blob, cache: &Cache) -> Result<Arc<dyn Blob>> {
         let bytes = Archive::of(blob)?;
-        let mut unpacked = flate2::CrcReader::new(bytes.inflated(self.stored.clone(), FETCHED_BYTES).take(self.size));
+        let mut decompressed =
+            flate2::CrcReader::new(bytes.inflated(self.stored.clone(), FETCHED_BYTES).take(self.size));
         let mut file = io::BufWriter::with_capacity(1 << 20, cache.scratch()?);
-        let size = io::copy(&mut unpacked, &mut file)?;
-        if size != self.size || unpacked.crc().sum() != self.crc {
-            return Err(damaged("its checksum is not that of its contents"));
+        let size = io::copy(&mut decompressed, &mut file)?;
+        if size != self.size || decompressed.crc().sum() != self.crc {
+            return Err(damaged("its checksum does not match its contents"));
         }
         blob.check_unchanged()?;
         Ok(Arc::new(AnonymousFile::new(file.into_inner().map_err(io::IntoInnerError::into_error)?)?))

@@ -14,9 +14,10 @@ use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::FoundFile;
 
 const OF_FILES: &str = "each file is a column: choose some of one length with columns=, or pass format='npy:shards' if \
-                        numbered files hold the rows of one";
+                        numbered files contain the rows of one";
 
-/// One member for each file. Files that lie side by side are all in the first one's, and the others have no rows.
+/// One fragment for each file.
+/// Files that are columns of the same rows all go into the first file's fragment, and the others have no rows.
 pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents> {
     let has_shards = matches!(context.format, Format::NumPy { shards: true });
     let read = |file: &&FoundFile| {
@@ -28,7 +29,7 @@ pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents
     };
     let mut groups: Vec<Vec<ArrayColumn>> = vec![Vec::new(); context.files.len()];
     let mut hints = vec![CHOOSE_COLUMNS; context.files.len()];
-    // The first file of each name lies beside the first of every other name, and so on.
+    // The nth file of each name is paired with the nth file of every other name.
     let mut leaders = Vec::new();
     let mut counts = HashMap::<String, usize>::new();
     for (at, (is_archive, columns)) in try_map(context.files, read)?.into_iter().enumerate() {
