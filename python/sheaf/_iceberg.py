@@ -44,7 +44,7 @@ class Planner:
     def __init__(self, metadata: bytes, is_in_table: bool, read: Callable[[str], bytes]) -> None:
         self._table = TableMetadataUtil.parse_raw(metadata.decode())
         self._is_relocatable = is_in_table and "write.metadata.path" not in self._table.properties
-        self._read = lambda location: read(self._relative(location))
+        self._read_in_core = read
         mapping = self._table.name_mapping()
         self._stored_names = None if mapping is None else dict(_names_by_id(mapping.root))
         self._identity_partitions = {
@@ -82,6 +82,9 @@ class Planner:
 
     def _relative(self, location: str) -> str:
         return location.removeprefix(self._table.location.rstrip("/") + "/") if self._is_relocatable else location
+
+    def _read(self, location: str) -> bytes:
+        return self._read_in_core(self._relative(location))
 
     def _entries(self, snapshot: Snapshot, threads: ThreadPoolExecutor) -> list[ManifestEntry]:
         """The live data and delete files, oldest first."""
@@ -146,7 +149,9 @@ class Planner:
             yield "constant", pa.array([_scalar(value, arrow_type) for value in constants], arrow_type)
         if not needs_statistics or isinstance(field.field_type, _TYPES_WITHOUT_BOUNDS):
             return
-        minimums, maximums, nulls = [], [], []
+        minimums: list[object] = []
+        maximums: list[object] = []
+        nulls: list[int | None] = []
         for index, file in enumerate(files):
             if index in partitions:
                 minimums.append(partitions[index])
@@ -221,8 +226,10 @@ def _scalar(value: object, arrow_type: pa.DataType) -> pa.Scalar:
 
 
 def _bound(field: types.NestedField, encoded: bytes | None) -> object:
+    if encoded is None or not isinstance(field.field_type, types.PrimitiveType):
+        return None
     try:
-        value: object = None if encoded is None else from_bytes(field.field_type, encoded)
+        value: object = from_bytes(field.field_type, encoded)
     except (struct.error, UnicodeDecodeError):
         # A date that has since been widened to a timestamp, or a string that was truncated within a character.
         return None

@@ -1,6 +1,7 @@
 """Delta Lake tables, compared with deltalake's own reads where it has the feature."""
 
 import json
+import multiprocessing
 import pickle
 import shutil
 from datetime import UTC, date, datetime, timedelta
@@ -122,6 +123,19 @@ def test_a_dataset_stays_on_its_version_while_the_table_is_written_to():
     resumed = sheaf.Loader(sheaf.Dataset("table", version=1, where="id != 3"), 8, shuffle=True)
     resumed.load_state_dict(state)
     assert batches(resumed) == whole[1:]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_reads_the_same_version():
+    commit(protocol(), metadata(field("id", "long")), add("a.parquet", {"id": [1, 2]}))
+    data = sheaf.Dataset("table")
+    commit(add("b.parquet", {"id": [3]}))
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put((data[:]["id"].tolist(), len(sheaf.Dataset("table")))))
+    child.start()
+    assert results.get(timeout=120) == ([1, 2], 3)
+    child.join()
 
 
 def with_deleted_rows():
