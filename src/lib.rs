@@ -54,14 +54,14 @@ pub use choice::parse_choice;
 pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{
-    CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, GroupBy, Inverted, Map, Preparation,
-    Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix, mix_by,
+    AsOf, CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, GroupBy, Inverted, Map,
+    Preparation, Round, Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix, mix_by,
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, EmptyChats, Preferences, Tokenize};
 pub use decode::{Cell, CellColumn, Cells, Damaged, Decoder, Outputs, Segment, Slot};
 pub use error::{Error, ErrorKind, Result};
-pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
+pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, WindowScale, Windows};
 pub use loader::*;
 #[doc(hidden)]
 pub use meaning::column_role;

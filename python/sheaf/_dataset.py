@@ -16,7 +16,7 @@ from sheaf._specs import Spec
 from sheaf._statistics import ColumnStatistics, as_numbers
 from sheaf._steps import Steps
 from sheaf._text import TextSteps
-from sheaf._time import Duplicates, Every, TimeSteps, group_options
+from sheaf._time import Duplicates, Every, Round, TimeSteps, group_options
 from sheaf._types import Array, ByPath, ColumnPath, ColumnPaths, Index, Place, StorageOptions, Tree
 from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -47,6 +47,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         order_by: As in `group_by`. Without keys, it makes the whole table one series.
         every: As in `group_by`.
         duplicates: As in `group_by`.
+        round: As in `group_by`.
         static: As in `group_by`.
         format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"webdataset"`, `"coco"`, `"images"`,
             `"audio"` or `"videos"`. By default it is inferred from the file names. Format options follow a colon.
@@ -84,6 +85,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         order_by: ColumnPaths | None = None,
         every: Every | None = None,
         duplicates: Duplicates | None = None,
+        round: Round | None = None,
         static: ColumnPaths | None = None,
         format: str | None = None,
         names: Iterable[str] | None = None,
@@ -96,7 +98,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         storage_options: StorageOptions | None = None,
         cache: Place | None = None,
     ) -> None:
-        is_grouped = group_by is not None or any(option is not None for option in (every, duplicates))
+        is_grouped = group_by is not None or any(option is not None for option in (every, duplicates, round))
         is_grouped = is_grouped or bool(check.paths(order_by, "order_by"))
         if not is_grouped and check.paths(static, "static"):
             raise SheafValueError("static names columns with one value per group, so it needs group_by")
@@ -112,7 +114,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             "vocabularies": [
                 (path, as_vocabulary(values)) for path, values in check.by_path(vocabulary, "vocabulary", nested=False)
             ],
-            "groups": group_options(group_by, order_by, static, every, duplicates) if is_grouped else None,
+            "groups": group_options(group_by, order_by, static, every, duplicates, round) if is_grouped else None,
             "format": check.optional_text(format, "format"),
             "split": check.optional_text(split, "split"),
             "config": check.optional_text(config, "config"),

@@ -12,6 +12,7 @@ Offsets = Iterable[int]
 #: The last is what a type checker infers for a dict that has both of the others.
 Span = Offsets | tuple[ColumnPath, Offsets] | Sequence[object]
 Sampling = Literal["all", "random", "last", "next"]
+WindowScale = Literal["standard", "mean"]
 
 
 def _rereadable(items: Any) -> Any:
@@ -76,6 +77,7 @@ class Forecast(NamedTuple):
     future: int
     known: Iterable[ColumnPath]
     observed: Iterable[ColumnPath]
+    scale: WindowScale | None = None
 
 
 class ForecastOptions(TypedDict, total=False):
@@ -141,6 +143,7 @@ class Windows:
         future: int,
         known: Iterable[ColumnPath] = (),
         observed: Iterable[ColumnPath] = (),
+        scale: WindowScale | None = None,
         min_past: int = 1,
         min_future: int | None = None,
         **options: Unpack[ForecastOptions],
@@ -153,6 +156,9 @@ class Windows:
             future: The time steps from the anchor on.
             known: Other columns that get both a past and a future.
             observed: Columns that get only a past.
+            scale: Scales each target's past and future by the real values of that window's past, and adds
+                `<target>_loc` and `<target>_scale`. `"standard"` subtracts the mean and divides by the standard
+                deviation. `"mean"` divides by the mean magnitude. A scale of 0 becomes 1.
             min_past: The fewest time steps before an anchor.
             min_future: The fewest time steps from an anchor to the end. By default, `future`.
             **options: `sample`, `count`, `total`, `stride`, `holdout`, `keep` and `time_axis`, as for `Windows`.
@@ -163,7 +169,7 @@ class Windows:
             >>> batch["past_x"].tolist(), batch["future_x"].tolist()
             ([[2, 3, 4]], [[5, 6]])
         """
-        forecast = Forecast(target, past, future, _rereadable(known), _rereadable(observed))
+        forecast = Forecast(target, past, future, _rereadable(known), _rereadable(observed), scale)
         min_future = future if min_future is None else min_future
         return cls({}, min_past=min_past, min_future=min_future, _forecast=forecast, **options)
 
@@ -172,7 +178,7 @@ class Windows:
             return _reprs.of_dataclass(self)
         defaults = {field.name: field.default for field in fields(self) if field.name not in ("spans", "_forecast")}
         options = self._forecast._asdict() | {name: getattr(self, name) for name in defaults}
-        defaults |= {"known": (), "observed": (), "min_past": 1, "min_future": self._forecast.future}
+        defaults |= {"known": (), "observed": (), "scale": None, "min_past": 1, "min_future": self._forecast.future}
         return _reprs.call("Windows.forecast", options.pop("target"), options=options, defaults=defaults)
 
 

@@ -11,9 +11,10 @@ from sheaf import _arguments as check
 from sheaf import _map, _statistics
 from sheaf._base import DatasetBase
 from sheaf._sources import Source
+from sheaf._time import Every, interval_as_text
 from sheaf._types import ColumnPath, ColumnPaths, DType
 from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
-from sheaf.errors import SheafTypeError
+from sheaf.errors import SheafTypeError, SheafValueError
 
 
 class Steps(DatasetBase):
@@ -159,13 +160,26 @@ class Steps(DatasetBase):
         paths = check.paths(columns, "columns")
         return self._after(self._core.steps().encode(paths, as_vocabulary(vocabulary), bool(shared)))
 
-    def join(self, other: Source, on: ColumnPaths, missing: Literal["error", "null"] = "error") -> Self:
+    def join(
+        self,
+        other: Source,
+        on: ColumnPaths | None = None,
+        missing: Literal["error", "null"] | None = None,
+        *,
+        as_of: ColumnPath | None = None,
+        within: Every | None = None,
+    ) -> Self:
         """Adds the columns of a small lookup table, matched by key.
 
         Args:
-            other: A dataset, or anything that `Dataset` accepts. It must fit in memory and have unique keys.
+            other: A dataset, or anything that `Dataset` accepts. It must fit in memory. Without `as_of`, its keys must
+                be unique.
             on: One or more key columns. A list column is looked up elementwise, and the added columns are then lists.
-            missing: Whether a key that is null or not in `other` raises an error or produces nulls.
+            missing: Whether a row with no match raises an error or gets nulls. The default is `"error"`, or `"null"`
+                with `as_of`.
+            as_of: A time column of both datasets. Each row gets the latest row of `other` with the same keys at or
+                before its time, like `pandas.merge_asof`. Neither needs to be sorted, and `on` is optional.
+            within: The greatest age of an `as_of` match, such as `"7d"`, a `timedelta` or an int.
 
         Examples:
             >>> prices = {"item": ["tea", "jam"], "price": [2, 5]}
@@ -173,7 +187,15 @@ class Steps(DatasetBase):
             [5, 5, 2]
         """
         table = other if isinstance(other, DatasetBase) else self._opened(other)
-        return self._after(self._core.steps().join(table._core, check.paths(on, "on"), missing), *table._functions)
+        steps, keys = self._core.steps(), check.paths(on, "on")
+        if as_of is not None:
+            age = None if within is None else interval_as_text(within, "within", least=0)
+            core = steps.join_as_of(table._core, keys, "null" if missing is None else missing, as_of, age)
+        elif within is not None:
+            raise SheafValueError("within limits the age of a match, so it needs as_of")
+        else:
+            core = steps.join(table._core, keys, "error" if missing is None else missing)
+        return self._after(core, *table._functions)
 
     def stack(self, name: str, columns: ColumnPaths, dtype: DType = "float32") -> Self:
         """Replaces numeric columns with one vector column: `[B, C]`, or `[B, L, C]` for lists of equal length.

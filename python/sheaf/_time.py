@@ -9,12 +9,13 @@ import numpy as np
 
 from sheaf import _arguments as check
 from sheaf._base import DatasetBase
-from sheaf._types import ColumnPaths
+from sheaf._types import ColumnPath, ColumnPaths
 from sheaf.errors import SheafTypeError
 
 Feature: TypeAlias = Literal["minute", "hour", "weekday", "day", "day_of_year", "week", "month", "quarter", "year"]
 Every: TypeAlias = str | int | datetime.timedelta
 Duplicates: TypeAlias = Literal["error", "first", "last", "sum", "mean", "keep"]
+Round: TypeAlias = Literal["down"]
 Cut: TypeAlias = str | datetime.date | np.datetime64 | int | float
 
 
@@ -26,6 +27,7 @@ class TimeSteps(DatasetBase):
         static: ColumnPaths | None = None,
         every: Every | None = None,
         duplicates: Duplicates | None = None,
+        round: Round | None = None,
     ) -> Self:
         """Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
 
@@ -33,17 +35,59 @@ class TimeSteps(DatasetBase):
             keys: One path or several. `[]` makes the whole table one series.
             order_by: One path or several, by which each group's rows are sorted.
             static: The paths that have one value a group, and so do not become lists.
-            every: The interval, such as `"1d"`, `"15min"` or an int. Missing time steps are put in, with nulls.
-                `"row"` says that the rows are the time steps, as for trading days.
+            every: The interval, such as `"1d"`, `"15min"`, `"1b"` for business days, or an int. Missing time steps are
+                inserted, with nulls. `"row"` says that the rows are the time steps, as for trading days.
             duplicates: What becomes of rows with the same keys and time. Left out, they are an error with `every`,
                 and under windows.
+            round: `"down"` moves each time to the start of its interval, such as a whole hour or the first of a month.
+                `duplicates` merges the rows that then have one time.
 
         Examples:
             >>> stores = sheaf.Dataset("data/sales.parquet").group_by("store", order_by="day")
             >>> len(stores), stores[0]["sales"].shape
             (12, (366,))
         """
-        return self._after(self._core.steps().group_by(group_options(keys, order_by, static, every, duplicates)))
+        options = group_options(keys, order_by, static, every, duplicates, round)
+        return self._after(self._core.steps().group_by(options))
+
+    def with_time(
+        self,
+        columns: ColumnPaths,
+        start: ColumnPath | datetime.date | np.datetime64 | int,
+        every: Every,
+        name: str = "time",
+    ) -> Self:
+        """Makes a series of each row's lists or stacked vectors, and adds a column with its times.
+
+        Args:
+            columns: The paths of the lists or vectors. In each row they have one length.
+            start: The column with each row's first time, or one time or int for all the rows.
+            every: The interval, as in `group_by`.
+            name: The name of the new column.
+
+        Examples:
+            >>> wide = sheaf.Dataset({"d_1": [3], "d_2": [5]}).stack("sales", "d_*")
+            >>> wide.with_time("sales", "2024-02-29", "1d")[0]["time"].astype(str).tolist()
+            ['2024-02-29', '2024-03-01']
+        """
+        paths = check.paths(columns, "columns")
+        interval = interval_as_text(every, "every")
+        return self._after(self._core.steps().with_time(paths, _start(start), interval, check.text(name, "name")))
+
+    def fill_forward(self, columns: ColumnPaths, limit: int | None = None) -> Self:
+        """Replaces each null or NaN by the last real value before it in its series.
+
+        Args:
+            columns: The paths to fill. Each position of a vector is filled separately.
+            limit: The most time steps that one value fills.
+
+        Examples:
+            >>> row = sheaf.Dataset({"x": [[None, 1, None, None, 4]]}).fill_forward("x", limit=1)[0]
+            >>> row["x"].tolist(), row["x_mask"].tolist()
+            ([0, 1, 1, 0, 4], [False, True, True, False, True])
+        """
+        most = None if limit is None else check.whole_number(limit, "limit", 1, 2**32 - 1)
+        return self._after(self._core.steps().fill_forward(check.paths(columns, "columns"), most))
 
     def split_time(self, *cuts: Cut, last: int | Iterable[int] = ()) -> tuple[Self, ...]:
         """Cuts every series at the same times, and gives one dataset more than there are cuts.
@@ -102,29 +146,47 @@ def _cut(cut: object) -> str | int | float:
     raise SheafTypeError(f"a cut is a time as text, a datetime, an int or a share, found {type(cut).__name__}")
 
 
+def _start(start: object) -> str:
+    if isinstance(start, tuple):
+        return ".".join(map(str, start))
+    if isinstance(start, datetime.datetime):
+        # The name of a zone says more than its offset: when daylight saving starts.
+        zone = str(getattr(start.tzinfo, "key", None) or getattr(start.tzinfo, "zone", ""))
+        return start.isoformat() + (f"[{zone}]" if "/" in zone else "")
+    if isinstance(start, np.datetime64) and np.can_cast(start.dtype, "datetime64[D]"):
+        return str(start.astype("datetime64[D]"))
+    if not isinstance(start, str | datetime.date | np.datetime64 | numbers.Integral):
+        raise SheafTypeError(f"start is a column, a time or an int, found {type(start).__name__}")
+    return str(_cut(start))
+
+
 def group_options(
     keys: ColumnPaths | None,
     order_by: ColumnPaths | None,
     static: ColumnPaths | None,
     every: Every | None,
     duplicates: Duplicates | None,
+    round: Round | None,
 ) -> dict[str, object]:
     return {
         "keys": check.paths(keys, "group_by"),
         "order_by": check.paths(order_by, "order_by"),
         "constants": check.paths(static, "static"),
-        "every": _every_as_text(every),
+        "every": None if every is None else interval_as_text(every, "every"),
         "duplicates": check.optional_text(duplicates, "duplicates"),
+        "round": round,
     }
 
 
-def _every_as_text(every: object) -> str | None:
+def interval_as_text(every: object, option: str, least: int = 1) -> str:
     if isinstance(every, datetime.timedelta):
+        if not every and least == 0:
+            return "0"
         # Whole days follow the calendar, as they do when they are written as text.
         for unit, name in [("days", "d"), ("seconds", "s"), ("milliseconds", "ms"), ("microseconds", "us")]:
             count, rest = divmod(every, datetime.timedelta(**{unit: 1}))
             if not rest:
                 return f"{count}{name}"
-    if every is None or isinstance(every, str):
+    if isinstance(every, str):
         return every
-    return str(check.whole_number(every, "every that is not text", 1, 2**63 - 1))
+    return str(check.whole_number(every, f"{option} that is not text", least, 2**63 - 1))

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use super::step_flags::StepFlags;
 use super::{choice, given, keyed, number, parsed};
 use crate::error::{Result, bail};
-use crate::{Dataset, DatasetBuilder, Duplicates, Every, Format, Missing, SortFiles, Spec, SpecType, Vocabulary, Word};
+use crate::{
+    Dataset, DatasetBuilder, Duplicates, Every, Format, Missing, Round, SortFiles, Spec, SpecType, Vocabulary, Word,
+};
 
 #[derive(clap::Args)]
 pub(super) struct DataFlags {
@@ -56,12 +58,15 @@ pub(super) struct DataFlags {
     /// Treat the whole table as one series, in file order
     #[arg(long, help_heading = "Data", conflicts_with = "group_by")]
     one_series: bool,
-    /// The time step, such as 1d or 15min; missing steps are inserted. With row, each row is one step
+    /// The time step, such as 1d, 1b or 15min; missing steps are inserted. With row, each row is one step
     #[arg(long, help_heading = "Data", value_name = "INTERVAL", requires = "order_by")]
     every: Option<String>,
     /// How to handle rows with the same time: error, first, last, sum, mean or keep
     #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
     duplicates: Option<Duplicates>,
+    /// With down, move each time to the start of its --every interval
+    #[arg(long, help_heading = "Data", value_name = "DIRECTION", requires = "every", value_parser = super::variant::<Round>)]
+    round: Option<Round>,
     /// Columns that have one value per group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
@@ -110,6 +115,7 @@ impl DataFlags {
             every => given(builder, every.map(str::parse::<Every>).transpose()?, DatasetBuilder::every),
         };
         builder = given(builder, self.duplicates, DatasetBuilder::duplicates);
+        builder = given(builder, self.round, DatasetBuilder::round);
         builder = given(builder, &self.columns, |builder, column| match column.split_once('=') {
             Some((name, path)) => builder.rename(name, path),
             None => builder.columns([column.as_str()]),
@@ -134,7 +140,7 @@ impl DataFlags {
             vocabulary = given(vocabulary, self.max_size, Vocabulary::max_size);
             builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
         }
-        self.steps.apply(builder.open()?, self.missing.unwrap_or_default(), seed)
+        self.steps.apply(builder.open()?, self.missing, seed)
     }
 
     fn source(&self) -> Result<DatasetBuilder> {

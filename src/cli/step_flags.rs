@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::{given, keyed, parsed};
 use crate::error::{Result, bail};
 use crate::{
-    CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Preparation, Scale, ScaleMethod, SplitOptions,
+    AsOf, CalendarFeature, Cut, DType, Dataset, Every, Format, Index, Missing, Preparation, Scale, ScaleMethod,
+    SplitOptions,
 };
 
 #[derive(clap::Args)]
@@ -14,8 +15,20 @@ pub(super) struct StepFlags {
     /// Apply a saved preparation
     #[arg(long, value_name = "FILE")]
     prepare: Option<PathBuf>,
+    /// Make a series of these lists or vectors; NAME=PATHS first stacks wide columns, such as 'sales=d_*'
+    #[arg(long, value_name = "[NAME=]PATHS", requires_all = ["start", "interval"])]
+    with_time: Option<String>,
+    /// The first time of --with-time, or the column that has it
+    #[arg(long, value_name = "TIME", requires = "with_time", allow_negative_numbers = true)]
+    start: Option<String>,
+    /// The time step of --with-time, such as 1d
+    #[arg(long, value_name = "INTERVAL", requires = "with_time", value_parser = parsed::<Every>)]
+    interval: Option<Every>,
+    /// The name of the column that --with-time adds
+    #[arg(long, value_name = "NAME", default_value = "time", requires = "with_time")]
+    time_name: String,
     /// Append this many future time steps to each series
-    #[arg(long, value_name = "N", requires = "every")]
+    #[arg(long, value_name = "N")]
     extend: Option<u32>,
     /// Join the columns of a small lookup table, such as item=items.csv
     #[arg(long, value_name = "KEYS=SOURCE", value_parser = |text: &str| keyed(text, parsed::<PathBuf>))]
@@ -23,6 +36,18 @@ pub(super) struct StepFlags {
     /// Like --format, for the --join tables
     #[arg(long, value_name = "FORMAT", requires = "join", value_parser = parsed::<Format>)]
     join_format: Option<Format>,
+    /// Make the last --join an as-of join on this time column; its KEYS may be empty
+    #[arg(long, value_name = "PATH", requires = "join")]
+    as_of: Option<String>,
+    /// The greatest age of an --as-of match, such as 7d
+    #[arg(long, value_name = "INTERVAL", requires = "as_of", value_parser = |text: &str| Every::parse_option(text, "within").map_err(|error| error.to_string()))]
+    within: Option<Every>,
+    /// Replace each null or NaN in these columns by the last real value of the series
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    fill_forward: Vec<String>,
+    /// The most time steps that one value fills
+    #[arg(long, value_name = "N", requires = "fill_forward")]
+    fill_limit: Option<u32>,
     /// Add calendar features: minute, hour, weekday, day, day_of_year, week, month, quarter or year
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = parsed::<CalendarFeature>)]
     calendar: Vec<CalendarFeature>,
@@ -101,19 +126,18 @@ fn listed<T: Clone>(
 }
 
 impl StepFlags {
-    pub fn apply(&self, mut data: Dataset, missing: Missing, seed: u64) -> Result<Dataset> {
+    pub fn apply(&self, mut data: Dataset, missing: Option<Missing>, seed: u64) -> Result<Dataset> {
         if let Some(path) = &self.prepare {
             let text = std::fs::read_to_string(path).map_err(crate::Error::from);
             let read = text.and_then(|text| Preparation::from_json(&text, []));
             data = read.map_err(|error| error.in_file(path.display()))?.apply_to(&data)?;
         }
+        data = self.timed(data)?;
         if let Some(steps) = self.extend {
             data = data.extend(steps)?;
         }
-        for (keys, source) in &self.join {
-            let table = given(Dataset::builder(source), self.join_format, |table, format| table.format(format));
-            data = data.join(&table.open()?, keys.split(','), missing)?;
-        }
+        data = self.joined(data, missing)?;
+        data = listed(data, &self.fill_forward, |data, paths| data.fill_forward(paths, self.fill_limit))?;
         #[cfg(feature = "text")]
         {
             data = self.text.apply(data)?;
@@ -147,6 +171,34 @@ impl StepFlags {
         if let Some(path) = &self.save_preparation {
             let saved = std::fs::write(path, data.preparation()?.to_json()?);
             saved.map_err(|cause| crate::Error::from(cause).in_file(path.display()))?;
+        }
+        Ok(data)
+    }
+
+    fn timed(&self, data: Dataset) -> Result<Dataset> {
+        let (Some(paths), Some(start), Some(every)) = (&self.with_time, &self.start, self.interval) else {
+            return Ok(data);
+        };
+        match paths.split_once('=') {
+            Some((name, wide)) => {
+                data.stack(name, wide.split(','), DType::Float32)?.with_time([name], start, every, &self.time_name)
+            }
+            None => data.with_time(paths.split(','), start, every, &self.time_name),
+        }
+    }
+
+    fn joined(&self, mut data: Dataset, missing: Option<Missing>) -> Result<Dataset> {
+        for (index, (keys, source)) in self.join.iter().enumerate() {
+            let table =
+                given(Dataset::builder(source), self.join_format, |table, format| table.format(format)).open()?;
+            let keys = keys.split_terminator(',');
+            data = match self.as_of.as_deref().filter(|_| index + 1 == self.join.len()) {
+                Some(time) => {
+                    let as_of = given(AsOf::new(time), self.within, AsOf::within);
+                    data.join_as_of(&table, keys, &given(as_of, missing, AsOf::missing))?
+                }
+                None => data.join(&table, keys, missing.unwrap_or_default())?,
+            };
         }
         Ok(data)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{given, keyed, parsed, positive, variant};
-use crate::{Sample, Windows};
+use crate::{Sample, WindowScale, Windows};
 
 /// The maximum length of one range of offsets, because ranges are expanded into lists.
 const MAX_OFFSETS: i64 = 1 << 24;
@@ -33,6 +33,9 @@ pub(super) struct WindowFlags {
     /// Covariates that are known only for the past
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "target")]
     observed: Vec<String>,
+    /// Scale each target's window by its own past: standard or mean
+    #[arg(long, value_name = "METHOD", requires = "target", value_parser = variant::<WindowScale>)]
+    window_scale: Option<WindowScale>,
     /// A column at offsets from each anchor, such as action:0..16 or recent=state:-4,-2,0
     #[arg(long, value_name = "[NAME=]PATH:OFFSETS", group = "windows", value_parser = span)]
     span: Vec<SpanFlag>,
@@ -79,6 +82,7 @@ impl WindowFlags {
             Some(name) => windows.named_span(name, path, offsets.into_iter().flatten()),
             None => windows.span(path, offsets.into_iter().flatten()),
         });
+        windows = given(windows, self.window_scale, Windows::scale);
         windows = given(windows, self.sample, Windows::sample);
         windows = given(windows, self.count, Windows::count);
         windows = given(windows, self.total, |windows, total| windows.total(total as u64));

@@ -9,6 +9,7 @@ use crate::tensor::{DType, Tensor};
 /// `position` maps a loaded row to its position in the dataset.
 pub(super) fn generate(what: Generated, rows: &Rows, real: usize, position: &dyn Fn(u64) -> u64) -> Result<Tensor> {
     match what {
+        Generated::WindowStatistic => unreachable!("scaling the windows makes it"),
         Generated::Anchor => per_pick(rows, |pick| i64::from(pick.start) + i64::from(pick.len)),
         Generated::SegmentLengths => per_pick(rows, |pick| pick.len.into()),
         Generated::RowIndex => per_pick(rows, |pick| position(pick.row) as i64),

@@ -20,6 +20,7 @@ mod text;
 mod trace;
 mod traces;
 mod view;
+mod window_scale;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -140,6 +141,7 @@ pub(crate) fn collate(
 
     let mut values = Vec::with_capacity(layout.outputs.len());
     let mut tensors = Vec::new();
+    let mut scaled_masks = Vec::new();
     let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
     for (index, (column, sized)) in layout.columns.iter().zip(measured).enumerate() {
         match sized {
@@ -162,9 +164,16 @@ pub(crate) fn collate(
                 numbers.write(following, &written[&following.leader].motions, &mut tensors)?
             }
         }
+        if column.scaled_in.is_some() {
+            scaled_masks.push((index, if column.mask { tensors[1].clone() } else { tensors.remove(1) }));
+        }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
-    for &what in &layout.generated {
+    for target in &layout.scaled_targets {
+        let statistics = window_scale::scale(layout, target, &mut values, &scaled_masks)?;
+        values.extend(statistics.map(Values::Tensor));
+    }
+    for &what in &layout.generated[2 * layout.scaled_targets.len()..] {
         values.push(Values::Tensor(generated::generate(what, &rows, selection.real, position)?));
     }
     // Masks, decoded arrays and generated integers are built in their native dtypes, since casts of them are rare.

@@ -32,7 +32,7 @@ impl<'a> NumberColumn<'a> {
     pub fn new(rows: &'a Rows<'a>, column: &'a Column) -> Option<Self> {
         let reading = &rows.layout.readings[column.reading];
         let SpecType::Tensor(from) = reading.leaf.content else { return None };
-        let to = rows.layout.outputs[column.output].dtype()?;
+        let to = column.scaled_in.or(rows.layout.outputs[column.output].dtype())?;
         Some(Self { rows, column, reading, views: &rows.chunks.views[column.reading], from, to })
     }
 
@@ -51,7 +51,7 @@ impl<'a> NumberColumn<'a> {
 
     /// The bytes that [`Self::write`] allocates for each cell of a trace.
     pub fn cell_bytes(&self) -> usize {
-        let mask = if self.column.mask { self.reading.flags_per_cell() } else { 0 };
+        let mask = if self.column.needs_mask() { self.reading.flags_per_cell() } else { 0 };
         self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask)
     }
 
@@ -157,7 +157,7 @@ impl<'a> NumberColumn<'a> {
         let all_fit = place(&trace.runs, |chunk| &views[chunk as usize].values, cells, &mut values);
         let needs_edges = column.missing == FillRule::Edge && (self.has_nulls() || !trace.has_no_gap());
         let mut mask = None;
-        if column.mask || needs_edges {
+        if column.needs_mask() || needs_edges {
             let mut block = Block::recycled(trace.cells() * flags)?;
             if trace.filled == trace.cells() {
                 block.fill(1);
@@ -191,7 +191,7 @@ impl<'a> NumberColumn<'a> {
             }
             arrays.push(Tensor::new([self.rows.slots + 1], &offsets)?);
         }
-        if let Some((mask, shape)) = mask.zip(mask_shape).filter(|_| column.mask) {
+        if let Some((mask, shape)) = mask.zip(mask_shape).filter(|_| column.needs_mask()) {
             arrays.push(self.time_first(DType::Bool, shape, mask)?);
         }
         if column.lengths {

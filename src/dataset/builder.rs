@@ -8,7 +8,7 @@ use super::info::into_paths;
 use super::ops::columns::picks;
 use super::ops::series::{Duplicates, GroupBy};
 use super::ops::source::{Cached, Scan};
-use super::{Dataset, Every, Vocabulary};
+use super::{Dataset, Every, Round, Vocabulary};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
@@ -142,6 +142,12 @@ impl DatasetBuilder {
     /// See [`GroupBy::duplicates`].
     pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
         self.keywords.groups = self.keywords.groups.duplicates(duplicates);
+        self
+    }
+
+    /// See [`GroupBy::round`].
+    pub fn round(mut self, round: Round) -> Self {
+        self.keywords.groups = self.keywords.groups.round(round);
         self
     }
 

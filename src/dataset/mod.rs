@@ -56,7 +56,7 @@ pub(crate) use mixture::{Mixture, quotas};
 pub(crate) use nested::leaf_paths;
 pub(crate) use node::Node;
 pub(crate) use operator::Operator;
-pub use ops::columns::{CalendarFeature, Map, Scale, ScaleMethod, Step};
+pub use ops::columns::{AsOf, CalendarFeature, Map, Scale, ScaleMethod, Step};
 #[cfg(feature = "text")]
 pub use ops::columns::{Chat, EmptyChats, Preferences, Tokenize};
 pub use ops::rows::SplitOptions;
@@ -68,9 +68,9 @@ pub(crate) use profile::{Histogram, LeafProfile};
 pub(crate) use scan::{clipped, locate, pieces, ranges_of, scan};
 pub use stats::ColumnStats;
 pub(crate) use stored::{source_of_ipc, to_ipc};
-pub use time::Every;
 #[cfg(feature = "cli")]
 pub(crate) use time::report::TimeReport;
+pub use time::{Every, Round};
 pub use vocabulary::{Vocabulary, Word};
 
 use crate::error::Result;

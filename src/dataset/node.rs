@@ -17,7 +17,7 @@ use super::ops::columns::{
 #[cfg(feature = "text")]
 use super::ops::columns::{Chat, Preferences, Tokenize};
 use super::ops::rows::{Draw, Filter, Split, Take};
-use super::ops::series::{Extend, Group, ParseTimes, Rank, Regular, SplitTime};
+use super::ops::series::{Extend, FillForward, Group, ParseTimes, Rank, Regular, SplitTime, WithTime};
 use super::ops::source::{Cached, Robot, Scan};
 use super::ops::union::{Concat, Mix};
 use crate::error::Result;
@@ -98,6 +98,8 @@ nodes! {
     Group(Group),
     Regular(Regular),
     Extend(Extend),
+    WithTime(WithTime),
+    FillForward(FillForward),
     // Steps that choose rows or time steps.
     Filter(Filter),
     Take(Take),

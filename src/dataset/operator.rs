@@ -14,7 +14,7 @@ use super::mixture::Mixture;
 use super::nested::leaf_paths;
 use super::node::Node;
 use super::ops::columns::{BoundStep, Renaming, RowNumbers, Scaler};
-use super::ops::series::{Cuts, Extension, Grouping, Rules};
+use super::ops::series::{Cuts, Extension, Filling, Grouping, Rules, TimeAxis};
 use super::ops::source::Scanned;
 use super::scan::count_rows;
 use super::series::Timelines;
@@ -48,6 +48,8 @@ operators! {
     Group(Grouping),
     Regular(Arc<Rules>),
     Extend(Extension),
+    WithTime(Arc<TimeAxis>),
+    FillForward(Arc<Filling>),
     SplitTime(Cuts),
     Filter(RowFilter),
 }
@@ -96,6 +98,8 @@ impl Dataset {
                 Operator::Group(grouping) => self.grouped_table(grouping)?,
                 Operator::Regular(rules) => rules.table(self)?,
                 Operator::Extend(extension) => extension.table(self)?,
+                Operator::WithTime(axis) => axis.table(self)?,
+                Operator::FillForward(filling) => filling.table(self)?,
                 Operator::SplitTime(cuts) if !cuts.is_last() => self.table_cut_short()?,
                 _ if matches!(self.node(), Node::Training(_)) && self.is_grouped() => self.table_cut_short()?,
                 _ => self.mapped_rows()?,
@@ -168,6 +172,7 @@ impl Dataset {
             (_, Operator::Group(grouping)) => self.group_timelines(grouping),
             (_, Operator::Regular(rules)) => rules.timelines(self),
             (_, Operator::Extend(extension)) => extension.timelines(self.input().timelines()?),
+            (_, Operator::WithTime(axis)) => axis.timelines(self.input()),
             (_, Operator::SplitTime(cuts)) => cuts.timelines(self),
             (Node::Training(training), _) => training.timelines(self),
             _ => Timelines::carried(self),
@@ -184,6 +189,8 @@ impl Dataset {
             }
             Operator::Rename(renaming) => Some(renaming.source(path)),
             Operator::Number(numbers) => numbers.source_of(path),
+            Operator::WithTime(axis) if axis.is_time(path) => None,
+            Operator::FillForward(filling) if filling.fills(path) => None,
             _ => Some(path.to_vec()),
         }
     }
@@ -193,7 +200,7 @@ impl Dataset {
         match (self.source_of(path), self.operator()) {
             (Some(source), _) => vec![source],
             (None, Operator::Step(step)) => leaf_paths(step.read.fields()),
-            (None, Operator::Scan(_) | Operator::Number(_)) => Vec::new(),
+            (None, Operator::Scan(_) | Operator::Number(_) | Operator::WithTime(_)) => Vec::new(),
             (None, _) => vec![path.to_vec()],
         }
     }

@@ -40,6 +40,22 @@ pub(super) struct Series {
 }
 
 impl Series {
+    /// Series with no keys and no time, whose time steps are the items of `lists`.
+    pub fn of_lists(lists: Vec<Names>) -> Self {
+        Self {
+            keys: Vec::new(),
+            time: None,
+            lists,
+            unchecked: Vec::new(),
+            extended: Vec::new(),
+            grid: None,
+            may_repeat_times: true,
+            is_timed_by_position: false,
+            has_history: false,
+            can_be_cut: true,
+        }
+    }
+
     /// The same series under another schema, in which each first leaf of `sources` has the values of the second.
     pub fn with_columns(&self, schema: &Schema, sources: &[(Names, Names)]) -> Self {
         let renamed = |old: &Names| sources.iter().find(|(_, source)| source == old).map(|(leaf, _)| leaf.clone());

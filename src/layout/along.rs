@@ -159,6 +159,7 @@ impl Layout {
             rules,
             at_anchor: false,
             decoded: None,
+            scaled_in: None,
         };
         let (name, parent) = source.path.split_last().expect("a path has a name");
         let mut output = |name: String, dtype, shape, role| {

@@ -11,7 +11,7 @@ use super::{Column, Fill, FillRule, Form, Generated, Layout, Leaf, Options, Outp
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail};
 use crate::spec::SpecType;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{Converter, DType, Scalar};
 
 impl Layout {
     pub fn new(schema: &SchemaRef, options: &Options) -> Result<Self> {
@@ -33,6 +33,7 @@ impl Layout {
             columns: Vec::new(),
             followers: Vec::new(),
             generated: Vec::new(),
+            scaled_targets: Vec::new(),
             outputs: Vec::new(),
             measured: None,
             also_measured: Vec::new(),
@@ -82,12 +83,14 @@ impl Layout {
         let mut measured = layout.measure(&known)?.into_iter();
         (layout.measured, layout.also_measured) = (measured.next(), measured.collect());
         layout.pack_mask = layout.find_pack_mask(&known)?;
+        layout.add_window_scales(&sources)?;
         layout.generate(options);
         layout.check_keys()?;
 
         let outputs = layout.outputs.iter().map(|output| &output.path).chain(&options.added_keys);
         let casts = options.cast.resolve_among(&known, &Vec::from_iter(outputs.cloned()))?;
         layout.cast(&casts, &fills, options)?;
+        layout.cast_window_scales(&casts)?;
         layout.casts = casts;
         if options.unpadded {
             layout.give_rows(&has_fill)?;
@@ -142,6 +145,7 @@ impl Layout {
             rules,
             at_anchor: source.at_anchor,
             decoded: None,
+            scaled_in: None,
         };
         let (name, parent) = source.path.split_last().expect("a path has a name");
         let mut output = |name: String, content, shape, role| {
@@ -261,6 +265,7 @@ impl Layout {
             let from = output.dtype().unwrap_or(from);
             let natural = match leaf.meaning.in_a_batch(from) {
                 _ if options.bfloat16.contains(&leaf.names) => DType::BFloat16,
+                dtype if column.scaled_in.is_some() && !dtype.is_float() => DType::Float32,
                 // A collator keeps an array's dtype, and PyTorch's losses take only int64.
                 DType::Int32 if options.unpadded && leaf.meaning.role.is_some() => DType::Int64,
                 dtype => dtype,
@@ -269,7 +274,13 @@ impl Layout {
             let to = casts.target(natural, named);
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
-            column.converter = casts.converter(from, natural, named).map_err(in_column)?;
+            // A scaled window gets its final dtype after scaling, which would magnify any rounding before it.
+            let to = column.scaled_in.unwrap_or(to);
+            let converter = match column.scaled_in {
+                Some(_) => (from != to).then(|| Converter::new(from, to)).transpose(),
+                None => casts.converter(from, natural, named),
+            };
+            column.converter = converter.map_err(in_column)?;
             column.missing = match *fill {
                 Some(fill) => fill.in_dtype(to).map_err(|error| {
                     let hint =

@@ -269,6 +269,7 @@ impl Layout {
             lengths: pad.lengths && depth > 0,
             blank_first: false,
             at_anchor: false,
+            scaled_in: None,
         };
 
         let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();

@@ -17,6 +17,7 @@ mod request;
 mod sources;
 mod unmet;
 mod unpadded;
+mod window_scale;
 mod windows;
 
 use arrow_schema::SchemaRef;
@@ -33,6 +34,8 @@ pub(crate) use partition::Partition;
 pub(crate) use picks::{BatchPicks, EpochPlace, Pick, RowPlaces};
 pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
 pub(crate) use unpadded::RowColumn;
+pub(crate) use window_scale::ScaledTarget;
+pub use window_scale::WindowScale;
 pub(crate) use windows::Anchors;
 pub use windows::{Sample, Windows};
 
@@ -84,6 +87,7 @@ pub(crate) struct Layout {
     pub columns: Vec<Column>,
     pub followers: Vec<Following>,
     pub generated: Vec<Generated>,
+    pub scaled_targets: Vec<ScaledTarget>,
     /// Each column's arrays in turn, and then the generated ones.
     pub outputs: Vec<Output>,
     /// The column whose lengths the plan needs.
@@ -155,9 +159,16 @@ pub(crate) struct Column {
     /// Whether its window is of just the anchor's text, and has no axis.
     pub at_anchor: bool,
     pub decoded: Option<Decoded>,
+    /// For a target whose windows are scaled, the float dtype in which it is gathered.
+    pub scaled_in: Option<DType>,
 }
 
 impl Column {
+    /// Whether collation makes its mask. Scaling needs the mask even if the batch leaves it out.
+    pub fn needs_mask(&self) -> bool {
+        self.mask || self.scaled_in.is_some()
+    }
+
     /// Whether it is one number a row, which a null can only replace with a fixed fill.
     pub fn is_scalar(&self, layout: &Layout) -> bool {
         let reading = &layout.readings[self.reading];
@@ -183,6 +194,8 @@ pub(crate) enum FillRule {
 /// An array that comes from the plan, and not from a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Generated {
+    /// The `_loc` or the `_scale` of a [`ScaledTarget`].
+    WindowStatistic,
     Anchor,
     SegmentIds,
     PositionIds,

@@ -12,7 +12,7 @@ use crate::spec::SpecType;
 use crate::error::{Result, bail};
 
 static ANCHOR: LazyLock<Span> =
-    LazyLock::new(|| Span { name: None, path: "".into(), offsets: Offsets::ahead(1), known: false });
+    LazyLock::new(|| Span { name: None, path: "".into(), offsets: Offsets::ahead(1), known: false, is_target: false });
 
 /// A leaf and its key in the batch. One leaf may have several.
 pub(super) struct ColumnSource<'a> {

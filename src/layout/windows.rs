@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::WindowScale;
 use super::offsets::Offsets;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail};
@@ -40,6 +41,9 @@ pub(crate) struct Span {
     /// Whether the column must reach the horizon of a true forecast.
     #[serde(skip)]
     pub known: bool,
+    /// Whether it is the past or the future of a forecast's target.
+    #[serde(skip)]
+    pub is_target: bool,
 }
 
 /// Where a series' anchors lie.
@@ -82,6 +86,8 @@ pub struct Windows {
     #[serde(skip)]
     pub(crate) horizon: Option<(usize, usize)>,
     #[serde(skip)]
+    pub(crate) scale: Option<WindowScale>,
+    #[serde(skip)]
     misused: Option<&'static str>,
 }
 
@@ -89,7 +95,15 @@ impl Default for Windows {
     fn default() -> Self {
         let anchors =
             Anchors { sample: Sample::All, count: 1, stride: 1, min_past: 0, min_future: 1, holdout: 0, total: None };
-        Self { spans: Vec::new(), anchors, keep: Vec::new(), time_axes: Vec::new(), horizon: None, misused: None }
+        Self {
+            spans: Vec::new(),
+            anchors,
+            keep: Vec::new(),
+            time_axes: Vec::new(),
+            horizon: None,
+            scale: None,
+            misused: None,
+        }
     }
 }
 
@@ -119,6 +133,13 @@ impl Windows {
         self.forecast_spans("observed", paths, None)
     }
 
+    /// Scales the past and the future of each target by the real values of that window's past.
+    ///
+    /// The batch gains `<target>_loc` and `<target>_scale`, and `scaled * scale + loc` is the original value.
+    pub fn scale(self, scale: WindowScale) -> Self {
+        Self { scale: Some(scale), misused: self.misused.or(self.horizon.is_none().then_some("scale")), ..self }
+    }
+
     fn forecast_spans(
         mut self,
         option: &'static str,
@@ -132,6 +153,7 @@ impl Windows {
                 path: path.clone(),
                 offsets,
                 known,
+                is_target: future_known == Some(false),
             };
             self.spans.push(span("past", Offsets::before(past), false));
             self.spans.extend(future_known.map(|known| span("future", Offsets::ahead(future), known)));
@@ -141,7 +163,13 @@ impl Windows {
 
     /// The values of a list column at each anchor plus `offsets`, under the column's own path.
     pub fn span(mut self, path: impl Into<ColumnPath>, offsets: impl IntoIterator<Item = i64>) -> Self {
-        self.spans.push(Span { name: None, path: path.into(), offsets: Offsets::new(offsets), known: false });
+        self.spans.push(Span {
+            name: None,
+            path: path.into(),
+            offsets: Offsets::new(offsets),
+            known: false,
+            is_target: false,
+        });
         self
     }
 
@@ -157,6 +185,7 @@ impl Windows {
             path: path.into(),
             offsets: Offsets::new(offsets),
             known: false,
+            is_target: false,
         });
         self
     }

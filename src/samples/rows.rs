@@ -58,7 +58,7 @@ impl Batch {
             return match layout.generated[output + layout.generated.len() - layout.outputs.len()] {
                 Generated::SegmentIds | Generated::PositionIds => Some(&extents.positions),
                 Generated::SegmentLengths | Generated::RowIndex | Generated::RowIndexMask => Some(&extents.segments),
-                Generated::Anchor | Generated::RowMask => None,
+                Generated::WindowStatistic | Generated::Anchor | Generated::RowMask => None,
             };
         };
         let own = extents.columns[column].as_ref()?;

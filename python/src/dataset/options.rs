@@ -43,6 +43,7 @@ pub struct GroupOptions<'py> {
     constants: Vec<Object<'py>>,
     every: Option<String>,
     duplicates: Option<String>,
+    round: Option<Object<'py>>,
 }
 
 impl GroupOptions<'_> {
@@ -54,6 +55,9 @@ impl GroupOptions<'_> {
             Some(every) => options.every(every.parse::<Every>()?),
             None => options,
         };
+        if let Some(round) = &self.round {
+            options = options.round(Argument::new("round", round).variant()?);
+        }
         Ok(self
             .duplicates
             .iter()

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
-use sheaf::{CalendarFeature, Cut, Dataset, Scale, SplitOptions};
+use sheaf::{AsOf, CalendarFeature, Cut, Dataset, Every, Scale, SplitOptions};
 
 use super::CoreDataset;
 use super::map::to_map;
@@ -110,6 +110,21 @@ impl CoreSteps {
         Ok(CoreDataset(self.0.join(&other.0, to_paths(&on)?, to_missing(missing)?)?))
     }
 
+    fn join_as_of(
+        &self,
+        other: &CoreDataset,
+        on: Vec<Object<'_>>,
+        missing: &Object<'_>,
+        time: &Object<'_>,
+        within: Option<&str>,
+    ) -> Result<CoreDataset> {
+        let mut as_of = AsOf::new(to_path(time)?).missing(to_missing(missing)?);
+        if let Some(within) = within {
+            as_of = as_of.within(Every::parse_option(within, "within")?);
+        }
+        Ok(CoreDataset(self.0.join_as_of(&other.0, to_paths(&on)?, &as_of)?))
+    }
+
     fn stack(&self, py: Python<'_>, name: String, columns: Vec<Object<'_>>, dtype: &Object<'_>) -> Result<CoreDataset> {
         let columns = to_paths(&columns)?;
         let dtype = parse_dtype(dtype)?;
@@ -180,6 +195,23 @@ impl CoreSteps {
         let features =
             features.iter().map(|feature| feature.parse()).collect::<sheaf::Result<Vec<CalendarFeature>>>()?;
         Ok(CoreDataset(self.0.calendar(features)?))
+    }
+
+    fn with_time(
+        &self,
+        py: Python<'_>,
+        columns: Vec<Object<'_>>,
+        start: String,
+        every: &str,
+        name: String,
+    ) -> Result<CoreDataset> {
+        let columns = to_paths(&columns)?;
+        let every: Every = every.parse()?;
+        self.step(py, move |data| data.with_time(columns, &start, every, &name))
+    }
+
+    fn fill_forward(&self, columns: Vec<Object<'_>>, limit: Option<u32>) -> Result<CoreDataset> {
+        Ok(CoreDataset(self.0.fill_forward(to_paths(&columns)?, limit)?))
     }
 
     fn extend(&self, steps: u32) -> Result<CoreDataset> {

@@ -113,8 +113,11 @@ fn to_forecast(forecast: &Object<'_>) -> Result<Windows> {
     let target = field(forecast, "target")?;
     let targets = if target.value.is_instance_of::<PyList>() { target.paths()? } else { vec![to_path(&target.value)?] };
     let Some((first, others)) = targets.split_first() else { bail!(Value, "a forecast needs a target") };
-    let windows =
+    let mut windows =
         Windows::forecast(first.clone(), field(forecast, "past")?.size()?, field(forecast, "future")?.size()?);
+    if let Some(scale) = field(forecast, "scale")?.given() {
+        windows = windows.scale(scale.variant()?);
+    }
     Ok(windows
         .targets(others.to_vec())
         .known(field(forecast, "known")?.paths()?)

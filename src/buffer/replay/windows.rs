@@ -135,6 +135,12 @@ impl FieldWindow {
 
 fn check_options(windows: &Windows) -> Result<()> {
     windows.check()?;
+    if windows.scale.is_some() {
+        bail!(
+            Value,
+            "a forecast's scale is an option of a loader, and a replay buffer does not apply it: leave it out"
+        );
+    }
     let anchors = &windows.anchors;
     let unsuited = [
         ("sample", !matches!(anchors.sample, Sample::All | Sample::Random)),

@@ -69,6 +69,17 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
     /// `chunk` contains the table's `rows`. An error's row is the index in `chunk`.
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch>;
 
+    /// Slices of one series, for a step that makes series of rows that cannot be read in slices.
+    fn slice_directly(
+        &self,
+        _inner: &dyn Table,
+        _row: u64,
+        _steps: &[Range<u64>],
+        _wanted: &SchemaRef,
+    ) -> Result<Option<Vec<RecordBatch>>> {
+        Ok(None)
+    }
+
     /// The time steps of the inner series that `steps` of the output are computed from.
     fn inner_steps(&self, _inner: &dyn Table, _row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
         Ok(steps)
@@ -236,6 +247,9 @@ impl<M: Mapping> Table for Mapped<M> {
     fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         self.mapping.prepare(wanted, None)?;
         let inner = &*self.inner;
+        if let Some(slices) = self.mapping.slice_directly(inner, row, steps, wanted)? {
+            return Ok(slices);
+        }
         let read = steps.iter().map(|steps| self.mapping.inner_steps(inner, row, steps.clone(), wanted));
         let needed = self.mapping.needed(inner.schema(), wanted);
         let chunks = inner.read_slices(row, &read.collect::<Result<Vec<_>>>()?, &needed)?;

@@ -68,6 +68,8 @@ impl Lineage {
             regular.count_in_rows(data, steps)?;
         }
         if data.node().keeps_rows() {
+            // The rows below `with_time` have no time steps.
+            self.steps.take_if(|_| !data.input().is_grouped());
             return self.trace(data.input(), ancestor, found);
         }
         let mut first = 0;

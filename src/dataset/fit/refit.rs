@@ -184,6 +184,24 @@ impl<'a> Refit<'a> {
                 return Err(error.in_column(path.join(".")));
             }
         }
+        let cuts_time = self.holdout > 0 || matches!(self.training.node(), Node::SplitTime(_));
+        if let Node::WithTime(node) = data.node()
+            && cuts_time
+            && !data.input().is_grouped()
+        {
+            let mut leaves = leaf_paths(data.input().info().schema.fields()).into_iter();
+            let is_fitted = |leaf: &Names| {
+                node.columns.iter().any(|list| leaf.starts_with(list))
+                    && data.input().depends_on_fit(leaf, false, self.with_codes)
+            };
+            if let Some(leaf) = leaves.find(is_fitted) {
+                let error = error!(
+                    Value,
+                    "scale or a vocabulary before with_time would be fitted on the held-out time steps too; call with_time first"
+                );
+                return Err(error.in_column(leaf.join(".")));
+            }
+        }
         self.done.insert(data.id(), made.clone());
         Ok(made)
     }

@@ -62,7 +62,7 @@ fn hide(array: &ArrayRef, hidden: BooleanBuffer) -> Result<ArrayRef> {
 }
 
 /// A struct's field, null wherever the struct is.
-fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
+pub(super) fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
     let values = parent.as_struct().column_by_name(name).expect("paths are resolved against the schema");
     match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
         Some(nulls) => hide(values, !nulls.inner()),

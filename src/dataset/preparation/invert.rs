@@ -70,7 +70,7 @@ impl Dataset {
             (_, Node::Stack(stack), None) => {
                 stack.columns.iter().map(|column| self.input().undo(column)).collect::<Result<Vec<_>>>()?.concat()
             }
-            (_, Node::Scale(_) | Node::Declare(_), None) => self.input().undo(path)?,
+            (_, Node::Scale(_) | Node::Declare(_) | Node::FillForward(_), None) => self.input().undo(path)?,
             (_, Node::Join(_), None) => self.inputs()[1].undo(path)?,
             (_, node, None) if node.changes(path) && self.input().has_undo(path) => {
                 let error = error!(

@@ -108,9 +108,10 @@ impl Steps {
                     }
                 }
                 Node::Encode(encode) if encode.0.iter().any(|(paths, _)| paths.contains(&path)) => return false,
-                Node::Join(join) if join.on.contains(&path) => return false,
+                Node::Join(join) if join.matched_paths().any(|matched| *matched == path) => return false,
                 Node::Map(map) if map.reads.contains(&path) => return false,
                 Node::Compute(compute) if !compute.reads(&path) => {}
+                Node::FillForward(_) => {}
                 Node::Scale(_) | Node::Stack(_) | Node::Encode(_) | Node::Join(_) | Node::Map(_) | Node::Label(_) => {}
                 _ => return false,
             }
@@ -181,7 +182,9 @@ fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
         }
         Node::Compute(compute) => keep(&mut compute.columns, |column| column.applies_to(has)),
         Node::Map(map) => keep(&mut map.reads, has),
-        Node::Join(join) => join.on.iter().any(has),
+        Node::Join(join) => join.matched_paths().any(has),
+        Node::WithTime(with_time) => keep(&mut with_time.columns, has),
+        Node::FillForward(fill) => keep(&mut fill.columns, has),
         Node::Group(group) => {
             group.constants.retain(has);
             true

@@ -125,10 +125,15 @@ impl Clock {
         Ok(cast_with_options(&integers, &DataType::Int64, &STRICT)?.as_primitive::<Int64Type>().values().clone())
     }
 
+    /// The value of a tick, in a column of floats.
+    pub fn float_of(tick: i64) -> f64 {
+        f64::from_bits(sortable_bits(tick) as u64)
+    }
+
     /// The reverse of [`Self::ticks`].
     pub fn times(&self, ticks: Vec<i64>) -> Result<ArrayRef> {
         if self.data_type.is_floating() {
-            let floats = ticks.into_iter().map(|tick| f64::from_bits(sortable_bits(tick) as u64));
+            let floats = ticks.into_iter().map(Self::float_of);
             return Ok(cast(&Float64Array::from_iter_values(floats), &self.data_type)?);
         }
         let storage = if self.data_type.is_integer() { self.data_type.clone() } else { self.storage() };

@@ -11,8 +11,8 @@ const SECOND: i128 = 1_000_000_000;
 
 /// The interval from one time step of a series to the next.
 ///
-/// As text it is a count and one of `s`, `min`, `h`, `d`, `w`, `mo`, `q` and `y`. Days and longer follow the
-/// calendar in the column's zone. An integer is for a column of integers.
+/// As text it is a count and one of `s`, `min`, `h`, `d`, `b` (business days, Monday to Friday), `w`, `mo`, `q`
+/// and `y`. Days and longer follow the calendar in the column's zone. An integer is for a column of integers.
 ///
 /// ```
 /// let quarter: sheaf::Every = "3mo".parse()?;
@@ -28,16 +28,18 @@ pub(super) enum Interval {
     Count(i64),
     Nanoseconds(i128),
     Days(i64),
+    BusinessDays(i64),
     Months(i64),
 }
 
 /// Each kind's units, from the largest.
-const UNITS: [(&str, Interval); 11] = [
+const UNITS: [(&str, Interval); 12] = [
     ("y", Interval::Months(12)),
     ("q", Interval::Months(3)),
     ("mo", Interval::Months(1)),
     ("w", Interval::Days(7)),
     ("d", Interval::Days(1)),
+    ("b", Interval::BusinessDays(1)),
     ("h", Interval::Nanoseconds(3600 * SECOND)),
     ("min", Interval::Nanoseconds(60 * SECOND)),
     ("s", Interval::Nanoseconds(SECOND)),
@@ -51,6 +53,11 @@ impl Every {
     pub(in crate::dataset) fn is_count(&self) -> bool {
         matches!(self.0, Interval::Count(_))
     }
+
+    /// Whether it is in hours or a smaller unit, rather than in calendar units.
+    pub(in crate::dataset) fn is_clock_time(&self) -> bool {
+        matches!(self.0, Interval::Nanoseconds(_))
+    }
 }
 
 impl From<i64> for Every {
@@ -63,8 +70,17 @@ impl FromStr for Every {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let unreadable =
-            || error!(Value, "every is a count and s, min, h, d, w, mo, q or y, such as '15min', but found '{text}'");
+        Self::parse_option(text, "every")
+    }
+}
+
+impl Every {
+    /// As parsing, with errors that name another `option` than `every`.
+    #[doc(hidden)]
+    pub fn parse_option(text: &str, option: &str) -> Result<Self> {
+        let unreadable = || {
+            error!(Value, "{option} is a count and s, min, h, d, b, w, mo, q or y, such as '15min', but found '{text}'")
+        };
         if let Ok(count) = text.trim().parse::<i64>() {
             return Ok(count.into());
         }
@@ -75,11 +91,12 @@ impl FromStr for Every {
         let (_, period) = UNITS.iter().find(|(name, _)| is_named(name)).ok_or_else(unreadable)?;
         let count = i64::from(if digits.is_empty() { 1 } else { digits.parse::<u32>().map_err(|_| unreadable())? });
         if count == 0 {
-            bail!(Value, "every must be above 0, but found '{text}'");
+            bail!(Value, "{option} must be above 0, but found '{text}'");
         }
         Ok(Self(match *period {
             Interval::Months(months) => Interval::Months(months * count),
             Interval::Days(days) => Interval::Days(days * count),
+            Interval::BusinessDays(days) => Interval::BusinessDays(days * count),
             Interval::Nanoseconds(nanoseconds) => Interval::Nanoseconds(nanoseconds * i128::from(count)),
             Interval::Count(_) => Interval::Count(count),
         }))
@@ -94,7 +111,9 @@ impl fmt::Display for Every {
         for (name, unit) in UNITS {
             let (length, size) = match (self.0, unit) {
                 (Interval::Count(count), _) => return write!(f, "{count}"),
-                (Interval::Months(length), Interval::Months(size)) | (Interval::Days(length), Interval::Days(size)) => {
+                (Interval::Months(length), Interval::Months(size))
+                | (Interval::Days(length), Interval::Days(size))
+                | (Interval::BusinessDays(length), Interval::BusinessDays(size)) => {
                     (i128::from(length), i128::from(size))
                 }
                 (Interval::Nanoseconds(length), Interval::Nanoseconds(size)) => (length, size),

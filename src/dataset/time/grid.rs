@@ -1,7 +1,10 @@
 //! Where the time steps of a series lie, if none is missing.
 
+use std::ops::Range;
+
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
 
+use super::business_days;
 use super::clock::Clock;
 use super::every::{Every, Interval, NANOSECONDS_IN_A_DAY};
 use crate::error::{Result, bail};
@@ -21,6 +24,11 @@ enum GridStride {
     /// In a zone, where days differ in length.
     Days(u64),
     Months(u64),
+    /// `ticks_in_a_day` is none in a zone.
+    BusinessDays {
+        days: u64,
+        ticks_in_a_day: Option<i64>,
+    },
 }
 
 /// What places one series on a grid.
@@ -37,6 +45,11 @@ pub(in crate::dataset) struct TimeSpan {
 impl TimeSpan {
     pub fn between(first: i64, last: i64) -> Self {
         Self { first, last, typical: first, is_doubtful: false }
+    }
+
+    /// A span whose day of the month and time of day are those of `typical`.
+    pub(super) fn aligned_with(self, typical: i64) -> Self {
+        Self { typical, ..self }
     }
 
     pub fn ending_at(self, last: i64) -> Self {
@@ -68,6 +81,15 @@ pub(super) fn months_from_year_0(date: NaiveDate) -> i64 {
     12 * i64::from(date.year()) + i64::from(date.month0())
 }
 
+pub(super) fn epoch_day(date: NaiveDate) -> i64 {
+    date.to_epoch_days().into()
+}
+
+/// The inverse of [`epoch_day`].
+pub(super) fn date_of(day: i64) -> Option<NaiveDate> {
+    NaiveDate::from_epoch_days(day.try_into().ok()?)
+}
+
 impl Grid {
     pub fn new(clock: Clock, every: Every) -> Result<Self> {
         let data_type = clock.data_type();
@@ -92,7 +114,12 @@ impl Grid {
             Interval::Days(days) if clock.has_zone() => GridStride::Days(days as u64),
             Interval::Days(days) => in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)?,
             Interval::Months(months) if clock.has_calendar() => GridStride::Months(months as u64),
-            Interval::Months(_) => bail!(Type, "every={every} needs dates, found {name}"),
+            Interval::BusinessDays(days) if clock.has_calendar() => GridStride::BusinessDays {
+                days: days as u64,
+                ticks_in_a_day: (!clock.has_zone())
+                    .then(|| (NANOSECONDS_IN_A_DAY / clock.nanoseconds_in_a_tick()) as i64),
+            },
+            Interval::Months(_) | Interval::BusinessDays(_) => bail!(Type, "every={every} needs dates, found {name}"),
         };
         Ok(Self { clock, every, stride })
     }
@@ -107,13 +134,31 @@ impl Grid {
     pub fn span_of(&self, tick: i64) -> TimeSpan {
         let is_doubtful = match self.stride {
             GridStride::Ticks(_) => false,
-            GridStride::Days(_) => self.clock.was_just_changed(tick),
+            GridStride::Days(_) | GridStride::BusinessDays { .. } => self.clock.was_just_changed(tick),
             GridStride::Months(_) => {
                 self.clock.was_just_changed(tick)
                     || self.clock.local(tick).is_some_and(|local| is_month_end(local.date()))
             }
         };
         TimeSpan { is_doubtful, ..TimeSpan::between(tick, tick) }
+    }
+
+    /// Whether `tick` is on a weekend, which a grid of business days skips.
+    pub fn skips_day_of(&self, tick: i64) -> bool {
+        matches!(self.stride, GridStride::BusinessDays { .. })
+            && self.clock.local(tick).is_some_and(|local| business_days::is_weekend(epoch_day(local.date())))
+    }
+
+    /// The span of `steps` time steps from `start`. Business days that start on a weekend start on the next Monday.
+    pub fn span_from(&self, start: i64, steps: u32) -> Result<TimeSpan> {
+        let next_monday = || {
+            let local = self.clock.local(start)?;
+            let monday = business_days::day_at(business_days::index_of(epoch_day(local.date())) + 1);
+            self.clock.tick(&date_of(monday)?.and_time(local.time()))
+        };
+        let first = if self.skips_day_of(start) { next_monday() } else { Some(start) };
+        let span = self.span_of(first.ok_or_else(|| self.clock.out_of_range())?);
+        Ok(span.ending_at(self.over(&span)?.tick(steps.saturating_sub(1).into())?))
     }
 
     pub fn over(&self, span: &TimeSpan) -> Result<SeriesGrid<'_>> {
@@ -126,7 +171,8 @@ impl Grid {
             (start, time) = (local(span.first)?.date(), typical.time());
             day = if is_month_end(typical.date()) { 31 } else { typical.day() };
         }
-        Ok(SeriesGrid { grid: self, first: span.first, start, day, time })
+        let first_business_day = business_days::index_of(epoch_day(start));
+        Ok(SeriesGrid { grid: self, first: span.first, start, day, time, first_business_day })
     }
 }
 
@@ -138,13 +184,31 @@ pub(in crate::dataset) struct SeriesGrid<'a> {
     start: NaiveDate,
     day: u32,
     time: NaiveTime,
+    /// The index of `start` among business days.
+    first_business_day: i64,
 }
 
 impl SeriesGrid<'_> {
+    /// The day that lies `position` times `days` business days after the first.
+    #[inline]
+    fn business_day(&self, position: u64, days: u64) -> Option<i64> {
+        let later = u32::try_from(position.checked_mul(days)?).ok()?;
+        Some(business_days::day_at(self.first_business_day + i64::from(later)))
+    }
+
+    /// The position of `day` on a grid of `days` business days, and whether it is on the grid.
+    #[inline]
+    fn business_position(&self, day: i64, days: u64) -> (u64, bool) {
+        let distance = business_days::index_of(day).abs_diff(self.first_business_day);
+        let (position, rest) = if days == 1 { (distance, 0) } else { (distance / days, distance % days) };
+        (position, rest == 0 && !business_days::is_weekend(day))
+    }
+
     fn date(&self, position: u64) -> Option<NaiveDate> {
         match self.grid.stride {
             GridStride::Ticks(_) => None,
             GridStride::Days(days) => self.start.checked_add_days(Days::new(position.checked_mul(days)?)),
+            GridStride::BusinessDays { days, .. } => date_of(self.business_day(position, days)?),
             GridStride::Months(months) => {
                 let later = Months::new(position.checked_mul(months)?.try_into().ok()?);
                 let month = self.start.with_day(1)?.checked_add_months(later)?;
@@ -160,19 +224,22 @@ impl SeriesGrid<'_> {
             GridStride::Ticks(ticks) => {
                 position.checked_mul(ticks).and_then(|ticks| self.first.checked_add_unsigned(ticks))
             }
+            GridStride::BusinessDays { days, ticks_in_a_day: Some(day) } => self
+                .business_day(position, days)
+                .and_then(|date| date.checked_mul(day)?.checked_add(self.first.rem_euclid(day))),
             _ => self.date(position).and_then(|date| self.grid.clock.tick(&date.and_time(self.time))),
         };
         tick.ok_or_else(|| self.grid.clock.out_of_range())
     }
 
-    /// Appends the times of the first `steps` positions.
-    pub fn append_ticks(&self, steps: u64, ticks: &mut Vec<i64>) -> Result<()> {
+    /// Appends the times at `positions`.
+    pub fn append_ticks(&self, mut positions: Range<u64>, ticks: &mut Vec<i64>) -> Result<()> {
         let Some(stride) = self.grid.ticks_in_a_step() else {
-            return (0..steps).try_for_each(|position| self.tick(position).map(|tick| ticks.push(tick)));
+            return positions.try_for_each(|position| self.tick(position).map(|tick| ticks.push(tick)));
         };
         // If the last is within range, all are.
-        self.tick(steps.saturating_sub(1))?;
-        ticks.extend((0..steps as i64).map(|position| self.first.wrapping_add(position.wrapping_mul(stride))));
+        self.tick(positions.end.saturating_sub(1))?;
+        ticks.extend(positions.map(|position| self.first.wrapping_add((position as i64).wrapping_mul(stride))));
         Ok(())
     }
 
@@ -183,8 +250,17 @@ impl SeriesGrid<'_> {
             let distance = tick.abs_diff(self.first);
             return Ok(if ticks == 1 { (distance, true) } else { (distance / ticks, distance.is_multiple_of(ticks)) });
         }
+        if let GridStride::BusinessDays { days, ticks_in_a_day: Some(day) } = self.grid.stride {
+            let (date, is_on_time) = match day {
+                1 => (tick, true),
+                _ => (tick.div_euclid(day), tick.rem_euclid(day) == self.first.rem_euclid(day)),
+            };
+            let (position, is_on_grid) = self.business_position(date, days);
+            return Ok((position, is_on_grid && is_on_time));
+        }
         let local = self.grid.clock.local(tick).ok_or_else(|| self.grid.clock.out_of_range())?;
         let position = match self.grid.stride {
+            GridStride::BusinessDays { days, .. } => self.business_position(epoch_day(local.date()), days).0,
             GridStride::Months(months) => {
                 months_from_year_0(local.date()).abs_diff(months_from_year_0(self.start)) / months
             }

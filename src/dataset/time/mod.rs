@@ -1,19 +1,24 @@
 //! The time axis of a series: how a column counts time, and the grid that `every` lays over it.
 
+mod business_days;
 mod clock;
 mod every;
 mod grid;
 #[cfg(feature = "cli")]
 pub(super) mod report;
+mod rounding;
 mod shared;
 mod spans;
 mod text;
+mod tolerance;
 
 pub(super) use clock::{Clock, parse_times};
 pub use every::Every;
 pub(super) use grid::{Grid, TimeSpan};
+pub use rounding::Round;
 pub(super) use spans::{Spans, SpansBuilder};
 pub(crate) use text::TextTimes;
+pub(super) use tolerance::Tolerance;
 
 use arrow_array::RecordBatch;
 
@@ -30,7 +35,7 @@ impl Dataset {
         let Some(series) = &self.info().series else {
             bail!(
                 Value,
-                "{step} needs series with a time: open the dataset with order_by=, and group_by= if it has several"
+                "{step} needs series with a time: open the dataset with order_by=, and group_by= if it has several; with_time gives lists a time"
             )
         };
         let Some(path) = &series.time else {

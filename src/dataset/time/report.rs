@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use chrono::Datelike;
 
 use super::every::Interval;
-use super::grid::{is_month_end, months_from_year_0};
-use super::{Clock, Every, Grid, TimeSpan};
+use super::grid::{epoch_day, is_month_end, months_from_year_0};
+use super::{Clock, Every, Grid, TimeSpan, business_days};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -71,7 +71,11 @@ impl Dataset {
     /// Finds the usual interval and the duplicates, and gives each series' first and last time.
     fn survey_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<TimeSpan>> {
         let (mut spans, mut distances) = (Vec::<TimeSpan>::new(), BTreeMap::<Every, u64>::new());
+        let mut has_weekend = false;
         self.scan_times(|row, ticks| {
+            let is_on_weekend =
+                |&tick: &i64| clock.local(tick).is_some_and(|local| business_days::is_weekend(epoch_day(local.date())));
+            has_weekend = has_weekend || !clock.has_calendar() || ticks.iter().any(is_on_weekend);
             for &tick in ticks {
                 let Some(span) = spans.get_mut(row) else {
                     spans.push(TimeSpan::between(tick, tick));
@@ -88,7 +92,11 @@ impl Dataset {
             }
             Ok(())
         })?;
-        report.usual_interval = distances.into_iter().rev().max_by_key(|(_, count)| *count).map(|(every, _)| every);
+        let skips_weekends = !has_weekend && distances.contains_key(&Every(Interval::Days(3)));
+        report.usual_interval = match distances.into_iter().rev().max_by_key(|(_, count)| *count) {
+            Some((Every(Interval::Days(1)), _)) if skips_weekends => Some(Every(Interval::BusinessDays(1))),
+            commonest => commonest.map(|(every, _)| every),
+        };
         Ok(spans)
     }
 

@@ -65,7 +65,7 @@ impl SharedTimes {
                     return Ok(None);
                 }
                 let next = grid.over(&TimeSpan::between(first, first))?.tick(overlap)?;
-                grid.over(&TimeSpan::between(next, next))?.append_ticks(more, &mut shared.ticks)?;
+                grid.over(&TimeSpan::between(next, next))?.append_ticks(0..more, &mut shared.ticks)?;
             }
         }
         (shared.starts, shared.lengths) = series.map(|(first, length)| (starts[&first], i64::from(length))).unzip();
@@ -141,7 +141,7 @@ impl Dataset {
         let path = vec![field.name().clone()];
         let is_time = self.series().time.as_ref() == Some(&path);
         match (self.operator(), self.source_of(&path).as_deref()) {
-            (Operator::Regular(_), _) => is_time,
+            (Operator::Regular(_) | Operator::WithTime(_), _) => is_time,
             (Operator::Group(_), _) => false,
             (Operator::Extend(_), _) if !is_time => false,
             (_, Some([source])) => {
@@ -162,7 +162,7 @@ impl Dataset {
     fn at_times(&self, times: &ArrayRef, wanted: &SchemaRef) -> Result<RecordBatch> {
         let input = self.input();
         let columns: Result<Vec<ArrayRef>> = match self.operator() {
-            Operator::Regular(_) => {
+            Operator::Regular(_) | Operator::WithTime(_) => {
                 let item = item_field(wanted.field(0).data_type()).expect("the time is a list").clone();
                 let offsets = OffsetBuffer::from_lengths([times.len()]);
                 Ok(vec![Arc::new(LargeListArray::try_new(item, offsets, times.clone(), None)?)])

@@ -214,7 +214,7 @@ impl Interpretation {
             (Node::Stack(stack), _) => {
                 before.with_step(format!("stack {} {} {}", stack.name, json!(stack.columns), stack.dtype))
             }
-            (Node::Join(join), _) => before
+            (Node::Join(join), _) if join.as_of.is_none() => before
                 .with_step(format!("join {} {}", json!(join.on), join.missing == crate::Missing::Null))
                 .with_step(format!("with {:016x}", combined_hash(inputs[1].all()))),
             (Node::Concat(_), _) => Hashes::across(inputs).with_step("concat"),

@@ -77,3 +77,16 @@ def test_the_multivariate_windows_are_numpys_slices(tmp_path):
         assert sorted(anchors) == list(range(start, end - 24 + 1))
         np.testing.assert_allclose(past, [x[anchor - 96 : anchor] for anchor in anchors], atol=1e-5)
         np.testing.assert_allclose(future, [x[anchor : anchor + 24] for anchor in anchors], atol=1e-5)
+
+
+def test_three_files_like_m5s_become_a_dated_forecast(run):
+    error, naive = run("retail", "--steps=200")
+    assert error < 0.7 * naive
+    with open("m5/calendar.csv") as calendar, open("m5/sales_train_validation.csv") as sales:
+        days, series = list(csv.DictReader(calendar)), list(csv.DictReader(sales))
+    future = [day["date"] for day in days if day["d"] not in series[0]]
+    with open("forecast.csv") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["id"], row["date"]) for row in rows] == [(one["id"], date) for one in series for date in future]
+    recent = np.mean([float(one[day["d"]]) for one in series for day in days[-84:-28]])
+    assert np.mean([float(row["sales"]) for row in rows]) == pytest.approx(recent, rel=0.2)

@@ -38,6 +38,7 @@ pub use chat::{Chat, EmptyChats};
 pub(crate) use compute::Compute;
 pub(crate) use declare::Declare;
 pub(crate) use encode::Encode;
+pub use join::AsOf;
 pub(crate) use join::Join;
 pub(crate) use label::Label;
 pub use map::Map;

@@ -70,7 +70,8 @@ fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Optio
             let error = error!(
                 Value,
                 "a series has uneven steps, such as from {from} to {to}, which a forecast would jump over; an interval \
-                 such as every='1d' masks the missing times, and every='row' takes the rows as the time steps"
+                 such as every='1d', or '1b' for business days, masks the missing times, and every='row' takes the rows \
+                 as the time steps"
             );
             return refuse(step, error);
         }

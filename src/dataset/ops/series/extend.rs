@@ -53,7 +53,7 @@ impl Extend {
         let Some(grid) = info.series.as_ref().and_then(|series| series.grid.clone()) else {
             bail!(
                 Value,
-                "extend needs to know the interval between time steps: open the dataset with order_by= and every="
+                "extend needs to know the interval between time steps: open the dataset with order_by= and every=, or call with_time"
             )
         };
         if u64::from(steps) > MOST_ADDED_STEPS {

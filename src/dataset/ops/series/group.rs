@@ -15,7 +15,7 @@ use crate::dataset::lengths::checked_length;
 use crate::dataset::memo::once;
 use crate::dataset::ops::columns::Encode;
 use crate::dataset::series::{Series, Timelines};
-use crate::dataset::time::Every;
+use crate::dataset::time::{Every, Round};
 use crate::error::{Result, bail};
 use crate::source::Table;
 
@@ -29,6 +29,7 @@ pub struct GroupBy {
     every: Option<Every>,
     is_every_row: bool,
     duplicates: Option<Duplicates>,
+    round: Option<Round>,
 }
 
 impl GroupBy {
@@ -50,7 +51,8 @@ impl GroupBy {
     }
 
     /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
-    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error, unless
+    /// [`Self::round`] moves it.
     pub fn every(self, every: impl Into<Every>) -> Self {
         Self { every: Some(every.into()), is_every_row: false, ..self }
     }
@@ -66,8 +68,16 @@ impl GroupBy {
         Self { duplicates: Some(duplicates), ..self }
     }
 
+    /// Moves each time to the grid of [`Self::every`]. [`Self::duplicates`] merges the rows that then have one time.
+    pub fn round(self, round: Round) -> Self {
+        Self { round: Some(round), ..self }
+    }
+
     /// Whether the options of a dataset ask for groups, where no key is no such request.
     pub(in crate::dataset) fn is_asked_for(&self) -> Result<bool> {
+        if self.round.is_some() && self.every.is_none() {
+            bail!(Value, "round moves each time to a grid, so it needs an interval such as every='1h'");
+        }
         if self.order.is_empty() && (self.every.is_some() || self.duplicates.is_some()) {
             let option = if self.every.is_some() { "every" } else { "duplicates" };
             bail!(Value, "{option} is about the time of each row, so it needs order_by");
@@ -137,7 +147,7 @@ impl Dataset {
         }
         let duplicates =
             options.duplicates.unwrap_or(if node.every.is_some() { Duplicates::Error } else { Duplicates::Keep });
-        let regular = Regular { order: node.order.clone(), every: node.every, duplicates };
+        let regular = Regular { order: node.order.clone(), every: node.every, duplicates, round: options.round };
         let mut grouped = flat.then(node)?;
         if regular.every.is_some() || duplicates != Duplicates::Keep {
             grouped = grouped.then(regular)?;
@@ -204,14 +214,8 @@ impl Group {
         let series = Series {
             keys: self.keys.clone(),
             time: self.order.first().filter(is_in_list).filter(|_| self.order.len() == 1).cloned(),
-            lists: grouping.lists(&schema),
-            unchecked: Vec::new(),
-            extended: Vec::new(),
-            grid: None,
-            may_repeat_times: true,
             is_timed_by_position: self.keys.is_empty() && self.order.is_empty(),
-            has_history: false,
-            can_be_cut: true,
+            ..Series::of_lists(grouping.lists(&schema))
         };
         Ok((DatasetInfo { schema, series: Some(series), draws: Draws::EachOnce, ..data.info().clone() }, grouping))
     }

@@ -133,7 +133,7 @@ impl SplitTime {
             );
         }
         if !data.is_grouped() {
-            bail!(Value, "split_time needs series: call group_by first");
+            bail!(Value, "split_time needs series: call group_by first, or with_time for lists");
         }
         let mut info = self.info(data);
         // A count of time steps does not tell the last time.

@@ -1,15 +1,19 @@
 //! Adds the columns of a small table to the rows that have its keys.
 
+mod as_of;
 mod key;
 
 use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+pub use self::as_of::AsOf;
+use self::as_of::{AsOfNode, TimeIndex, TimeMatcher};
 use self::key::JoinKey;
 use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, prune};
@@ -23,7 +27,7 @@ use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
 use crate::dataset::numbering::{NONE, Numbering};
 use crate::dataset::scan::locate;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::source::{Missing, Sizing, total_bytes};
 
 impl Dataset {
@@ -48,7 +52,36 @@ impl Dataset {
         missing: Missing,
     ) -> Result<Self> {
         let on = self.to_read(&into_paths(on), "join's on")?;
-        Self::new(Join { on, missing }, vec![self.clone(), other.clone()])
+        Self::new(Join { on, missing, as_of: None }, vec![self.clone(), other.clone()])
+    }
+
+    /// Adds the columns of the latest row of `other` that has the same keys and is at or before each time.
+    ///
+    /// Neither dataset needs to be sorted, and `on` may be empty. Of several rows with one time, the last is taken.
+    ///
+    /// ```
+    /// use sheaf::{AsOf, Dataset};
+    ///
+    /// let sales = Dataset::open("data/sales.parquet")?;
+    /// let prices = sales.filter("day = '2024-06-01'")?.select(["store", "day", "price"])?;
+    /// let week = AsOf::new("day").within("6d".parse::<sheaf::Every>()?);
+    /// let joined = sales.select(["store", "day"])?.join_as_of(&prices, ["store"], &week)?;
+    /// assert_eq!(joined.filter("price IS NOT NULL AND (day < '2024-06-01' OR day > '2024-06-07')")?.len()?, 0);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn join_as_of(
+        &self,
+        other: &Self,
+        on: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        as_of: &AsOf,
+    ) -> Result<Self> {
+        let on = self.to_read(&into_paths(on), "join's on")?;
+        let Ok([time]) = <[Names; 1]>::try_from(self.to_read(std::slice::from_ref(&as_of.time), "join's as_of")?)
+        else {
+            bail!(Value, "as_of is one column, but '{}' matches several", as_of.time)
+        };
+        let node = Join { on, missing: as_of.missing, as_of: Some(AsOfNode { time, within: as_of.within }) };
+        Self::new(node, vec![self.clone(), other.clone()])
     }
 }
 
@@ -56,33 +89,52 @@ impl Dataset {
 pub(crate) struct Join {
     pub on: Vec<Names>,
     pub missing: Missing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<AsOfNode>,
 }
 
 impl Join {
     pub(in crate::dataset) fn describe(&self) -> String {
-        format!("join(on={})", listed(&self.on))
+        let as_of = self.as_of.as_ref().map(|AsOfNode { time, within }| {
+            let within = within.map(|within| format!(", within='{within}'")).unwrap_or_default();
+            format!(", as_of='{}'{within}", time.join("."))
+        });
+        format!("join(on={}{})", listed(&self.on), as_of.unwrap_or_default())
+    }
+
+    /// The keys, and then the time of an as-of join.
+    pub(in crate::dataset) fn matched_paths(&self) -> impl Iterator<Item = &Names> {
+        self.on.iter().chain(self.as_of.iter().map(|as_of| &as_of.time))
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
-        let ([data, other], Self { on, missing }) = (inputs, self.clone()) else { bail!(Value, "join needs a table") };
-        data.check_has(&on, "join")?;
-        if on.is_empty() {
-            bail!(Value, "join needs at least one key in on");
+        let [data, other] = inputs else { bail!(Value, "join needs a table") };
+        let on = self.on.clone();
+        data.check_has(self.matched_paths(), "join")?;
+        match &self.as_of {
+            None if on.is_empty() => bail!(Value, "join needs at least one key in on"),
+            Some(as_of) if on.contains(&as_of.time) => {
+                bail!(Value, "'{}' is the time of as_of, so leave it out of on", as_of.time.join("."))
+            }
+            _ => {}
         }
+        let matcher =
+            |node: &AsOfNode| TimeMatcher::new(data, other, node).map_err(|error| error.in_column(node.time.join(".")));
+        let as_of = self.as_of.as_ref().map(matcher).transpose()?;
         let keys =
             on.iter().map(|path| JoinKey::new(data, other, path).map_err(|error| error.in_column(path.join("."))));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let mut leaves = leaf_paths(other.info().schema.fields());
-        leaves.retain(|leaf| keys.iter().all(|key| key.theirs != *leaf));
+        leaves.retain(|leaf| keys.iter().chain(as_of.iter().map(|as_of| &as_of.key)).all(|key| key.theirs != *leaf));
         let added = prune(&other.info().schema, &leaves);
         if added.fields().is_empty() {
             bail!(Value, "join would add nothing, since the other dataset has only the keys");
         }
         added.fields().iter().try_for_each(|field| data.check_is_free(field.name(), "join"))?;
         let types: Vec<DataType> =
-            on.iter().map(|path| lifted_at(data.info().schema.fields(), path).data_type().clone()).collect();
+            self.matched_paths().map(|path| lifted_at(data.info().schema.fields(), path).data_type().clone()).collect();
         let around = |field: &FieldRef| Arc::new(WhichLists::All.around(&types.iter().collect::<Vec<_>>(), field));
-        let is_by_text = matches!(&keys[..], [only] if only.data_type.is_string());
+        let is_by_text = as_of.is_none() && matches!(&keys[..], [only] if only.data_type.is_string());
         let join = JoinStep {
             growth: added.fields().iter().map(|_| OnceLock::new()).collect(),
             other: other.clone(),
@@ -92,7 +144,9 @@ impl Join {
             added,
             on,
             keys,
-            missing,
+            as_of,
+            missing: self.missing,
+            description: self.describe(),
         };
         let (mut info, bound) = data.bind_step(Arc::new(join), |bound| bound.takes_dictionaries = is_by_text)?;
         info.vocabularies.extend(other.info().vocabularies.iter().filter(|(path, _)| leaves.contains(path)).cloned());
@@ -104,16 +158,30 @@ struct JoinStep {
     other: Dataset,
     on: Vec<Names>,
     keys: Vec<JoinKey>,
+    as_of: Option<TimeMatcher>,
     missing: Missing,
+    description: String,
     /// The other dataset's columns but the keys, and the same inside the keys' lists.
     added: SchemaRef,
     made: Vec<FieldRef>,
-    /// The other's keys, and the row of each.
-    /// The numbers of its keys, the row of each, and whether a key was lost to a vocabulary.
-    index: OnceLock<(Numbering, Vec<u32>, bool)>,
+    index: OnceLock<JoinIndex>,
     /// Each of `added`, once it is wanted.
     columns: Vec<OnceLock<ArrayRef>>,
     growth: Vec<OnceLock<f64>>,
+}
+
+/// The other dataset's rows by key.
+struct JoinIndex {
+    numbering: Numbering,
+    rows: RowsOfKeys,
+    /// Whether one of its keys has no code in our vocabulary.
+    has_lost_keys: bool,
+}
+
+/// Indexed by the number of a key.
+enum RowsOfKeys {
+    Unique(Vec<u32>),
+    Timed(TimeIndex),
 }
 
 fn has_null_at(columns: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
@@ -132,37 +200,52 @@ impl JoinStep {
         Ok(concat_batches(schema, &table.read((rows > 0).then_some(0..rows).as_slice(), schema)?)?)
     }
 
-    fn index(&self) -> Result<&(Numbering, Vec<u32>, bool)> {
+    /// One column of the other dataset.
+    fn read_key(&self, key: &JoinKey) -> Result<ArrayRef> {
+        column(&self.read(&prune(&self.other.info().schema, std::slice::from_ref(&key.theirs)))?, &key.theirs)
+    }
+
+    fn index(&self) -> Result<&JoinIndex> {
         once(&self.index, || {
-            let read = |key: &JoinKey| {
-                column(&self.read(&prune(&self.other.info().schema, std::slice::from_ref(&key.theirs)))?, &key.theirs)
-            };
-            let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
+            let stored = self.keys.iter().map(|key| self.read_key(key)).collect::<Result<Vec<_>>>()?;
             let table = self.other.table()?;
-            let translate = |(key, values): (&JoinKey, _)| {
-                key.translate(values).map_err(|error| locate(&*table, error.in_column(key.theirs.join(".")), |row| row))
-            };
+            let located =
+                |key: &JoinKey, error: Error| locate(&*table, error.in_column(key.theirs.join(".")), |row| row);
+            let translate = |(key, values): (&JoinKey, _)| key.translate(values).map_err(|error| located(key, error));
             let keys = self.keys.iter().zip(&stored).map(translate).collect::<Result<Vec<_>>>()?;
+            let is_lost = |(ours, theirs): (&ArrayRef, &ArrayRef)| ours.null_count() > theirs.logical_null_count();
             let mut numbering = Numbering::default();
-            let mut rows = Vec::new();
-            let has_null = has_null_at(&keys);
-            for (row, number) in numbering.number_rows(&keys, keys[0].len())?.into_iter().enumerate() {
-                match rows.get(number as usize) {
-                    None => rows.push(row as u32),
-                    Some(_) if has_null(row) => {}
-                    Some(_) => {
-                        let key = describe_key(&self.on, &stored, row);
-                        let error = error!(
-                            Value,
-                            "the other dataset of a join has each key once, but {key} comes again; filter or group it first"
-                        );
-                        return Err(table.locate(row as u64, error.in_column(self.keys[0].theirs.join("."))));
-                    }
+            let numbers = numbering.number_rows(&keys, self.other.row_count()? as usize)?;
+            let rows = match &self.as_of {
+                Some(as_of) => {
+                    let sorted = as_of.sort(&numbers, numbering.len().max(1), &self.read_key(&as_of.key)?);
+                    RowsOfKeys::Timed(sorted.map_err(|error| located(&as_of.key, error))?)
+                }
+                None => RowsOfKeys::Unique(self.unique_rows(&numbers, &keys, &stored)?),
+            };
+            Ok(JoinIndex { numbering, rows, has_lost_keys: keys.iter().zip(&stored).any(is_lost) })
+        })
+    }
+
+    /// The row of each key number. A repeated key is an error, unless it contains a null and so never matches.
+    fn unique_rows(&self, numbers: &[u32], keys: &[ArrayRef], stored: &[ArrayRef]) -> Result<Vec<u32>> {
+        let mut rows = Vec::new();
+        let has_null = has_null_at(keys);
+        for (row, &number) in numbers.iter().enumerate() {
+            match rows.get(number as usize) {
+                None => rows.push(row as u32),
+                Some(_) if has_null(row) => {}
+                Some(_) => {
+                    let key = describe_key(&self.on, stored, row);
+                    let error = error!(
+                        Value,
+                        "the other dataset of a join has each key once, but {key} comes again; filter or group it first"
+                    );
+                    return Err(self.other.table()?.locate(row as u64, error.in_column(self.keys[0].theirs.join("."))));
                 }
             }
-            let is_lost = |(ours, theirs): (&ArrayRef, &ArrayRef)| ours.null_count() > theirs.logical_null_count();
-            Ok((numbering, rows, keys.iter().zip(&stored).any(is_lost)))
-        })
+        }
+        Ok(rows)
     }
 
     /// The columns of `added` at these positions. Those that have not been read are read together.
@@ -176,20 +259,18 @@ impl JoinStep {
         Ok(wanted.iter().filter_map(|&at| self.columns[at].get()).collect())
     }
 
-    /// The other dataset's row for each of ours.
-    fn rows(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
+    /// The number of each of our keys in the index, or null if the other dataset lacks it.
+    fn key_numbers(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
         let keys = ours.iter().zip(&self.keys).zip(&self.on);
         let keys =
             keys.map(|((values, key), path)| key.conform(values).map_err(|error| error.in_column(path.join("."))));
         let keys = if only_dictionary(ours).is_some() { ours.to_vec() } else { keys.collect::<Result<Vec<_>>>()? };
-        let (numbering, rows, has_lost_keys) = self.index()?;
+        let JoinIndex { numbering, has_lost_keys, .. } = self.index()?;
         let mut found = numbering.find_rows(&keys, keys[0].len())?;
         for nulls in keys.iter().filter_map(|key| key.logical_nulls()) {
             (!nulls.inner()).set_indices().for_each(|row| found[row] = NONE);
         }
-        let is_whole = !found.contains(&NONE);
-        // Only repeated null keys make the numbers differ from the rows.
-        if is_whole && rows.last().is_none_or(|&last| last as usize + 1 == rows.len()) {
+        if !found.contains(&NONE) {
             return Ok(found.into());
         }
         let valid = BooleanBuffer::collect_bool(found.len(), |row| found[row] != NONE);
@@ -211,18 +292,60 @@ impl JoinStep {
             );
             return Err(error.in_column(self.on[0].join(".")).at_row(row as u64));
         }
-        found.iter_mut().for_each(|number| *number = rows.get(*number as usize).copied().unwrap_or(0));
-        Ok(UInt32Array::new(found.into(), (!is_whole).then(|| valid.into())))
+        found.iter_mut().filter(|number| **number == NONE).for_each(|number| *number = 0);
+        Ok(UInt32Array::new(found.into(), Some(valid.into())))
+    }
+
+    /// The columns of `added` at the positions `wanted`, for some of the other dataset's rows.
+    fn take(&self, wanted: &[usize], rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
+        self.columns(wanted)?.into_iter().map(|values| take_values(values, rows)).collect()
+    }
+
+    /// Looks the keys up first, so that the key of a series is hashed once and not for each time step.
+    fn apply_as_of(
+        &self,
+        (as_of, index): (&TimeMatcher, &TimeIndex),
+        rows: &RecordBatch,
+        keys: &[ArrayRef],
+        (wanted, made): (&[usize], &[FieldRef]),
+    ) -> Result<Vec<ArrayRef>> {
+        let mut columns = Vec::new();
+        if !keys.is_empty() {
+            let types: Vec<&DataType> = keys.iter().map(|key| key.data_type()).collect();
+            let numbers = WhichLists::All.around(&types, &Field::new("key", DataType::UInt32, true));
+            columns = by_item(WhichLists::All, (&self.on, keys), &[numbers.into()], &|keys| {
+                Ok(vec![Arc::new(self.key_numbers(keys)?)])
+            })?;
+        }
+        columns.push(lifted(rows, &as_of.path)?);
+        let paths = Vec::from_iter(self.on.iter().take(1).chain([&as_of.path]).cloned());
+        by_item(WhichLists::All, (&paths, &columns), made, &|columns| {
+            let (times, numbers) = columns.split_last().expect("the time is among them");
+            let in_column = |error: Error| error.in_column(as_of.path.join("."));
+            let found =
+                as_of.find(index, numbers.first().map(|numbers| numbers.as_primitive()), times).map_err(in_column)?;
+            if let (Missing::Error, Some(nulls)) = (self.missing, found.nulls())
+                && let Some(row) = (!nulls.inner()).set_indices().next()
+            {
+                let time = describe_key(std::slice::from_ref(&as_of.path), std::slice::from_ref(times), row);
+                let error = error!(
+                    Value,
+                    "the other dataset of a join has no row as of {time}; missing='null' gives nulls there"
+                );
+                return Err(in_column(error).at_row(row as u64));
+            }
+            self.take(wanted, &found)
+        })
     }
 }
 
 impl Step for JoinStep {
     fn describe(&self) -> String {
-        format!("join(on={})", listed(&self.on))
+        self.description.clone()
     }
 
     fn reads(&self) -> Vec<ColumnPath> {
-        self.on.iter().cloned().map(Into::into).collect()
+        self.on.iter().chain(self.as_of.iter().map(|as_of| &as_of.path)).cloned().map(Into::into).collect()
     }
 
     fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
@@ -236,9 +359,20 @@ impl Step for JoinStep {
     fn apply_some(&self, rows: &RecordBatch, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
         let keys = self.on.iter().map(|path| lifted(rows, path)).collect::<Result<Vec<_>>>()?;
         let made: Vec<FieldRef> = wanted.iter().map(|&at| self.made[at].clone()).collect();
+        let row_of_key = match (&self.index()?.rows, &self.as_of) {
+            (RowsOfKeys::Unique(row_of_key), _) => row_of_key,
+            (RowsOfKeys::Timed(index), as_of) => {
+                let as_of = as_of.as_ref().expect("only an as-of join sorts by time");
+                return self.apply_as_of((as_of, index), rows, &keys, (wanted, &made));
+            }
+        };
         by_item(WhichLists::All, (&self.on, &keys), &made, &|keys| {
-            let rows = self.rows(keys)?;
-            self.columns(wanted)?.into_iter().map(|values| take_values(values, &rows)).collect()
+            let numbers = self.key_numbers(keys)?;
+            // Only repeated null keys make the numbers differ from the rows.
+            match row_of_key.last().is_none_or(|&last| last as usize + 1 == row_of_key.len()) {
+                true => self.take(wanted, &numbers),
+                false => self.take(wanted, &numbers.unary(|number| row_of_key[number as usize])),
+            }
         })
     }
 
@@ -253,7 +387,11 @@ impl Step for JoinStep {
         let bytes = |paths: &[Names]| {
             table.sections_by(&prune(table.schema(), paths), Sizing::FOR_PIECES).map(|all| total_bytes(&all))
         };
-        let keys: Vec<Names> = self.keys.iter().map(|key| key.theirs.clone()).collect();
+        // An as-of join has a value for each time, while a series stores its keys only once.
+        let keys: Vec<Names> = match &self.as_of {
+            Some(as_of) => vec![as_of.key.theirs.clone()],
+            None => self.keys.iter().map(|key| key.theirs.clone()).collect(),
+        };
         let measure =
             || Ok(bytes(&[vec![self.added.field(made).name().clone()]])? as f64 / bytes(&keys)?.max(1) as f64);
         once(&self.growth[made], measure).copied()

@@ -58,13 +58,19 @@ impl Rules {
         let mut made = Arrangement::default();
         let mut absorbed = Vec::new();
         let mut start = 0;
-        let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step);
+        let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step).filter(|_| !self.rounds_down);
         made.ticks.reserve(if wants_ticks { ticks.len() + ticks.len() / 8 } else { 0 });
         for (row, length) in levels[0].lengths().enumerate() {
             let refuse = |step: usize, error: Error| {
                 Err(error.in_column(self.order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
             };
-            let grid = self.grid.as_ref().zip(spans.next()).map(|(grid, span)| grid.over(&span)).transpose()?;
+            let grid = self
+                .grid
+                .as_ref()
+                .zip(spans.next())
+                .map(|(grid, span)| grid.over(&self.span_on(grid, &span)?))
+                .transpose()?;
+            let rounding_grid = grid.as_ref().filter(|_| self.rounds_down);
             // The merged items that the row has so far, how many of them are spliced, and the latest position.
             let mut kept = 0;
             let mut spliced = 0;
@@ -73,8 +79,8 @@ impl Rules {
             while let Some(step) = steps.next() {
                 let position = match &grid {
                     Some(grid) => match grid.position(ticks[start + step])? {
-                        (position, true) => position,
-                        (_, false) => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
+                        (position, is_exact) if is_exact || self.rounds_down => position,
+                        _ => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
                     },
                     None => {
                         let is_tie = step > 0 && ties.as_ref().is_some_and(|ties| ties.value(start + step - 1));
@@ -83,7 +89,11 @@ impl Rules {
                 };
                 let is_repeat = step > 0 && position == latest;
                 if is_repeat && self.duplicates == Duplicates::Error {
-                    return refuse(step, repeated(&describe_key(&self.order, &times, start + step)));
+                    let time = match self.grid.as_ref().zip(rounding_grid) {
+                        Some((grid, own)) => format!("{} after rounding", grid.clock.show(own.tick(position)?)),
+                        None => describe_key(&self.order, &times, start + step),
+                    };
+                    return refuse(step, repeated(&time));
                 }
                 if is_repeat && self.duplicates != Duplicates::Keep {
                     absorbed.push(start + step);
@@ -103,7 +113,7 @@ impl Rules {
                     observe(step, made.splice.open_items() + kept - spliced);
                 }
                 if wants_ticks {
-                    made.ticks.push(ticks[start + step]);
+                    made.ticks.push(rounding_grid.map_or(Ok(ticks[start + step]), |grid| grid.tick(position))?);
                 }
                 (kept, latest) = (kept + 1, position);
                 // Most time steps just follow the one before.
@@ -133,10 +143,17 @@ impl Rules {
         let grid = self.grid.as_ref().expect("only a grid has times off it");
         let every = grid.every;
         let found = grid.clock.show(tick);
+        if grid.skips_day_of(tick) {
+            return error!(
+                Value,
+                "expected a business day under every={every}, found {found}, which is on a weekend; choose every='1d', or \
+                 move it to Friday with round='down'"
+            );
+        }
         let first = grid.clock.show(first);
         error!(
             Value,
-            "expected a time a whole number of every={every} after the series' first, {first}, found {found}; choose a finer every, or round the times with map"
+            "expected a time a whole number of every={every} after the series' first, {first}, found {found}; choose a finer every, or move the times to the grid with round='down'"
         )
     }
 }

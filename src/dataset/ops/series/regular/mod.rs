@@ -25,7 +25,7 @@ use crate::dataset::lengths::checked_length;
 use crate::dataset::nested::{ReplaceDepth, descend, replace_field, retyped};
 use crate::dataset::scan::{DEFAULT_MEMORY, pieces, ranges_of, scan};
 use crate::dataset::series::{Series, Timelines};
-use crate::dataset::time::{Clock, Every, Grid, TimeSpan};
+use crate::dataset::time::{Clock, Every, Grid, Round, TimeSpan};
 use crate::error::{Error, Result, bail, error};
 use crate::source::Table;
 
@@ -38,6 +38,7 @@ pub(crate) struct Rules {
     order: Vec<Names>,
     grid: Option<Grid>,
     duplicates: Duplicates,
+    rounds_down: bool,
     /// The lists of numbers that are summed or averaged, with the type of the result.
     merged: Vec<(Names, DataType)>,
 }
@@ -48,6 +49,8 @@ pub(crate) struct Regular {
     pub order: Vec<Names>,
     pub every: Option<Every>,
     pub duplicates: Duplicates,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Round>,
 }
 
 impl Dataset {
@@ -65,7 +68,8 @@ impl Dataset {
 impl Regular {
     pub(crate) fn describe(&self) -> String {
         let every = self.every.map(|every| format!("every='{every}', ")).unwrap_or_default();
-        format!("regular({every}duplicates='{}')", self.duplicates.name())
+        let round = if self.round.is_some() { "round='down', " } else { "" };
+        format!("regular({every}{round}duplicates='{}')", self.duplicates.name())
     }
 
     /// Turns a count of the first time steps of each series of `own` into that of the rows that they are made of.
@@ -137,11 +141,19 @@ impl Regular {
         }
         let series = Series { grid: grid.clone(), may_repeat_times: duplicates == Duplicates::Keep, ..series.clone() };
         let info = DatasetInfo { schema: Arc::new(Schema::new(fields)), series: Some(series), ..before.clone() };
-        Ok((info, Arc::new(Rules { order: self.order.clone(), grid, duplicates, merged })))
+        Ok((
+            info,
+            Arc::new(Rules { order: self.order.clone(), grid, duplicates, rounds_down: self.round.is_some(), merged }),
+        ))
     }
 }
 
 impl Rules {
+    /// The span of a series on `grid`, from the span of its rows.
+    fn span_on(&self, grid: &Grid, span: &TimeSpan) -> Result<TimeSpan> {
+        if self.rounds_down { grid.rounded_span(span) } else { Ok(*span) }
+    }
+
     fn times(&self, table: &dyn Table) -> SchemaRef {
         prune(table.schema(), &self.order)
     }
@@ -151,9 +163,9 @@ impl Rules {
         let before = data.timelines()?;
         let spans = before.spans.as_ref().expect("the groups were found with the grid");
         let length = |(row, (span, &own)): (usize, (TimeSpan, &u32))| {
-            let steps = grid
-                .over(&span)
-                .and_then(|grid| grid.position(span.last))
+            let steps = self
+                .span_on(grid, &span)
+                .and_then(|span| grid.over(&span)?.position(span.last))
                 .map_or(u64::MAX, |(last, _)| last.saturating_add(1));
             match u32::try_from(steps) {
                 Ok(length) if steps <= u64::from(own) + MOST_ADDED_STEPS.max(100 * u64::from(own)) => Ok(length),
@@ -228,6 +240,10 @@ impl Rules {
                 .with("steps")
                 .get_or_compute_lengths(before.lengths.len() as u64, || self.counted_lengths(data))?,
         };
-        Ok(Timelines { lengths, ..before.clone() })
+        let mut timelines = Timelines { lengths, ..before.clone() };
+        if let (Some(grid), Some(spans), true) = (&self.grid, &before.spans, self.rounds_down) {
+            timelines.spans = Some(spans.try_map(|span| grid.rounded_span(span))?);
+        }
+        Ok(timelines)
     }
 }

@@ -36,8 +36,8 @@ impl ScatteredSeries {
     /// For the regular series of `own`, if their rows are interleaved and each must have a place of its own.
     pub fn new(rules: &Rules, own: &Dataset) -> Result<Option<Self>> {
         let groups = own.input();
-        let (Some(grid), Duplicates::Error, Operator::Group(grouping)) =
-            (&rules.grid, rules.duplicates, groups.operator())
+        let (Some(grid), Duplicates::Error, false, Operator::Group(grouping)) =
+            (&rules.grid, rules.duplicates, rules.rounds_down, groups.operator())
         else {
             return Ok(None);
         };
@@ -103,7 +103,7 @@ impl ScatteredSeries {
         let spans = self.timelines.spans.as_ref().expect("a grid has spans");
         let mut ticks = Vec::new();
         for (span, &length) in spans.starting_at(rows.start).zip(&self.timelines.lengths[rows]) {
-            self.grid.over(&span)?.append_ticks(length.into(), &mut ticks)?;
+            self.grid.over(&span)?.append_ticks(0..length.into(), &mut ticks)?;
         }
         self.grid.clock.times(ticks)
     }

@@ -129,7 +129,7 @@ impl Mapping for RegularSeries {
     }
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let (lists, Rules { grid, order, duplicates, merged }) = (self.series.lists_in(wanted), &*self.rules);
+        let (lists, Rules { grid, order, duplicates, merged, .. }) = (self.series.lists_in(wanted), &*self.rules);
         if lists.is_empty() {
             return project(chunk, wanted);
         }

@@ -1,0 +1,130 @@
+//! Finds the latest row of the other dataset at or before each time.
+
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow_array::{Array, ArrayRef, UInt32Array};
+use serde::{Deserialize, Serialize};
+
+use super::key::JoinKey;
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::dataset::time::{Clock, Every, Tolerance};
+use crate::dataset::vocabulary::without_nan;
+use crate::error::{Result, bail};
+use crate::source::Missing;
+
+/// The options of [`Dataset::join_as_of`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct AsOf {
+    pub(super) time: ColumnPath,
+    pub(super) within: Option<Every>,
+    pub(super) missing: Missing,
+}
+
+impl AsOf {
+    /// Matches by the column `time`, which both datasets have.
+    pub fn new(time: impl Into<ColumnPath>) -> Self {
+        Self { time: time.into(), within: None, missing: Missing::Null }
+    }
+
+    /// Ignores rows that are older than this. A day is 24 hours.
+    pub fn within(self, within: impl Into<Every>) -> Self {
+        Self { within: Some(within.into()), ..self }
+    }
+
+    /// What a row with no match gets. The default is nulls.
+    pub fn missing(self, missing: Missing) -> Self {
+        Self { missing, ..self }
+    }
+}
+
+/// [`AsOf`] as a node stores it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct AsOfNode {
+    pub time: Names,
+    pub within: Option<Every>,
+}
+
+pub(super) struct TimeMatcher {
+    pub path: Names,
+    pub key: JoinKey,
+    clock: Clock,
+    tolerance: Option<Tolerance>,
+}
+
+/// The other dataset's rows, sorted by key and then by time. Ties keep their order.
+pub(super) struct TimeIndex {
+    /// Where the rows of each key start, and then their number.
+    starts: Vec<usize>,
+    ticks: Vec<i64>,
+    rows: Vec<u32>,
+}
+
+impl TimeMatcher {
+    pub fn new(data: &Dataset, other: &Dataset, node: &AsOfNode) -> Result<Self> {
+        let key = JoinKey::new(data, other, &node.time)?;
+        if key.codings.iter().any(Option::is_some) {
+            bail!(Type, "as_of expects times, found a vocabulary's codes; join before encoding");
+        }
+        let clock = Clock::of(&key.data_type)?;
+        let tolerance = node.within.map(|within| Tolerance::new(&clock, within)).transpose()?;
+        Ok(Self { path: node.time.clone(), key, clock, tolerance })
+    }
+
+    /// The ticks of either dataset's `times`, and which of them are null or NaN.
+    fn ticks(&self, times: &ArrayRef) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
+        let mut times = self.key.conform(times)?;
+        if times.data_type().is_floating() {
+            times = without_nan(&times)?;
+        }
+        Ok((self.clock.ticks(&times)?, times.logical_nulls()))
+    }
+
+    /// Sorts the other dataset's rows. `numbers` has the number of each row's key, which is below `keys`.
+    pub fn sort(&self, numbers: &[u32], keys: usize, times: &ArrayRef) -> Result<TimeIndex> {
+        let (ticks, nulls) = self.ticks(times)?;
+        let timed_rows = || (0..numbers.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+        let mut starts = vec![0; keys + 1];
+        timed_rows().for_each(|row| starts[numbers[row] as usize + 1] += 1);
+        (0..keys).for_each(|key| starts[key + 1] += starts[key]);
+        let mut rows = vec![0u32; starts[keys]];
+        let mut next = starts.clone();
+        for row in timed_rows() {
+            let next = &mut next[numbers[row] as usize];
+            rows[*next] = row as u32;
+            *next += 1;
+        }
+        starts.windows(2).for_each(|ends| rows[ends[0]..ends[1]].sort_by_key(|&row| ticks[row as usize]));
+        Ok(TimeIndex { starts, ticks: rows.iter().map(|&row| ticks[row as usize]).collect(), rows })
+    }
+
+    /// The other dataset's row for each of our `times`, or null. `numbers` has each one's key, if there are keys.
+    pub fn find(&self, index: &TimeIndex, numbers: Option<&UInt32Array>, times: &ArrayRef) -> Result<UInt32Array> {
+        let (ticks, nulls) = self.ticks(times)?;
+        let nulls = NullBuffer::union(nulls.as_ref(), numbers.and_then(|numbers| numbers.nulls()));
+        let mut rows = vec![0; ticks.len()];
+        let mut previous = None;
+        // How many of the key's rows are at or before the previous time.
+        let mut passed = 0;
+        let is_found = BooleanBuffer::collect_bool(ticks.len(), |at| {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(at)) {
+                return false;
+            }
+            let key = numbers.map_or(0, |numbers| numbers.value(at) as usize);
+            let tick = ticks[at];
+            let start = index.starts[key];
+            let candidates = &index.ticks[start..index.starts[key + 1]];
+            // Along a series, the match is mostly the previous row or the next.
+            let continues = previous.replace((key, tick)).is_some_and(|(same, before)| same == key && before <= tick);
+            if continues && candidates.get(passed + 1).is_none_or(|&later| later > tick) {
+                passed += usize::from(candidates.get(passed).is_some_and(|&next| next <= tick));
+            } else {
+                passed = candidates.partition_point(|&candidate| candidate <= tick);
+            }
+            let Some(latest) = passed.checked_sub(1) else { return false };
+            rows[at] = index.rows[start + latest];
+            self.tolerance.is_none_or(|tolerance| tolerance.allows(&self.clock, candidates[latest], tick))
+        });
+        Ok(UInt32Array::new(rows.into(), Some(NullBuffer::new(is_found)).filter(|nulls| nulls.null_count() > 0)))
+    }
+}

@@ -1,0 +1,72 @@
+//! How far back an as-of join may look.
+
+use chrono::Months;
+
+use super::every::{Interval, NANOSECONDS_IN_A_DAY};
+use super::grid::{date_of, epoch_day};
+use super::{Clock, Every, business_days};
+use crate::error::{Result, bail};
+use crate::type_name::type_name;
+
+/// The option `within`, in the units of one time column.
+#[derive(Clone, Copy)]
+pub(in crate::dataset) enum Tolerance {
+    Ticks(i64),
+    Float(f64),
+    Months(u32),
+    BusinessDays(i64),
+}
+
+impl Tolerance {
+    /// A day is 24 hours here, as in pandas and Polars.
+    pub fn new(clock: &Clock, within: Every) -> Result<Self> {
+        let data_type = clock.data_type();
+        let name = type_name(data_type);
+        let in_ticks = |nanoseconds: i128| (nanoseconds / clock.nanoseconds_in_a_tick()).try_into().unwrap_or(i64::MAX);
+        Ok(match within.0 {
+            Interval::Count(..0) => bail!(Value, "within must not be negative, but found {within}"),
+            Interval::Count(count) if data_type.is_floating() => Self::Float(count as f64),
+            Interval::Count(count) if data_type.is_integer() || count == 0 => Self::Ticks(count),
+            Interval::Count(_) => {
+                bail!(
+                    Type,
+                    "within={within} has no unit, and the time is {name}; write it as '{within}d' or '{within}h'"
+                )
+            }
+            _ if data_type.is_numeric() => {
+                bail!(Type, "the time is {name}, so within is an integer, but found '{within}'")
+            }
+            Interval::Nanoseconds(nanoseconds) => Self::Ticks(in_ticks(nanoseconds)),
+            Interval::Days(days) => Self::Ticks(in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)),
+            _ if !clock.has_calendar() => bail!(Type, "within={within} needs dates, found {name}"),
+            Interval::Months(months) => Self::Months(months.try_into().unwrap_or(u32::MAX)),
+            Interval::BusinessDays(days) => Self::BusinessDays(days),
+        })
+    }
+
+    /// Whether the time `earlier` is close enough to the time `later`.
+    #[inline]
+    pub fn allows(self, clock: &Clock, earlier: i64, later: i64) -> bool {
+        match self {
+            Self::Ticks(ticks) => later.abs_diff(earlier) <= ticks as u64,
+            Self::Float(distance) => Clock::float_of(later) - Clock::float_of(earlier) <= distance,
+            _ => self.earliest(clock, later).is_none_or(|earliest| earliest <= earlier),
+        }
+    }
+
+    /// The earliest time within so many months or business days. None if it is before the calendar's range.
+    fn earliest(self, clock: &Clock, tick: i64) -> Option<i64> {
+        let local = clock.local(tick)?;
+        let date = match self {
+            Self::Months(months) => local.date().checked_sub_months(Months::new(months))?,
+            Self::BusinessDays(days) => {
+                // The business day before a Saturday or a Sunday is the Friday whose index they have.
+                let day = epoch_day(local.date());
+                let index = business_days::index_of(day) + i64::from(business_days::is_weekend(day));
+                date_of(business_days::day_at(index - days))?
+            }
+            Self::Ticks(_) | Self::Float(_) => return None,
+        };
+        clock.tick(&date.and_time(local.time()))
+    }
+}

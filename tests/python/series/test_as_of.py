@@ -1,0 +1,102 @@
+"""`join(as_of=)`, against pandas and Polars."""
+
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import sheaf
+from sheaf import Dataset
+
+START = pd.Timestamp("2024-03-25", tz="Europe/Berlin")
+TIMES = {
+    "zoned": (lambda hours: START + pd.to_timedelta(hours, "h"), dt.timedelta(days=1)),
+    "naive": (lambda hours: pd.to_datetime(hours * 3600 - 500_000, unit="s"), dt.timedelta(hours=7)),
+    "int": (lambda hours: hours - 100, 5),
+    "exact": (lambda hours: hours, 0),
+    "float": (lambda hours: hours / 2 - 50, 3),
+}
+
+
+def frames(times):
+    """Unsorted, with ties, with keys that only one side has, and with NaN among the joined values."""
+    rng = np.random.default_rng(0)
+
+    def side(count, shops):
+        keys = {"shop": rng.choice(shops, count), "item": rng.integers(2, size=count)}
+        return pd.DataFrame(keys | {"t": times(rng.integers(300, size=count))})
+
+    price = np.where(rng.random(200) < 0.1, np.nan, np.arange(200))
+    return side(400, ["a", "b", "c"]).assign(id=range(400)), side(200, ["b", "c", "d"]).assign(price=price)
+
+
+@pytest.mark.parametrize("is_grouped", [False, True])
+@pytest.mark.parametrize("has_limit", [False, True])
+@pytest.mark.parametrize("on", [[], ["shop"], ["shop", "item"]])
+@pytest.mark.parametrize("kind", TIMES)
+def test_matches_are_those_of_pandas(kind, on, has_limit, is_grouped):
+    left, right = frames(TIMES[kind][0])
+    right, within = right[[*on, "t", "price"]], TIMES[kind][1] if has_limit else None
+    ordered = (frame.sort_values("t", kind="stable") for frame in (left, right))
+    expected = pd.merge_asof(*ordered, on="t", by=on or None, tolerance=within).sort_values("id")
+    data = Dataset(left).group_by("shop", "t") if is_grouped else Dataset(left)
+    found = pl.DataFrame(data.join(right, on, as_of="t", within=within).select(["id", "price"]))
+    found = found.explode("id", "price") if is_grouped else found
+    np.testing.assert_array_equal(found.sort("id")["price"], expected["price"])
+
+
+def test_null_keys_and_times_match_nothing_as_in_polars():
+    left = pl.DataFrame({"k": [1, None, 1, 1], "t": [None, 5.0, 5.0, 9.0]})
+    right = pl.DataFrame({"k": [1, None, 1], "t": [None, 1.0, 2.0], "x": [10, 20, 30]})
+    expected = left.join_asof(right, on="t", by="k", check_sortedness=False)
+    assert pl.DataFrame(Dataset(left).join(right, "k", as_of="t")).rows() == expected.rows()
+    found = Dataset({"t": np.array([np.nan, 3.0])}).join({"t": np.array([1.0, np.nan]), "x": [1, 2]}, as_of="t")
+    assert pa.table(found)["x"].to_pylist() == [None, 1]
+
+
+def joined(times, other_times, **options):
+    data = Dataset({"t": times}).join({"t": other_times, "x": range(len(other_times))}, as_of="t", **options)
+    return pa.table(data)["x"].to_pylist()
+
+
+def test_dates_text_and_finer_units_are_compared_as_times():
+    days = [dt.date(2024, 1, day) for day in (1, 2, 3)]
+    assert joined(days, [dt.datetime(2024, 1, 2, 0, 0, 0, 1)]) == [None, None, 0]
+    assert joined(days, ["Jan 3, 2024", "2024/1/2"]) == [None, 1, 0]
+    assert joined(["2024-01-10", "2024-1-9"], ["2024-01-10", "2024-01-02"]) == [0, 1]
+    midnight = pd.Timestamp("2024-01-02", tz="Asia/Tokyo")
+    assert joined(pa.array([midnight - pd.Timedelta("1s"), midnight]), days) == [0, 1]
+
+
+def test_within_follows_the_calendar_in_months_and_business_days():
+    friday = [dt.date(2024, 1, 5)]
+    assert joined([dt.date(2024, 1, day) for day in (7, 8, 9)], friday, within="1b") == [0, 0, None]
+    assert joined([dt.date(2024, 2, day) for day in (5, 6)], friday, within="1mo") == [0, None]
+
+
+def test_an_empty_table_matches_nothing():
+    other = pa.table({"k": ["a"], "t": [1], "x": [1]}).slice(0, 0)
+    assert pa.table(Dataset({"k": ["a"], "t": [1]}).join(other, "k", as_of="t"))["x"].to_pylist() == [None]
+
+
+def test_an_encoded_key_is_matched_by_value():
+    data = Dataset({"k": ["b", "a"], "t": [5, 5]}).encode("k")
+    assert data.join({"k": ["c", "a", "b"], "t": [1, 1, 1], "x": [1, 2, 3]}, "k", as_of="t")[:]["x"].tolist() == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"as_of": "t", "missing": "error"}, r"row 1.*no row as of t=1|no row as of t=1.*row 1"),
+        ({"as_of": "t", "within": "1d"}, "within is an integer"),
+        ({"as_of": "t", "within": "soon"}, "within is a count"),
+        ({"as_of": "t", "on": "t"}, "leave it out of on"),
+        ({"on": "t", "within": 1}, "needs as_of"),
+        ({}, "at least one key"),
+    ],
+)
+def test_errors(options, words):
+    with pytest.raises(sheaf.SheafError, match=words):
+        Dataset({"t": [3, 1]}).join({"t": [2], "x": [1]}, **options)[:]
