@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
+from typing import Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack, cast
 
 from sheaf import _native, _reprs
 from sheaf._types import ByPath, ColumnPath
@@ -13,35 +13,39 @@ Offsets = Iterable[int]
 Span = Offsets | tuple[ColumnPath, Offsets] | Sequence[object]
 Sampling = Literal["all", "random", "last", "next"]
 WindowScale = Literal["standard", "mean"]
+_Option = TypeVar("_Option")
 
 
-def _rereadable(items: Any) -> Any:
-    """An iterator as a list, alone or in a tuple or dict, since options are read more than once."""
+def _rereadable(items: _Option) -> _Option:
+    """Converts iterators to lists, also inside a tuple or dict, since options are read more than once."""
+    copy: object = items
     if isinstance(items, Mapping):
-        return {key: _rereadable(item) for key, item in items.items()}
-    if isinstance(items, tuple):
-        return tuple(list(item) if isinstance(item, Iterator) else item for item in items)
-    return list(items) if isinstance(items, Iterator) else items
+        copy = {key: _rereadable(item) for key, item in items.items()}
+    elif isinstance(items, tuple):
+        copy = tuple(list(item) if isinstance(item, Iterator) else item for item in items)
+    elif isinstance(items, Iterator):
+        copy = list(items)
+    return cast(_Option, copy)
 
 
 @dataclass(frozen=True, repr=False)
 class Pad:
-    """How a column is cut, filled and masked.
+    """How a column is truncated, padded and masked.
 
-    Sizes are for the outer level of a nested list, or a tuple with one entry a level.
+    A size applies to the outer level of a nested list. Pass a tuple for one size per level.
 
     Args:
         side: Where the padding goes.
         fill: A number, or `"edge"` to repeat the nearest real value. By default the tokenizer's padding id for
             token ids, -100 for their labels, and otherwise 0.
-        length: Pads or cuts to exactly this.
-        max_length: Only cuts.
-        keep: The end that a cut row keeps.
-        multiple_of: Rounds the padded length up.
+        length: Pads or truncates to exactly this length.
+        max_length: Truncates longer rows to this length.
+        keep: The end of a row that truncation keeps.
+        multiple_of: Rounds the padded length up to a multiple of this.
         mask: False for no mask, or the mask's name.
         lengths: Adds `<column>_length`.
         mask_nan: Treats NaN as null, in a mask of the values' full shape. On by default only in a forecast.
-        jagged: Gives flat values and `<column>_offsets` in place of padding.
+        jagged: Returns flat values and `<column>_offsets` instead of padding.
 
     Examples:
         >>> (batch,) = sheaf.Loader({"x": [[1, 2, 3], [4]]}, 2, pad=sheaf.Pad(side="left", fill=-1))
@@ -94,19 +98,19 @@ class ForecastOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, repr=False)
 class Windows:
-    """Cuts each series into windows. Each anchor `t` is a row of a batch, with the values at `t + offset`.
+    """Sliding windows over each series. Each anchor `t` is a row of a batch, with the values at `t + offset`.
 
     Args:
-        spans: Offsets by column, or `(path, offsets)` by output name. The first span's column sets each length.
-        sample: Every `stride`-th anchor, `count` at random each epoch, the last `count`, or the one after the
-            last real value.
-        count: The anchors that a series gives under `"random"` and `"last"`.
-        total: Under `"random"`, the windows of an epoch from all series together, each anchor equally likely.
+        spans: Offsets by column, or `(path, offsets)` by output name. The first span's column sets a series' length.
+        sample: Which anchors to take: every `stride`-th (`"all"`), `count` sampled each epoch (`"random"`), the last
+            `count` (`"last"`), or the one after the last real value (`"next"`).
+        count: The number of anchors per series for `"random"` and `"last"`.
+        total: For `"random"`, the number of windows per epoch, sampled uniformly over the anchors of all series.
         stride: The time steps between anchors.
-        min_past: The fewest time steps before an anchor.
-        min_future: The fewest time steps from an anchor to the end.
+        min_past: The minimum number of time steps before an anchor.
+        min_future: The minimum number of time steps from an anchor to the end.
         holdout: Hides each series' last time steps from anchors, windows and kept lists.
-        keep: Lists that are kept whole and padded.
+        keep: Lists that the batch also includes whole, with padding.
         time_axis: `{path: 1}` for a column stored as `[feature][time]`.
 
     Examples:
@@ -148,19 +152,19 @@ class Windows:
         min_future: int | None = None,
         **options: Unpack[ForecastOptions],
     ) -> Self:
-        """Windows that give `past_<c>` before each anchor, and `future_<c>` from it on. NaN counts as missing.
+        """Windows with `past_<c>` before each anchor, and `future_<c>` from it on. NaN counts as missing.
 
         Args:
             target: The column to forecast, or a list of several.
             past: The time steps before the anchor.
             future: The time steps from the anchor on.
-            known: Other columns that get both a past and a future.
-            observed: Columns that get only a past.
+            known: Covariates whose future is known. They get both a past and a future.
+            observed: Covariates that get only a past.
             scale: Scales each target's past and future by the real values of that window's past, and adds
                 `<target>_loc` and `<target>_scale`. `"standard"` subtracts the mean and divides by the standard
                 deviation. `"mean"` divides by the mean magnitude. A scale of 0 becomes 1.
-            min_past: The fewest time steps before an anchor.
-            min_future: The fewest time steps from an anchor to the end. By default, `future`.
+            min_past: The minimum number of time steps before an anchor.
+            min_future: The minimum number of time steps from an anchor to the end. By default, `future`.
             **options: `sample`, `count`, `total`, `stride`, `holdout`, `keep` and `time_axis`, as for `Windows`.
 
         Examples:
@@ -184,15 +188,15 @@ class Windows:
 
 @dataclass(frozen=True, repr=False)
 class Pack:
-    """Lays several rows end to end in each row of a batch, with `segment_ids`, `position_ids` and `segment_lengths`.
+    """Packs several rows into each row of a batch, and adds `segment_ids`, `position_ids` and `segment_lengths`.
 
     Args:
-        length: The positions of a packed row.
-        strategy: `"best_fit"` keeps rows whole. `"concat"` fills every position and splits rows at the ends.
+        length: The length of a packed row.
+        strategy: `"best_fit"` keeps rows whole. `"concat"` fills every position and splits rows at the boundaries.
         overflow: What `"best_fit"` does with a row longer than `length`.
-        max_segments: The most segments in a packed row.
-        blank_first: Columns that get their fill at each segment's first position. That of `labels` is -100.
-        mask: A list that is 0 in the padding that rows were stored with, such as `attention_mask`. That is not packed.
+        max_segments: The maximum number of segments in a packed row.
+        blank_first: Columns that get their fill at each segment's first position. The fill of `labels` is -100.
+        mask: A list that is 0 at stored padding, such as `attention_mask`. That padding is not packed.
 
     Examples:
         >>> (batch,) = sheaf.Loader({"x": [[1, 2], [3, 4, 5]]}, 1, pack=sheaf.Pack(6))

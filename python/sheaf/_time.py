@@ -1,4 +1,4 @@
-"""The steps that follow the time of a dataset's series."""
+"""The steps for time series."""
 
 import datetime
 import numbers
@@ -29,16 +29,16 @@ class TimeSteps(DatasetBase):
         duplicates: Duplicates | None = None,
         round: Round | None = None,
     ) -> Self:
-        """Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
+        """Combines the rows with the same keys into one, in order of first appearance. Other columns become lists.
 
         Args:
-            keys: One path or several. `[]` makes the whole table one series.
-            order_by: One path or several, by which each group's rows are sorted.
-            static: The paths that have one value a group, and so do not become lists.
+            keys: One or more key columns. `[]` makes the whole table one series.
+            order_by: One or more columns by which each group's rows are sorted.
+            static: Columns with one value per group, which do not become lists.
             every: The interval, such as `"1d"`, `"15min"`, `"1b"` for business days, or an int. Missing time steps are
-                inserted, with nulls. `"row"` says that the rows are the time steps, as for trading days.
-            duplicates: What becomes of rows with the same keys and time. Left out, they are an error with `every`,
-                and under windows.
+                inserted, with nulls. `"row"` makes each row one time step, as for trading days.
+            duplicates: How rows with the same keys and time are handled. By default they are an error with `every`,
+                and with windows.
             round: `"down"` moves each time to the start of its interval, such as a whole hour or the first of a month.
                 `duplicates` merges the rows that then have one time.
 
@@ -90,17 +90,17 @@ class TimeSteps(DatasetBase):
         return self._after(self._core.steps().fill_forward(check.paths(columns, "columns"), most))
 
     def split_time(self, *cuts: Cut, last: int | Iterable[int] = ()) -> tuple[Self, ...]:
-        """Cuts every series at the same times, and gives one dataset more than there are cuts.
+        """Splits every series at the same times, and returns one more dataset than there are cuts.
 
-        A part runs from its earlier cut up to, but not including, its later one. The time steps before it are its
-        history: windows look back into them, but no anchor lies there. Earlier and later steps are fitted on the first
-        part.
+        A split runs from its earlier cut up to, but not including, its later cut. The time steps before it are its
+        history: windows look back into them, but they contain no anchor. Earlier and later steps are fitted on the
+        first split.
 
         Args:
-            *cuts: Each is a time as text, a date, a datetime, or an int for an integer time. A float is a share of the
-                distinct times.
-            last: In the place of `cuts`, cuts each series this many time steps before its own end. `[2, 1]` gives three
-                parts.
+            *cuts: Each is a time as text, a date, a datetime, or an int for an integer time. A float is a fraction of
+                the distinct times.
+            last: Instead of `cuts`, splits each series this many time steps before its own end. `[2, 1]` returns three
+                splits.
 
         Examples:
             >>> sales = sheaf.Dataset("data/sales.parquet", group_by="store", order_by="day")
@@ -117,17 +117,17 @@ class TimeSteps(DatasetBase):
         """Adds an int64 column for each feature, with a value for each time step, in the time's own zone.
 
         Args:
-            features: One or several. In `"weekday"`, Monday is 0. `"week"` is the ISO week.
+            features: One or more features. For `"weekday"`, Monday is 0. `"week"` is the ISO week.
         """
         listed = features if check.is_collection(features) else [features]
         names = [check.text(name, "a feature") for name in listed]
         return self._after(self._core.steps().calendar(names))
 
     def extend(self, steps: int) -> Self:
-        """Appends time steps to each series, `every` apart, with their times and with nulls elsewhere.
+        """Appends time steps to each series, `every` apart, with their times and with nulls in other columns.
 
         Args:
-            steps: How many to append.
+            steps: The number of time steps to append.
         """
         return self._after(self._core.steps().extend(check.whole_number(steps, "steps", 0, 2**32 - 1)))
 
@@ -150,7 +150,7 @@ def _start(start: object) -> str:
     if isinstance(start, tuple):
         return ".".join(map(str, start))
     if isinstance(start, datetime.datetime):
-        # The name of a zone says more than its offset: when daylight saving starts.
+        # The offset alone would not follow daylight saving.
         zone = str(getattr(start.tzinfo, "key", None) or getattr(start.tzinfo, "zone", ""))
         return start.isoformat() + (f"[{zone}]" if "/" in zone else "")
     if isinstance(start, np.datetime64) and np.can_cast(start.dtype, "datetime64[D]"):

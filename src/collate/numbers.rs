@@ -206,7 +206,7 @@ impl<'a> NumberColumn<'a> {
         let nulls_of = |run: &Run| self.views[run.chunk as usize].nulls.as_ref();
         let are_common = || runs.iter().filter_map(nulls_of).any(|nulls| nulls.null_count() > nulls.len() / RARE_NULLS);
         if let Some(mask) = &mut mask
-            && self.column.missing != FillRule::Refuse
+            && self.column.missing != FillRule::Reject
             && width == cells.fill.len()
             && are_common()
         {
@@ -229,7 +229,7 @@ impl<'a> NumberColumn<'a> {
         for run in runs {
             let Some(nulls) = nulls_of(run) else { continue };
             for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
-                if self.column.missing == FillRule::Refuse {
+                if self.column.missing == FillRule::Reject {
                     return Err(self.rows.error_at_cell(
                         self.column,
                         run.pick as usize,

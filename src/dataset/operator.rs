@@ -100,8 +100,8 @@ impl Dataset {
                 Operator::Extend(extension) => extension.table(self)?,
                 Operator::WithTime(axis) => axis.table(self)?,
                 Operator::FillForward(filling) => filling.table(self)?,
-                Operator::SplitTime(cuts) if !cuts.is_last() => self.table_cut_short()?,
-                _ if matches!(self.node(), Node::Training(_)) && self.is_grouped() => self.table_cut_short()?,
+                Operator::SplitTime(cuts) if !cuts.is_last() => self.truncated_table()?,
+                _ if matches!(self.node(), Node::Training(_)) && self.is_grouped() => self.truncated_table()?,
                 _ => self.mapped_rows()?,
             })
         };

@@ -1,4 +1,4 @@
-//! What a dataset of groups knows of its series: which lists run along their time steps, and how long each series is.
+//! The metadata of a dataset of series: which lists run along time, and how long each series is.
 
 use std::sync::Arc;
 
@@ -17,26 +17,27 @@ use crate::source::{Sizing, Table};
 
 #[derive(Clone)]
 pub(super) struct Series {
-    /// Those of `group_by` that are still columns.
+    /// The keys of `group_by` that are still columns.
     pub keys: Vec<Names>,
-    /// The one column of `order_by`, while it has its own values.
+    /// The single column of `order_by`, or the column of `with_time`, until a step changes its values.
     pub time: Option<Names>,
     /// The lists with an item for each time step.
     pub lists: Vec<Names>,
-    /// Lists that a user's function made of those. They are taken to be such lists too, and checked when they are cut.
+    /// Lists that a user's function computed from `lists`. They are assumed to run along time, and are validated when
+    /// sliced.
     pub unchecked: Vec<Names>,
-    /// The lists that end in the nulls which `extend` has appended.
+    /// The lists that end in nulls appended by `extend`.
     pub extended: Vec<Names>,
-    /// Where the time steps lie, if none is missing.
+    /// The grid of the time steps, if none is missing.
     pub grid: Option<Grid>,
-    /// Whether several time steps may have one time.
+    /// Whether several time steps may have the same time.
     pub may_repeat_times: bool,
-    /// Whether it is a whole table in the files' order, whose time is each time step's position.
+    /// Whether the series is a whole table in file order, so that a time step's time is its index.
     pub is_timed_by_position: bool,
     /// Whether a series may start with time steps that windows only look back into.
     pub has_history: bool,
-    /// Whether some time steps of a series can be read without the others.
-    pub can_be_cut: bool,
+    /// Whether a slice of a series can be read without the rest.
+    pub can_be_sliced: bool,
 }
 
 impl Series {
@@ -52,11 +53,11 @@ impl Series {
             may_repeat_times: true,
             is_timed_by_position: false,
             has_history: false,
-            can_be_cut: true,
+            can_be_sliced: true,
         }
     }
 
-    /// The same series under another schema, in which each first leaf of `sources` has the values of the second.
+    /// The same series with another schema. `sources` pairs each new leaf with the old leaf whose values it has.
     pub fn with_columns(&self, schema: &Schema, sources: &[(Names, Names)]) -> Self {
         let renamed = |old: &Names| sources.iter().find(|(_, source)| source == old).map(|(leaf, _)| leaf.clone());
         let lists_of = |old: &[Names]| {
@@ -90,19 +91,19 @@ impl Series {
     }
 }
 
-/// What is known of each row's series.
+/// The length, history and span of each row's series.
 #[derive(Clone)]
 pub(crate) struct Timelines {
-    /// Its time steps, history included.
+    /// The number of time steps, including the history.
     pub lengths: Arc<[u32]>,
-    /// How many of them are history, if any may be.
+    /// The number of time steps that are history, if any series may have some.
     pub history: Option<Arc<[u32]>>,
-    /// Its place on the grid, if there is one.
+    /// The span on the grid, if there is a grid.
     pub(super) spans: Option<Spans>,
 }
 
 impl Timelines {
-    /// Those of the inputs' rows that `own` has.
+    /// The timelines of the input rows that `own` keeps.
     pub(super) fn carried(own: &Dataset) -> Result<Self> {
         let inputs = own.parents().iter().map(Dataset::timelines).collect::<Result<Vec<_>>>()?;
         let rows = own.row_map()?;
@@ -143,13 +144,13 @@ fn carry<T: Copy>(rows: &RowMap, inputs: Vec<Arc<[T]>>) -> Arc<[T]> {
 }
 
 impl Dataset {
-    /// For a dataset that is known to be grouped.
+    /// Panics unless the dataset is grouped.
     pub(super) fn series(&self) -> &Series {
         self.info().series.as_ref().expect("the dataset is grouped")
     }
 
-    /// The rows of its parent that it keeps, each cut to the length that it has here.
-    pub(super) fn table_cut_short(&self) -> Result<Arc<dyn Table>> {
+    /// The parent's rows that this dataset keeps, each truncated to its length here.
+    pub(super) fn truncated_table(&self) -> Result<Arc<dyn Table>> {
         let RowMap::Kept(selection) = self.row_map()? else { unreachable!("a step that cuts series keeps some rows") };
         let slice = |(row, &length): (u64, &u32)| SeriesSlice { row, steps: 0..length };
         Ok(Arc::new(self.input().slices(selection.rows().zip(self.timelines()?.lengths.iter()).map(slice).collect())?))
@@ -164,12 +165,12 @@ impl Dataset {
         self.info().series.as_ref().is_some_and(|series| series.has_steps_at(path))
     }
 
-    /// Whether the list at `path` has an item for each time step, and some of them can be read without the others.
-    pub(crate) fn can_be_cut_at(&self, path: &[String]) -> bool {
-        self.info().series.as_ref().is_some_and(|series| series.can_be_cut && series.has_steps_at(path))
+    /// Whether the list at `path` has an item for each time step, and can be read in slices.
+    pub(crate) fn can_be_sliced_at(&self, path: &[String]) -> bool {
+        self.info().series.as_ref().is_some_and(|series| series.can_be_sliced && series.has_steps_at(path))
     }
 
-    /// The keys of a group, such as `store=3`, as far as they are still columns.
+    /// Formats the keys of a group that are still columns, such as `store=3`.
     pub(crate) fn name_group(&self, row: u64) -> Result<String> {
         let table = self.table()?;
         let keys = &self.series().keys;
@@ -177,12 +178,12 @@ impl Dataset {
         Ok(describe_key(keys, &keys.iter().map(|key| column(&chunks[0], key)).collect::<Result<Vec<_>>>()?, 0))
     }
 
-    /// A table of these slices of its series, which are in the order of their rows.
+    /// A table with one row per slice. `slices` must be sorted by row.
     pub(crate) fn slices(&self, slices: Vec<SeriesSlice>) -> Result<SeriesSlices> {
         Ok(SeriesSlices::new(self.table()?, self.series().clone(), self.timelines()?.lengths.clone(), slices))
     }
 
-    /// Its rows without their history, as all but windows see them.
+    /// The rows without their history, which only windows see.
     pub(crate) fn own_table(&self) -> Result<Arc<dyn Table>> {
         if !self.has_history() {
             return self.table();
@@ -198,7 +199,7 @@ impl Dataset {
         once(&self.0.lazy.own_table, make).cloned()
     }
 
-    /// About the decoded size of the time steps of each series in the `wanted` columns, history included.
+    /// The estimated decoded size of each series in the `wanted` columns, including its history.
     pub(crate) fn series_bytes(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<u64>> {
         let table = self.table()?;
         let lengths = &self.timelines()?.lengths;
@@ -214,7 +215,7 @@ impl Dataset {
         Ok(all)
     }
 
-    /// Its rows without their history, ready for a pass over `paths` a piece at a time.
+    /// The rows without their history, prepared for a pass over `paths`.
     pub(super) fn rows_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
         let table = self.own_table()?;
         let wanted = prune(&self.info().schema, paths);
@@ -222,10 +223,10 @@ impl Dataset {
         Ok((table, wanted))
     }
 
-    /// As [`Self::rows_to_scan`], for a pass that minds values and not rows. A long series may come as several.
+    /// Like [`Self::rows_to_scan`], for a pass that ignores row boundaries. A long series may become several rows.
     pub(super) fn values_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
         let (table, wanted) = self.rows_to_scan(paths)?;
-        if paths.is_empty() || !paths.iter().all(|path| self.can_be_cut_at(path)) {
+        if paths.is_empty() || !paths.iter().all(|path| self.can_be_sliced_at(path)) {
             return Ok((table, wanted));
         }
         let slices = self.slices_to_scan(&wanted, false)?;
@@ -233,7 +234,7 @@ impl Dataset {
         Ok((if is_cut { Arc::new(self.slices(slices)?) } else { table }, wanted))
     }
 
-    /// The time steps of every series, in slices of at most a piece if they can be cut.
+    /// The time steps of every series, in slices no larger than a piece if the series can be sliced.
     pub(crate) fn slices_to_scan(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<SeriesSlice>> {
         let timelines = self.timelines()?;
         let mut slices = Vec::new();
@@ -241,7 +242,7 @@ impl Dataset {
             timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PIECES)?).enumerate()
         {
             let fitting = share(length.into(), PIECE_BYTES / 2, bytes).clamp(1, length.into()) as u32;
-            let steps = if self.series().can_be_cut { fitting } else { length };
+            let steps = if self.series().can_be_sliced { fitting } else { length };
             let starts = (if with_history { 0 } else { timelines.history_of(row) }..length).step_by(steps as usize);
             slices.extend(
                 starts.map(|start| SeriesSlice {

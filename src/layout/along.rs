@@ -16,14 +16,14 @@ use crate::source::check_column;
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
-/// A column that is moved with another. Both are positions among the layout's columns.
+/// A column that is transformed with an image. `column` and `leader` are indices of the layout's columns.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Following {
     pub column: usize,
     pub leader: usize,
     /// None for decoded cells.
     pub coordinates: Option<Coordinates>,
-    /// The columns with the height and width of the image that its coordinates were drawn on.
+    /// The columns with the height and width of the image that the coordinates refer to.
     pub stated_size: Option<[usize; 2]>,
 }
 
@@ -35,7 +35,7 @@ pub(super) fn follow<'a>(
     decoders: Option<&Decoders>,
     known: &[Names],
 ) -> Result<(Vec<ColumnSource<'a>>, Vec<Following>)> {
-    let lies_under = |source: &ColumnSource, names: &Names| {
+    let is_under = |source: &ColumnSource, names: &Names| {
         source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names)
     };
     let is_array = |leaf: &Leaf| leaf.dims().len() >= 2 && matches!(leaf.content, SpecType::Tensor(_));
@@ -44,7 +44,7 @@ pub(super) fn follow<'a>(
         for (path, follower) in leader.decoded.iter().flat_map(|decoded| &decoded.decoder.outputs.followers) {
             for names in path.expand(known, "along")? {
                 let name = names.join(".");
-                // A column that cannot be read has a type that says nothing, so its own error comes first.
+                // An unreadable column has a placeholder type, so report its own error first.
                 field_at(schema.fields(), &names).map_or(Ok(()), |field| check_column(field, &name))?;
                 if let Some((_, other, _)) = wanted.iter().find(|(own, ..)| *own == names) {
                     let [one, other] = [other, &leader.path].map(|path| path.join("."));
@@ -53,7 +53,7 @@ pub(super) fn follow<'a>(
                         "along names '{name}' for both '{one}' and '{other}': it can move with only one image"
                     );
                 }
-                match sources.iter().find(|source| lies_under(source, &names)) {
+                match sources.iter().find(|source| is_under(source, &names)) {
                     None => bail!(
                         Value,
                         "along names '{name}', which the batch does not hold: give it a window, or keep it"
@@ -95,7 +95,7 @@ pub(super) fn follow<'a>(
     for (names, leader, follower) in &wanted {
         let leader = sources.iter().position(|source| source.path == *leader).expect("it was found among them");
         let coordinates = if let Follower::Numbers(coordinates) = follower { Some(*coordinates) } else { None };
-        let columns = (0..sources.len()).filter(|&column| lies_under(&sources[column], names));
+        let columns = (0..sources.len()).filter(|&column| is_under(&sources[column], names));
         all.extend(columns.map(|column| Following { column, leader, coordinates, stated_size: stated_size(column) }));
     }
     Ok((sources, all))
@@ -110,7 +110,7 @@ impl Layout {
         self.following(column)?.coordinates
     }
 
-    /// Adds a column of boxes or points: floats with a last axis of fixed size, and one flag of the mask for each.
+    /// Adds a column of boxes or points: floats with a fixed-size last axis, and one mask flag per box or point.
     pub(super) fn add_coordinates(
         &mut self,
         request: &ColumnRequest,
@@ -138,7 +138,7 @@ impl Layout {
         // The numbers of one box are often a plain list. Its length is checked in each batch.
         let inner: Vec<_> = match cell.split_last() {
             Some((&last, inner)) if last == len => inner.iter().copied().map(Some).collect(),
-            // Where no row has a box, the lists are empty, and their type lacks the axis of the numbers.
+            // If no row has a box, the lists are empty and their type lacks the coordinate axis.
             None if leaf.stored.is_null() && leaf.dims() == [None] => Vec::new(),
             None if matches!(rules.pop(), Some(Rule::Pad(_))) => Vec::new(),
             _ => return Err(misfit()),
@@ -152,7 +152,7 @@ impl Layout {
             reading,
             output: self.outputs.len(),
             converter: None,
-            missing: FillRule::Refuse,
+            missing: FillRule::Reject,
             mask: pad.mask || !request.named,
             lengths: pad.lengths && !rules.is_empty(),
             blank_first: false,

@@ -1,4 +1,4 @@
-//! Which dtype each column of a batch is given.
+//! The dtype of each column of a batch.
 
 use arrow_schema::TimeUnit;
 
@@ -6,7 +6,7 @@ use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::Result;
 use crate::tensor::{Converter, DType};
 
-/// The dtypes to cast to, by column or by the dtype a column has. A column's own entry wins.
+/// The dtypes to cast to, by column or by source dtype. An entry for a column takes precedence.
 ///
 /// ```
 /// use sheaf::{Cast, DType};
@@ -27,26 +27,26 @@ impl Cast {
         Self::default()
     }
 
-    /// Casts a column and all below it. A dtype's name that is not a column's stands for that dtype.
+    /// Casts a column and all its fields. A path that names a dtype, and no column, selects that dtype.
     pub fn column(mut self, path: impl Into<ColumnPath>, to: DType) -> Self {
         self.columns.push((path.into(), to));
         self
     }
 
-    /// Casts every column of one dtype, generated integers too, but no mask.
+    /// Casts every column of one dtype, including generated integers but not masks.
     pub fn dtype(mut self, from: DType, to: DType) -> Self {
         self.dtypes.push((from, to));
         self
     }
 
-    /// Replaces a dtype that the consumer cannot hold, after every other cast.
+    /// Replaces a dtype that the consumer does not support, after every other cast.
     #[doc(hidden)]
     pub fn narrow(mut self, from: DType, to: DType) -> Self {
         self.narrowings.push((from, to));
         self
     }
 
-    /// For a consumer that gets times as numbers: they count this unit, unless they are cast to another.
+    /// For a consumer that receives times as numbers: times use this unit, unless they are cast to another.
     #[doc(hidden)]
     pub fn count_times_in(self, unit: TimeUnit) -> Self {
         Self { time_unit: Some(unit), ..self }
@@ -56,7 +56,7 @@ impl Cast {
         self.resolve_among(columns, &[])
     }
 
-    /// A path names a column or one of the batch's `outputs`. One with a `*` stands for columns alone, and no mask.
+    /// A path names a column or one of the batch's `outputs`. A path with `*` matches only columns, and never a mask.
     pub(super) fn resolve_among(&self, columns: &[Names], outputs: &[Names]) -> Result<Casts> {
         let mut casts = Casts {
             columns: Vec::new(),
@@ -96,12 +96,12 @@ pub(crate) struct Casts {
 }
 
 impl Casts {
-    /// The dtype of a column that has `natural` and whose path asks for `named`.
+    /// The final dtype of a column whose default is `natural`, and whose own entry is `named`.
     pub fn target(&self, natural: DType, named: Option<DType>) -> DType {
         mapped(&self.narrowings, self.asked(natural, named))
     }
 
-    /// What makes that dtype of the `stored` one, unless they are the same.
+    /// The converter from `stored` to the final dtype, or none if they are the same.
     pub fn converter(&self, stored: DType, natural: DType, named: Option<DType>) -> Result<Option<Converter>> {
         use DType::{DateTime, TimeDelta};
         let to = self.target(natural, named);

@@ -1,4 +1,4 @@
-//! Turns a schema and the options into a [`Layout`], and refuses options that cannot be met.
+//! Turns a schema and the options into a [`Layout`], and rejects options that cannot be satisfied.
 
 use std::collections::HashMap;
 
@@ -93,14 +93,14 @@ impl Layout {
         layout.cast_window_scales(&casts)?;
         layout.casts = casts;
         if options.unpadded {
-            layout.give_rows(&has_fill)?;
+            layout.set_row_columns(&has_fill)?;
         }
-        layout.check_pad_is_met(rest)?;
-        layout.warnings.extend(layout.idle_option());
+        layout.check_pad_applies(rest)?;
+        layout.warnings.extend(layout.unused_option());
         Ok(layout)
     }
 
-    /// Adds one column with its own dtype, and gives its fill if it has one.
+    /// Adds one column with its stored dtype, and returns its fill if it has one.
     fn add(
         &mut self,
         request: &ColumnRequest,
@@ -119,7 +119,7 @@ impl Layout {
         let numbers = matches!(leaf.content, SpecType::Tensor(_));
         let jagged = numbers && matches!(rules[..], [Rule::Jagged(_)]);
         let filled = !jagged && (depth > 0 || request.named || self.pack().is_some());
-        // The `Pad` for all other lists does not reach scalars.
+        // The default `Pad` applies to lists, and not to scalars.
         let scalar_pad = Pad::new();
         let pad = if depth > 0 || request.named { pad } else { &scalar_pad };
         let forecast = source.window.is_some() && matches!(&self.form, Form::Windows(windows) if windows.is_forecast());
@@ -138,7 +138,7 @@ impl Layout {
             reading,
             output: self.outputs.len(),
             converter: None,
-            missing: FillRule::Refuse,
+            missing: FillRule::Reject,
             mask: numbers && filled && pad.mask && !request.has_stored_mask,
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
@@ -167,7 +167,8 @@ impl Layout {
         Ok(if filled && depth > 0 { Some(request.fill()?) } else { filled.then_some(pad.fill) })
     }
 
-    /// The sizes of the axes that `rules` walk, after a pack's axis of segments. Text is not padded, and has none fixed.
+    /// The sizes of the axes that `rules` traverse, after a pack's segment axis. Text is not padded, so it has no fixed
+    /// sizes.
     pub(super) fn walked_shape(&self, request: &ColumnRequest, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
         let size = |rule: &Rule| match rule {
             Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| is_padded),
@@ -226,7 +227,7 @@ impl Layout {
         }
     }
 
-    /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
+    /// Sets each output's final dtype, and each column's converter and fill for that dtype.
     fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], options: &Options) -> Result<()> {
         let by_path = EntryIndex::new(&casts.columns);
         let own = |path: &Names| by_path.own(path).map(|(_, dtype)| *dtype);
@@ -258,7 +259,7 @@ impl Layout {
                         leaf.path()
                     );
                 }
-                column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
+                column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Reject };
                 continue;
             };
             // Boxes become floats, whatever they are stored as.
@@ -288,14 +289,14 @@ impl Layout {
                     in_column(if matches!(fill, Fill::Number(Scalar::Int(_))) { error.reworded(hint) } else { error })
                 })?,
                 None if from.is_float() && to.is_float() => FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
-                None => FillRule::Refuse,
+                None => FillRule::Reject,
             };
         }
         Ok(())
     }
 }
 
-/// For each list of bools that is named as the mask of a list beside it, that list.
+/// Maps each list of bools named `<x>_mask` to its sibling list `<x>`.
 fn stored_masks<'a>(leaves: &[Leaf], pad_of: impl Fn(&[String]) -> &'a Pad) -> HashMap<usize, usize> {
     let list_of = |mask: &Leaf| {
         let (name, parent) = mask.names.split_last()?;
@@ -317,7 +318,7 @@ fn check_blankable(paths: &[Names], leaves: &[Leaf]) -> Result<()> {
     }
 }
 
-/// The schema without the leaves that no source reads. Those that stay learn their new positions.
+/// The schema without the leaves that no source reads. The remaining leaves get their new indices.
 fn without_unread_leaves(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[ColumnSource]) -> Result<SchemaRef> {
     let mut used: Vec<usize> = sources.iter().map(|source| source.leaf).collect();
     used.sort_unstable();

@@ -25,7 +25,7 @@ pub(crate) struct Decoders {
 
 #[derive(Clone, Debug)]
 pub(crate) struct DecodeEntry {
-    /// Its key in the batch, if that is not the column's.
+    /// The key in the batch, if it differs from the column's path.
     pub view: Option<String>,
     pub decoder: Arc<dyn AnyDecoder>,
 }
@@ -36,12 +36,12 @@ pub(crate) struct Decoded {
     pub decoder: Arc<ColumnDecoder>,
     /// The column's path, for errors.
     pub name: String,
-    /// Keeps its random draws apart from other columns'.
+    /// Makes this column's random draws independent of other columns'.
     pub key: u64,
     pub fields: CellFields,
 }
 
-/// The fields that a column's cells have: leaves in a source, and readings in a column.
+/// The fields of a column's cells, as indices of leaves in a source, and of readings in a column.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CellFields {
     pub bytes: Option<usize>,
@@ -66,7 +66,7 @@ impl CellFields {
         self
     }
 
-    /// The field of this name, if it is one of those that hold seconds.
+    /// The field with this name, if it is one that holds seconds.
     fn seconds(&mut self, name: &str) -> Option<&mut Option<usize>> {
         match name {
             "timestamp" => Some(&mut self.timestamp),
@@ -86,7 +86,7 @@ struct Named<'a> {
     fields: CellFields,
 }
 
-/// Makes one source of the fields of each column that is decoded, or one for each of its views.
+/// Merges the fields of each decoded column into one source, or into one source per view.
 pub(super) fn join_cells<'a>(
     sources: Vec<ColumnSource<'a>>,
     leaves: &[Leaf],
@@ -145,7 +145,7 @@ pub(super) fn join_cells<'a>(
     Ok(opened)
 }
 
-/// The source's part in a decoded column, if it has one. It then takes that column's key.
+/// If the source is a field of a decoded column, returns which field, and gives the source that column's key.
 fn as_cell_field<'e>(
     source: &mut ColumnSource,
     leaves: &[Leaf],
@@ -154,7 +154,7 @@ fn as_cell_field<'e>(
 ) -> Result<Option<Named<'e>>> {
     let leaf = &leaves[source.leaf];
     let entry = |names: &[String]| entries.iter().rfind(|(named, _)| named == names);
-    // How many names lie between the cell and the leaf.
+    // `below` is the number of names between the cell and the leaf.
     let named = |below: usize| {
         let path = &source.path[..source.path.len() - below];
         let names = &leaf.names[..leaf.names.len() - below];
@@ -221,7 +221,7 @@ fn not_cells(found: impl std::fmt::Display) -> Error {
 }
 
 impl Layout {
-    /// Adds a decoded column, and gives its fill if it has one.
+    /// Adds a decoded column, and returns its fill if it has one.
     pub(super) fn add_decoded(
         &mut self,
         request: &ColumnRequest,
@@ -264,7 +264,7 @@ impl Layout {
             rules,
             output: self.outputs.len(),
             converter: None,
-            missing: FillRule::Refuse,
+            missing: FillRule::Reject,
             mask: !declared.has_own_mask() && (declared.masks_damaged || (pad.mask && !walked.is_empty())),
             lengths: pad.lengths && depth > 0,
             blank_first: false,
@@ -312,7 +312,7 @@ impl Layout {
         self.columns.iter().filter_map(|column| column.decoded.as_ref())
     }
 
-    /// The column of single cells by whose decoder's measure rows are bucketed.
+    /// The decoded column, with one cell per row, whose lengths are used for bucketing.
     pub fn measured_cells(&self) -> Option<&Decoded> {
         let column = &self.columns[self.measured?];
         column.decoded.as_ref().filter(|_| column.rules.is_empty())

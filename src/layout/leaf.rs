@@ -13,9 +13,9 @@ use crate::type_name::type_name;
 #[derive(Clone, Debug)]
 pub(crate) struct Leaf {
     pub names: Names,
-    /// The position of the column, then of the field in each struct on the way down.
+    /// The index of the column, and then of the field in each struct on the path.
     pub children: Vec<usize>,
-    /// For each list on the way down, its shape if that is fixed.
+    /// For each list on the path, its shape if that is fixed.
     pub lists: Vec<Option<Vec<usize>>>,
     pub content: SpecType,
     /// The Arrow type of its values.
@@ -49,7 +49,7 @@ impl Leaf {
         self.lists.iter().flat_map(axes).collect()
     }
 
-    /// How many axes there are down to the last ragged one.
+    /// The number of axes up to and including the last ragged one.
     pub fn ragged_depth(&self) -> usize {
         self.dims().iter().rposition(Option::is_none).map_or(0, |last| last + 1)
     }
@@ -67,7 +67,7 @@ impl Leaf {
 
     fn descend(mut self, field: &Field, leaves: &mut Vec<Self>) -> Result<()> {
         if self.names.len() + self.lists.len() > MAX_DEPTH + 1 {
-            bail!(Limit, "column '{}' passes the limit of nesting {MAX_DEPTH} deep", self.names[0]);
+            bail!(Limit, "column '{}' exceeds the limit of nesting {MAX_DEPTH} deep", self.names[0]);
         }
         match (field.data_type(), item_field(field.data_type())) {
             (_, Some(item)) => {

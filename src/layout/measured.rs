@@ -61,7 +61,7 @@ impl Layout {
             .ok_or_else(|| error!(Value, "Pack's mask must be a list of numbers or bools, and '{path}' is not one"))
     }
 
-    /// The column of one number a row by which rows are bucketed.
+    /// The scalar numeric column by which rows are bucketed.
     pub fn measured_numbers(&self) -> Option<&Leaf> {
         let column = &self.columns[self.measured?];
         let is_number = matches!(self.form, Form::Buckets(_)) && column.rules.is_empty() && column.decoded.is_none();
@@ -86,7 +86,7 @@ impl Layout {
         })
     }
 
-    /// How a plan turns a row's length into a padded one. The length of a pair is that of its longest, once it is cut.
+    /// How a plan computes a row's padded length. With several columns, it uses the longest after truncation.
     pub fn bucket_axis(&self) -> Option<Axis> {
         let fixed = self.measured_cells().and_then(|cells| cells.decoder.outputs.fixed_length());
         if self.measured_cells().is_some() || self.measured_numbers().is_some() {
@@ -100,7 +100,7 @@ impl Layout {
         Some(Axis { length: None, cut: usize::MAX, multiple_of: multiples.fold(1, least_common_multiple), ..*first })
     }
 
-    /// For a state's fingerprint: the sizes that enter the length of a pair.
+    /// For a state's fingerprint: the sizes that affect a row's length when several columns are bucketed.
     pub fn paired_sizes(&self) -> Option<String> {
         let sizes = self.bucketed().map(|(_, axis)| format!("cut={} length={}", axis.cut, axis.length.unwrap_or(0)));
         (!self.also_measured.is_empty()).then(|| sizes.collect::<Vec<_>>().join(", "))

@@ -1,6 +1,6 @@
-//! Compiles a schema and the options into the columns of a batch. It sees no value.
+//! Compiles a schema and the options into the columns of a batch, without reading any value.
 //!
-//! Sources, plans and collation do not know of each other: they meet in the plain types here.
+//! Sources, plans and collation are independent of each other, and communicate through the plain types here.
 
 mod along;
 mod cast;
@@ -31,7 +31,7 @@ pub use pack::{Overflow, Pack, Strategy};
 pub(crate) use pad::{Axis, Fill, Holdout};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
-pub(crate) use picks::{BatchPicks, EpochPlace, Pick, RowPlaces};
+pub(crate) use picks::{BatchPicks, EpochPosition, Pick, RowPositions};
 pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
 pub(crate) use unpadded::RowColumn;
 pub(crate) use window_scale::ScaledTarget;
@@ -55,12 +55,12 @@ pub(crate) struct Options {
     pub form: Form,
     pub row_index: Option<String>,
     pub row_mask: bool,
-    /// Takes a list of bools `x_mask` for the mask of the list `x`, as the single rows of a dataset have it.
+    /// Treats a list of bools `x_mask` as the mask of the list `x`, as in single rows taken from a dataset.
     pub stored_masks: bool,
-    /// Leaves of bfloat16, which Arrow can only hold as float32.
+    /// The bfloat16 leaves, which Arrow can only store as float32.
     pub bfloat16: Vec<Names>,
     pub decode: Option<Decoders>,
-    /// Whether the batches are to be taken apart into rows.
+    /// Whether the batches will be split into unpadded rows.
     pub unpadded: bool,
     /// The keys that transforms add, which `cast` may name.
     pub added_keys: Vec<Names>,
@@ -71,7 +71,7 @@ pub(crate) struct Options {
 pub(crate) enum Form {
     #[default]
     Rows,
-    /// Whole rows, put together by their length in the longest of these columns.
+    /// Whole rows, batched by their length in the longest of these columns.
     Buckets(Vec<ColumnPath>),
     Windows(Windows),
     Packs(Pack),
@@ -88,31 +88,31 @@ pub(crate) struct Layout {
     pub followers: Vec<Following>,
     pub generated: Vec<Generated>,
     pub scaled_targets: Vec<ScaledTarget>,
-    /// Each column's arrays in turn, and then the generated ones.
+    /// Each column's arrays in order, and then the generated arrays.
     pub outputs: Vec<Output>,
     /// The column whose lengths the plan needs.
     pub measured: Option<usize>,
     /// The other columns by which rows are bucketed.
     pub also_measured: Vec<usize>,
-    /// The column that marks the padding that a pack leaves out.
+    /// The column that marks stored padding, which a pack omits.
     pub pack_mask: Option<usize>,
-    /// If the batches are taken apart into rows, how each column appears in one. A window stays as it is.
+    /// If the batches are split into rows, how each column appears in a row. None for a window, which stays padded.
     pub row_columns: Option<Vec<Option<RowColumn>>>,
     /// The columns whose real cells a batch records, for transforms.
     pub traced: Vec<usize>,
     pub casts: cast::Casts,
-    /// About options that have no effect.
+    /// Warnings about options that have no effect.
     pub warnings: Vec<Warning>,
 }
 
-/// One way to look at a leaf. Columns that look alike share one.
+/// One way to read a leaf. Columns that read a leaf in the same way share a `Reading`.
 #[derive(Debug)]
 pub(crate) struct Reading {
     pub leaf: Leaf,
-    /// The axes that are walked. The fixed ones below them make a cell, which is copied whole.
+    /// The number of axes that are traversed. The fixed axes below them form a cell, which is copied whole.
     pub depth: usize,
     pub cell: Vec<usize>,
-    /// Whether each element of a cell is null or not by itself. Otherwise one null spoils its cell.
+    /// Whether each element of a cell has its own null flag. Otherwise one null element makes the whole cell null.
     pub by_element: bool,
     pub mask_nan: bool,
 }
@@ -122,41 +122,41 @@ impl Reading {
         self.cell.iter().product()
     }
 
-    /// How many null flags, and bytes of a mask, stand for one cell.
+    /// The number of null flags, and of mask bytes, per cell.
     pub fn flags_per_cell(&self) -> usize {
         if self.by_element { self.cell_len() } else { 1 }
     }
 }
 
-/// How the values of one axis get their places.
+/// How the values along one axis are positioned in a batch.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Rule {
     Pad(Axis),
-    /// End to end, with no padding.
+    /// Concatenated, with no padding.
     Jagged(Axis),
     Window {
         offsets: Offsets,
         known: bool,
     },
-    /// A slice of a row, laid after the others of its slot.
+    /// A segment of a row, appended to the other segments in its packed row.
     Segment,
 }
 
-/// One leaf on its way into a batch, with its mask, offsets and lengths.
+/// One leaf as it appears in a batch, with its mask, offsets and lengths.
 #[derive(Debug)]
 pub(crate) struct Column {
     pub reading: usize,
-    /// One for each axis that is walked.
+    /// One rule for each traversed axis.
     pub rules: Vec<Rule>,
-    /// The position of its values among the outputs.
+    /// The index of the column's values among the outputs.
     pub output: usize,
-    /// What converts the stored numbers, unless they are copied as they are.
+    /// Converts the stored numbers. None if they are copied unchanged.
     pub converter: Option<Converter>,
     pub missing: FillRule,
     pub mask: bool,
     pub lengths: bool,
     pub blank_first: bool,
-    /// Whether its window is of just the anchor's text, and has no axis.
+    /// Whether its window is only the text at the anchor, with no time axis.
     pub at_anchor: bool,
     pub decoded: Option<Decoded>,
     /// For a target whose windows are scaled, the float dtype in which it is gathered.
@@ -169,7 +169,7 @@ impl Column {
         self.mask || self.scaled_in.is_some()
     }
 
-    /// Whether it is one number a row, which a null can only replace with a fixed fill.
+    /// Whether the column has one number per row, and a null can only become a constant fill.
     pub fn is_scalar(&self, layout: &Layout) -> bool {
         let reading = &layout.readings[self.reading];
         let is_one = reading.depth == 0 && reading.cell_len() == 1 && layout.pack().is_none();
@@ -182,13 +182,13 @@ impl Column {
     }
 }
 
-/// What becomes of padding and nulls.
+/// How padding and nulls are filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FillRule {
     /// One element's bytes.
     Fill([u8; 8]),
     Edge,
-    Refuse,
+    Reject,
 }
 
 /// An array that comes from the plan, and not from a column.
@@ -210,7 +210,7 @@ pub(crate) enum Generated {
 pub(crate) struct Output {
     pub path: Names,
     pub content: SpecType,
-    /// Without the batch's axis, and none where each batch has its own size.
+    /// The shape without the batch axis. A size is none if it varies between batches.
     pub shape: Vec<Option<usize>>,
     pub role: Role,
 }
@@ -248,7 +248,7 @@ impl Layout {
         }
     }
 
-    /// Whether a row is the same in any batch, because nothing in it is padded or decoded.
+    /// Whether a row is the same in every batch, because nothing in it is padded or decoded.
     pub fn has_unpadded_rows(&self) -> bool {
         matches!(self.form, Form::Rows) && self.columns.iter().all(|own| own.rules.is_empty() && own.decoded.is_none())
     }
@@ -258,12 +258,12 @@ impl Layout {
         least_row_bytes(&self.outputs)
     }
 
-    /// Refuses a batch of `rows` that passes the limit however short its lists are.
+    /// Rejects a batch of `rows` that exceeds the size limit even if its lists are empty.
     pub fn check_rows(&self, rows: u64) -> Result<()> {
         check_batch_bytes(least_row_bytes(&self.outputs).max(1).saturating_mul(rows as usize))
     }
 
-    /// The least that the generated arrays of `rows` take.
+    /// The minimum size of the generated arrays for `rows` rows.
     pub fn generated_bytes(&self, rows: usize) -> usize {
         least_row_bytes(&self.outputs[self.outputs.len() - self.generated.len()..]).saturating_mul(rows)
     }
@@ -281,14 +281,14 @@ pub(crate) fn check_batch_bytes(bytes: usize) -> Result<()> {
     if bytes > MAX_BATCH_BYTES {
         bail!(
             Limit,
-            "a batch of {bytes} bytes or more passes the limit of 4 GiB: take fewer rows, or cut them with max_length"
+            "a batch of {bytes} bytes or more exceeds the limit of 4 GiB: take fewer rows, or truncate them with max_length"
         );
     }
     Ok(())
 }
 
 impl<T> Tree<T> {
-    /// Dicts around leaves whose paths are distinct, and none of which starts with another.
+    /// Builds nested dicts from leaves. Their paths must be distinct, and none may be a prefix of another.
     pub(crate) fn nested<'a>(leaves: impl IntoIterator<Item = (&'a [String], T)>) -> Self {
         let mut root = Vec::new();
         for (path, leaf) in leaves {

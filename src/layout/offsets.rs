@@ -1,4 +1,4 @@
-//! Which time step each place of a window shows, for the loader and the replay buffer alike.
+//! Maps each position of a window to a time step. The loader and the replay buffer both use it.
 //!
 //! ```text
 //! series      a b c        offsets -2..5 from anchor 0
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::limits::MAX_BATCH_BYTES;
 
-/// Further from an anchor than any series is long, and far from overflow.
+/// Longer than any series, and small enough not to overflow.
 const MAX_OFFSET: i64 = 1 << 60;
 
 /// The offsets of a span, as runs of consecutive steps.
@@ -23,14 +23,14 @@ pub(crate) struct Offsets {
     pub len: usize,
 }
 
-/// `len` consecutive places of a window, from the place `at`.
+/// `len` consecutive positions of a window, starting at `at`.
 #[derive(Clone, Copy)]
 pub(crate) struct WindowPart {
     pub at: usize,
     pub len: usize,
-    /// If they are real, they show the time steps from this one on. Otherwise it is the nearest to them all.
+    /// The first time step that they show if they are real, and otherwise the nearest time step of the series.
     pub time_step: usize,
-    /// Whether they lie within the series.
+    /// Whether the positions are inside the series.
     pub real: bool,
 }
 
@@ -58,14 +58,14 @@ impl Offsets {
         Self { runs: std::iter::once(0..steps.min(MAX_BATCH_BYTES) as i64).collect(), len: steps }
     }
 
-    /// The most time steps that a window looks at before its anchor, and from its anchor on.
+    /// How far a window extends before its anchor, and from its anchor on.
     pub fn reach(&self) -> (usize, usize) {
         let first = self.runs.iter().map(|run| run.start).fold(0, i64::min);
         let end = self.runs.iter().map(|run| run.end).fold(0, i64::max);
         (-first as usize, end as usize)
     }
 
-    /// Visits, in order, the parts of the window around `anchor` in a series of `length`. An empty series gives none.
+    /// Visits the parts of the window around `anchor` in order, for a series of `length`. An empty series has no parts.
     #[inline(always)]
     pub fn for_each_part(&self, anchor: usize, length: usize, mut visit: impl FnMut(WindowPart)) {
         if length == 0 {

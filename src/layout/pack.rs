@@ -1,11 +1,11 @@
-//! How rows are laid end to end.
+//! The options for sequence packing.
 
 use serde::{Deserialize, Serialize};
 
 use crate::column::ColumnPath;
 use crate::error::{Result, bail};
 
-/// How a [`Pack`] chooses the rows that go together.
+/// How a [`Pack`] chooses the rows to pack together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -22,16 +22,16 @@ pub enum Strategy {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Overflow {
-    /// Refuses it.
+    /// Raises an error.
     #[default]
     Error,
-    /// Makes a segment of each part.
+    /// Splits the row into several segments.
     Split,
-    /// Keeps its start, and counts it as cut.
+    /// Truncates the row, and counts it in the loader's statistics.
     Truncate,
 }
 
-/// Lays several rows end to end in each row of a batch.
+/// Concatenates several rows into each row of a batch.
 ///
 /// ```
 /// let pack = sheaf::Pack::new(1024).overflow(sheaf::Overflow::Split).blank_first(["labels"]);
@@ -66,7 +66,7 @@ impl Pack {
         Self { strategy, ..self }
     }
 
-    /// What becomes of a row that is too long.
+    /// How a row that is too long is handled.
     pub fn overflow(self, overflow: Overflow) -> Self {
         Self { overflow, ..self }
     }
@@ -76,18 +76,18 @@ impl Pack {
         Self { max_segments: Some(segments), ..self }
     }
 
-    /// Columns that get their fill at each segment's first position. That of `labels` is -100.
+    /// Columns that get their fill at each segment's first position. The fill of `labels` is -100.
     pub fn blank_first(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.blank_first.extend(paths.into_iter().map(Into::into));
         self
     }
 
-    /// A list that is 0 in the padding that rows were stored with, such as `attention_mask`. That is not packed.
+    /// A list that is 0 at stored padding, such as `attention_mask`. That padding is not packed.
     pub fn mask(self, path: impl Into<ColumnPath>) -> Self {
         Self { mask: Some(path.into()), ..self }
     }
 
-    /// Refuses options that make no sense for any data. Building a loader does this too.
+    /// Rejects options that are invalid for any data. Building a loader also does this.
     pub fn check(&self) -> Result<()> {
         if self.length == 0 || self.max_segments == Some(0) {
             bail!(

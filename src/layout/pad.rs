@@ -1,4 +1,4 @@
-//! How lists are cut, filled and masked.
+//! How lists are truncated, padded and masked.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub enum Side {
     Right,
 }
 
-/// The end of a row that is kept when the row is cut.
+/// The end of a row that truncation keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -60,7 +60,7 @@ impl Levels {
     }
 }
 
-/// What stands where a column has no value.
+/// The value for padding and nulls.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fill {
     Number(Scalar),
@@ -96,7 +96,7 @@ pub struct Pad {
     max_length: Levels,
     multiple_of: Levels,
     pub(crate) fill: Fill,
-    /// Whether `fill` was asked for. Otherwise a column that has a padding value of its own keeps that.
+    /// Whether `fill` was set explicitly. Otherwise a column uses its own padding value, if it has one.
     pub(crate) has_fill: bool,
     pub(crate) mask: bool,
     pub(crate) mask_name: Option<String>,
@@ -137,7 +137,7 @@ impl Pad {
         Self { side, ..self }
     }
 
-    /// The number that stands for padding and nulls.
+    /// The number to use for padding and nulls.
     pub fn fill(self, number: impl Into<Scalar>) -> Self {
         Self { fill: Fill::Number(number.into()), has_fill: true, ..self }
     }
@@ -147,17 +147,17 @@ impl Pad {
         Self { fill: Fill::Edge, has_fill: true, ..self }
     }
 
-    /// Pads or cuts to exactly this length.
+    /// Pads or truncates to exactly this length.
     pub fn length(self, length: impl Into<Levels>) -> Self {
         Self { length: length.into(), ..self }
     }
 
-    /// Cuts longer rows to this length.
+    /// Truncates longer rows to this length.
     pub fn max_length(self, max_length: impl Into<Levels>) -> Self {
         Self { max_length: max_length.into(), ..self }
     }
 
-    /// The end that a cut row keeps.
+    /// The end of a row that truncation keeps.
     pub fn keep(self, keep: Keep) -> Self {
         Self { keep, ..self }
     }
@@ -172,7 +172,7 @@ impl Pad {
         Self { mask, ..self }
     }
 
-    /// The mask's key, in place of `<column>_mask`.
+    /// The mask's key, instead of `<column>_mask`.
     pub fn mask_name(self, name: impl Into<String>) -> Self {
         Self { mask_name: Some(name.into()), ..self }
     }
@@ -187,12 +187,12 @@ impl Pad {
         Self { lengths, ..self }
     }
 
-    /// Whether the batch has flat values and `<column>_offsets` in place of padding.
+    /// Whether the batch has flat values and `<column>_offsets` instead of padding.
     pub fn jagged(self, jagged: bool) -> Self {
         Self { jagged, ..self }
     }
 
-    /// Refuses options that make no sense for any column. Building a loader does this too.
+    /// Rejects options that are invalid for any column. Building a loader also does this.
     pub fn check(&self) -> Result<()> {
         for (name, levels) in self.sizes() {
             if levels.0.contains(&Some(0)) {
@@ -200,7 +200,7 @@ impl Pad {
             }
         }
         if self.jagged && self.length.at(0).is_some() {
-            bail!(Value, "a jagged column is not padded, so Pad cannot have a length: max_length cuts it");
+            bail!(Value, "a jagged column is not padded, so Pad cannot have a length: max_length truncates it");
         }
         if self.jagged && self.axis(0).multiple_of > 1 {
             bail!(Value, "a jagged column is not padded, so Pad cannot have multiple_of: leave it out");
@@ -216,7 +216,8 @@ impl Pad {
         Ok(())
     }
 
-    /// For padding that is taken off again: it still cuts, fills nulls and counts in a budget.
+    /// The `Pad` for batches that are unpadded again. It still truncates, fills nulls and counts towards a token
+    /// budget.
     pub(crate) fn for_rows(&self) -> Self {
         Self { side: Side::Right, mask: false, jagged: false, ..self.clone() }
     }
@@ -234,7 +235,7 @@ impl Pad {
         self.sizes().into_iter().find(|(name, sizes)| sets(name, sizes)).map(|(name, _)| name)
     }
 
-    /// Refuses an option that sets the size of one of these levels, along which a window runs.
+    /// Rejects an option that sets the size of one of these levels, since a window runs along them.
     pub(crate) fn check_for_window(&self, levels: std::ops::Range<usize>) -> Result<()> {
         match self.size_option(levels).or(self.jagged.then_some("jagged")) {
             Some(option) => {
@@ -263,7 +264,7 @@ impl Pad {
     }
 }
 
-/// How one level of a list is cut and padded.
+/// How one level of a list is truncated and padded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Axis {
     pub length: Option<usize>,
@@ -274,12 +275,12 @@ pub(crate) struct Axis {
     pub holdout: Holdout,
 }
 
-/// Whether a list that is kept beside windows loses the time steps that their `holdout` hides.
+/// Whether a list in `keep` loses the time steps that the windows' `holdout` hides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Holdout {
     Never,
     Always,
-    /// Nothing says that it runs along time, unless it is as long as its row's series.
+    /// The list is assumed to run along time only if it is as long as its row's series.
     IfAsLong,
 }
 
@@ -308,7 +309,7 @@ impl Axis {
     }
 }
 
-/// A [`Pad`] for each column. A lone `Pad` converts to one that covers every list.
+/// A [`Pad`] for each column. A single `Pad` converts to a `Padding` that applies to every list.
 ///
 /// ```
 /// use sheaf::{Pad, Padding};
@@ -328,13 +329,13 @@ impl From<Pad> for Padding {
 }
 
 impl Padding {
-    /// The `Pad` of a column and of all below it. It inherits nothing from any other.
+    /// Sets the `Pad` of a column and all its fields. It inherits nothing from any other `Pad`.
     pub fn column(mut self, path: impl Into<ColumnPath>, pad: Pad) -> Self {
         self.columns.push((path.into(), pad));
         self
     }
 
-    /// The pads by exact path, and the one for the other lists.
+    /// The pads by exact path, and the default for the other lists.
     pub(crate) fn resolve(&self, known: &[Names]) -> Result<(Vec<(Names, &Pad)>, &Pad)> {
         self.rest.check()?;
         for (path, pad) in &self.columns {

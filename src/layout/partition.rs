@@ -2,12 +2,12 @@
 
 use crate::memory::prefetch;
 
-/// Parts of given sizes, laid end to end.
+/// Consecutive parts of given sizes.
 #[derive(Clone, Debug)]
 pub(crate) struct Partition {
     /// Where each part starts, then the total.
     starts: Vec<u64>,
-    /// The part that holds each multiple of `1 << shift`.
+    /// The part that contains each multiple of `1 << shift`.
     hints: Vec<usize>,
     shift: u32,
 }
@@ -19,7 +19,8 @@ impl Partition {
             starts.push(starts[starts.len() - 1].saturating_add(size));
         }
         let total = starts[starts.len() - 1];
-        // Many more hints than parts make the search's branch predictable, where that costs little.
+        // Using many more hints than parts makes the search's branch predictable, and is cheap when there are few
+        // parts.
         let wanted_hints = starts.len().max((starts.len() * 64).min(4096)) as u64;
         let shift = (total / wanted_hints + 1).next_power_of_two().ilog2();
         let mut part = 0;
@@ -44,7 +45,7 @@ impl Partition {
         self.starts.windows(2).map(|pair| pair[1] - pair[0])
     }
 
-    /// [`Self::find`] for many positions, whose cache misses then overlap.
+    /// [`Self::find`] for many positions, with prefetching so that their cache misses overlap.
     pub fn find_all(&self, positions: &[u64]) -> Vec<(usize, u64)> {
         let hint = |position: &u64| &self.hints[(position >> self.shift) as usize];
         positions.iter().for_each(|position| prefetch(hint(position)));
@@ -52,7 +53,7 @@ impl Partition {
         positions.iter().map(|&position| self.find(position)).collect()
     }
 
-    /// The part that holds `position`, which is below the total, and the position within it.
+    /// The part that contains `position`, which must be below the total, and the offset within that part.
     #[inline]
     pub fn find(&self, position: u64) -> (usize, u64) {
         let mut part = self.hints[(position >> self.shift) as usize];

@@ -1,15 +1,15 @@
-//! What a plan hands to collation.
+//! The rows that a plan passes to collation.
 
-/// One row of the data, and its place in a batch.
+/// One row of the data, and its position in a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Pick {
-    /// Its position among the rows that are loaded.
+    /// The row's index among the loaded rows.
     pub row: u64,
-    /// The row of the batch. Several segments of a pack share one.
+    /// The row of the batch. The segments of one packed row have the same slot.
     pub slot: u32,
     /// A window's anchor, or the first value of a segment.
     pub start: u32,
-    /// The values of a segment. For a window, the time steps of its series before the row that is loaded.
+    /// The length of a segment. For a window, the offset of the loaded slice within its series.
     pub len: u32,
 }
 
@@ -19,25 +19,26 @@ pub(crate) struct BatchPicks {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
-    pub place: EpochPlace,
+    pub place: EpochPosition,
 }
 
-/// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
+/// A batch's position in training, which seeds the random draws for its rows. It does not depend on the number of
+/// ranks.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct EpochPlace {
+pub(crate) struct EpochPosition {
     pub seed: u64,
     pub epoch: u64,
-    pub rows: RowPlaces,
+    pub rows: RowPositions,
 }
 
-/// The numbers of a batch's rows among the epoch's: those that are listed, and otherwise on from the first.
+/// The indices of a batch's rows within the epoch: `listed` if present, and otherwise consecutive from `first`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct RowPlaces {
+pub(crate) struct RowPositions {
     pub first: u64,
     pub listed: Vec<u64>,
 }
 
-impl RowPlaces {
+impl RowPositions {
     pub fn of(&self, slot: usize) -> u64 {
         self.listed.get(slot).copied().unwrap_or(self.first.wrapping_add(slot as u64))
     }

@@ -1,4 +1,4 @@
-//! Turns the options that reach one column into a rule for each of its axes.
+//! Turns the options that apply to one column into a rule for each of its axes.
 
 use super::sources::ColumnSource;
 use super::{Axis, Fill, Form, Holdout, Leaf, Pad, Rule};
@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 use crate::meaning::{IGNORED_LABEL, Role};
 use crate::spec::SpecType;
 
-/// One source and the options that reach it.
+/// One source and the options that apply to it.
 #[derive(Clone, Copy)]
 pub(super) struct ColumnRequest<'a> {
     pub source: &'a ColumnSource<'a>,
@@ -14,13 +14,13 @@ pub(super) struct ColumnRequest<'a> {
     pub leaves: &'a [Leaf],
     pub form: &'a Form,
     pub pad: &'a Pad,
-    /// Whether it is given as rows, in which each element of a vector may be null by itself.
+    /// Whether the batch is split into rows, in which each element of a vector may be null separately.
     pub is_unpadded: bool,
-    /// Whether the `Pad` is under its path or a parent's, and whether under its very own.
+    /// `named`: the `Pad` is given for this path or a parent. `own`: it is given for exactly this path.
     pub named: bool,
     pub own: bool,
     pub blank_first: bool,
-    /// Whether its mask is among the columns already, so that none is made.
+    /// Whether the mask is already one of the columns, so that none is generated.
     pub has_stored_mask: bool,
 }
 
@@ -56,7 +56,7 @@ impl ColumnRequest<'_> {
             return Ok(vec![Rule::Jagged(Axis { holdout: holdout(0), ..pad.axis(0) })]);
         }
         let mut rules = Vec::new();
-        // Text has no cells, so every axis of it is walked.
+        // Text has no cells, so all its axes are traversed.
         for (axis, size) in dims.iter().enumerate().take(if numbers { walked } else { dims.len() }) {
             let level = dims[..axis].iter().filter(|size| size.is_none()).count();
             rules.push(match (source.window, size) {
@@ -83,7 +83,7 @@ impl ColumnRequest<'_> {
         let has_label_name = is_integer && leaf.names.last().is_some_and(|name| name == "labels");
         Ok(match leaf.meaning.role {
             _ if pad.has_fill && named => pad.fill,
-            // A fill for all lists is meant for the ids, and a loss would learn it.
+            // A fill for all lists is meant for the ids. In labels, the loss would treat it as a target.
             Some(Role::TokenLabels | Role::TargetLabels) => ignored,
             Some(Role::Ids | Role::UnendedIds) if has_label_name => ignored,
             _ if pad.has_fill => pad.fill,

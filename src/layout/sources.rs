@@ -20,9 +20,9 @@ pub(super) struct ColumnSource<'a> {
     pub path: Names,
     /// The span, and the axis that it runs along.
     pub window: Option<(&'a Span, usize)>,
-    /// For a list that is kept beside windows, the axis that their holdout cuts.
+    /// For a list in `keep`, the axis that the windows' holdout truncates.
     pub holdout: Option<(Holdout, usize)>,
-    /// Whether the window is of just the anchor, and has no axis.
+    /// Whether the window is only the anchor, with no time axis.
     pub at_anchor: bool,
     pub decoded: Option<super::Decoded>,
 }
@@ -44,7 +44,7 @@ fn whole<'a>((position, leaf): (usize, &Leaf)) -> ColumnSource<'a> {
     ColumnSource::new(position, leaf.names.clone(), None)
 }
 
-/// The spans in their own order, and then the columns that are repeated or kept.
+/// The sources of the spans in their given order, and then of the columns that are repeated or kept.
 fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Result<Vec<ColumnSource<'a>>> {
     windows.check()?;
     let keep = windows.keep.iter().map(|path| path.expand(known, "keep")).collect::<Result<Vec<_>>>()?.concat();
@@ -90,13 +90,14 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
     Ok(sources)
 }
 
-/// A vector of a fixed size does so only beside series of that size.
+/// A fixed-size vector can run along time only if the series have that same fixed size.
 fn may_run_along_time(leaf: &Leaf, (holdout, axis): (Holdout, usize), leaves: &[Leaf], first: &ColumnSource) -> bool {
     let steps = first.window.and_then(|(_, axis)| leaves[first.leaf].dims()[axis]);
     leaf.dims().get(axis).is_some_and(|size| holdout == Holdout::Always || size.is_none() || *size == steps)
 }
 
-/// The columns of a span, each with its key in the batch. A forecast's key ends in the path, and so in each that fits it.
+/// The columns of a span, each with its key in the batch. A forecast's key ends in the path, so each match of a
+/// wildcard gets its own key.
 pub(crate) fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<String>)>> {
     let pattern = span.path.to_string();
     let all = span.path.expand(known, "windows")?;
@@ -112,7 +113,7 @@ pub(crate) fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names
         .collect())
 }
 
-/// The path of a windowed `leaf`, where the `column` that it lies in may have another `key`.
+/// The path of a windowed `leaf` in the batch, if its `column` is renamed to `key`.
 pub(crate) fn path_in_batch(leaf: &[String], column: &[String], key: Option<&String>) -> Names {
     match key {
         Some(key) => std::iter::once(key).chain(&leaf[column.len()..]).cloned().collect(),
@@ -120,7 +121,7 @@ pub(crate) fn path_in_batch(leaf: &[String], column: &[String], key: Option<&Str
     }
 }
 
-/// The entries by exact path. Those named in full come last, so that they win over those with a `*`.
+/// Expands the entries to exact paths. Those with no `*` come last, so that they take precedence.
 pub(super) fn expand_all<'e, T>(
     entries: &'e [(ColumnPath, T)],
     known: &[Names],
@@ -142,12 +143,12 @@ pub(super) fn expand_all<'e, T>(
     Ok(expanded)
 }
 
-/// The entry with the longest path that covers `path`.
+/// The entry whose path is the longest prefix of `path`.
 pub(crate) fn nearest<'e, T>(entries: &'e [(Names, T)], path: &[String]) -> Option<&'e (Names, T)> {
     entries.iter().filter(|(names, _)| path.starts_with(names)).max_by_key(|(names, _)| names.len())
 }
 
-/// Finds the entries of many columns without a look at every entry. Of two for one path, it has the later.
+/// A hash index of entries by path, for wide tables. Of two entries for one path, the later wins.
 pub(super) struct EntryIndex<'e, T>(HashMap<&'e [String], &'e (Names, T)>);
 
 impl<'e, T> EntryIndex<'e, T> {
@@ -155,12 +156,12 @@ impl<'e, T> EntryIndex<'e, T> {
         Self(entries.iter().map(|entry| (entry.0.as_slice(), entry)).collect())
     }
 
-    /// The entry for just this path.
+    /// The entry for exactly this path.
     pub fn own(&self, path: &[String]) -> Option<&'e (Names, T)> {
         self.0.get(path).copied()
     }
 
-    /// As [`nearest`].
+    /// Like [`nearest`].
     pub fn nearest(&self, path: &[String]) -> Option<&'e (Names, T)> {
         (1..=path.len()).rev().find_map(|len| self.own(&path[..len]))
     }

@@ -1,4 +1,4 @@
-//! Refuses a `Pad` that no column would honour, and warns of options that change nothing.
+//! Rejects a `Pad` that applies to no column, and warns about options that have no effect.
 
 use super::{Column, Form, Layout, Pad, Rule, Sample};
 use crate::error::{Result, bail};
@@ -6,7 +6,7 @@ use crate::warning::{Warning, WarningKind};
 
 impl Layout {
     /// `rest` is the `Pad` for all lists.
-    pub(super) fn check_pad_is_met(&self, rest: &Pad) -> Result<()> {
+    pub(super) fn check_pad_applies(&self, rest: &Pad) -> Result<()> {
         let dims = |column: &Column| self.readings[column.reading].leaf.dims();
         let is_filled = |column: &Column| !column.rules.is_empty() && self.outputs[column.output].dtype().is_some();
         if rest.has_fill && !self.columns.iter().any(is_filled) {
@@ -51,14 +51,14 @@ impl Layout {
         }
     }
 
-    /// Advice about an option that leaves the batches as they would be without it.
-    pub(super) fn idle_option(&self) -> Option<Warning> {
+    /// A warning about an option that does not change the batches.
+    pub(super) fn unused_option(&self) -> Option<Warning> {
         match &self.form {
             Form::Buckets(_) => {
                 let (column, axis) = self.bucketed().next().filter(|_| self.also_measured.is_empty())?;
                 let cause = format!("bucket saves no padding, since every row is padded to length={}", axis.length?);
                 Some(
-                    Warning::new(WarningKind::Options, cause, "Pad's max_length only cuts")
+                    Warning::new(WarningKind::Options, cause, "Pad's max_length only truncates")
                         .in_column(self.path_of(column)),
                 )
             }

@@ -1,4 +1,4 @@
-//! What a layout needs to give its batches as unpadded rows.
+//! The parts of a layout for batches that are returned as unpadded rows.
 
 use arrow_schema::{DataType, Schema};
 
@@ -10,15 +10,15 @@ use crate::tensor::Scalar;
 /// How one column appears in a row.
 #[derive(Debug)]
 pub(crate) struct RowColumn {
-    /// Whether a null stays one. A `Pad` with a fill replaces it.
+    /// Whether nulls are preserved. A `Pad` with a fill replaces them.
     pub keeps_nulls: bool,
-    /// For each struct on its path, outermost first, the lists directly around that struct.
+    /// For each struct on the column's path, outermost first, the number of lists directly around that struct.
     pub lists_around: Vec<usize>,
 }
 
 impl Layout {
     /// `has_fill` says for each column whether its `Pad` was given a fill.
-    pub(super) fn give_rows(&mut self, has_fill: &[bool]) -> Result<()> {
+    pub(super) fn set_row_columns(&mut self, has_fill: &[bool]) -> Result<()> {
         let is_packed = self.pack().is_some();
         let mut all = Vec::new();
         for (column, &has_fill) in self.columns.iter_mut().zip(has_fill) {
@@ -32,7 +32,7 @@ impl Layout {
                 Some(dtype) if dtype.is_float() && !column.blank_first => {
                     column.missing = FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(dtype)?);
                 }
-                Some(_) if column.missing == FillRule::Refuse => column.missing = FillRule::Fill([0; 8]),
+                Some(_) if column.missing == FillRule::Reject => column.missing = FillRule::Fill([0; 8]),
                 _ => {}
             }
             let lists_around = if is_packed { Vec::new() } else { lists_around(&self.wanted, &reading.leaf) };
@@ -42,7 +42,7 @@ impl Layout {
         Ok(())
     }
 
-    /// Whether an output only tells padding or damage from values, which a row shows by itself.
+    /// Whether an output only marks padding or damaged cells, which an unpadded row does not need.
     pub fn is_left_out_of_rows(&self, output: usize) -> bool {
         let (Some(row_columns), Some(index)) = (&self.row_columns, self.column_of(output)) else { return false };
         let column = &self.columns[index];
@@ -69,7 +69,7 @@ impl Column {
     }
 }
 
-/// It stops at a list of a fixed size, whose axes then stay with the leaf.
+/// Stops at a fixed-size list, whose axes stay with the leaf.
 fn lists_around(schema: &Schema, leaf: &Leaf) -> Vec<usize> {
     let lists_at = |names: usize| {
         let mut data_type = field_at(schema.fields(), &leaf.names[..names])?.data_type();

@@ -1,4 +1,4 @@
-//! Which slices of each series make the rows of a batch.
+//! The options for sliding windows, each of which becomes one row of a batch.
 
 use std::ops::Range;
 
@@ -10,35 +10,35 @@ use crate::column::ColumnPath;
 use crate::error::{Result, bail};
 use crate::limits::MAX_BATCH_BYTES;
 
-/// Which anchors of a series are taken.
+/// Which anchors of a series are sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Sample {
-    /// Every `stride`-th, from the first.
+    /// Every `stride`-th anchor, starting from the first.
     #[default]
     All,
-    /// `count` of them, drawn with replacement each epoch.
+    /// `count` anchors, sampled with replacement each epoch.
     Random,
-    /// The last `count`, `stride` apart.
+    /// The last `count` anchors, `stride` apart.
     Last,
-    /// The one just after the last real value.
+    /// The anchor just after the last real value.
     Next,
 }
 
-/// As many as the longest series has anchors, so that an epoch's windows can be counted.
+/// The most anchors that a series can have. This bound keeps an epoch's count of windows from overflowing.
 const MAX_DRAWS: usize = u32::MAX as usize;
 const MAX_TOTAL: u64 = 1 << 36;
 
 /// One windowed output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Span {
-    /// The key in the batch, where that is not the column's own path.
+    /// The key in the batch, if it differs from the column's path.
     #[serde(skip)]
     pub name: Option<String>,
     pub path: ColumnPath,
     pub offsets: Offsets,
-    /// Whether the column must reach the horizon of a true forecast.
+    /// Whether the column must reach the horizon under [`Sample::Next`].
     #[serde(skip)]
     pub known: bool,
     /// Whether it is the past or the future of a forecast's target.
@@ -46,7 +46,7 @@ pub(crate) struct Span {
     pub is_target: bool,
 }
 
-/// Where a series' anchors lie.
+/// The options that determine a series' anchors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Anchors {
     pub sample: Sample,
@@ -55,19 +55,19 @@ pub(crate) struct Anchors {
     pub min_past: usize,
     pub min_future: usize,
     pub holdout: usize,
-    /// The random windows of an epoch, from all series together.
+    /// The number of random windows per epoch, over all series.
     pub total: Option<u64>,
 }
 
 impl Anchors {
-    /// The time steps of a series of `length` that may be anchors. For [`Sample::Next`], `length` is the last of them.
+    /// The time steps that may be anchors in a series of `length`. For [`Sample::Next`], `length` is the last of them.
     pub fn eligible(&self, length: usize) -> Range<usize> {
         let hidden = if self.sample == Sample::Next { 0 } else { self.holdout.saturating_add(self.min_future) };
         self.min_past..(length + 1).saturating_sub(hidden)
     }
 }
 
-/// Cuts each series into windows around anchors. Each anchor is one row of a batch.
+/// Takes sliding windows around anchors in each series. Each anchor is one row of a batch.
 ///
 /// ```
 /// use sheaf::{Sample, Windows};
@@ -82,7 +82,7 @@ pub struct Windows {
     #[serde(skip)]
     pub(crate) keep: Vec<ColumnPath>,
     pub(crate) time_axes: Vec<(ColumnPath, usize)>,
-    /// The steps before and from the anchor, in a forecast.
+    /// The lengths of a forecast's past and future.
     #[serde(skip)]
     pub(crate) horizon: Option<(usize, usize)>,
     #[serde(skip)]
@@ -123,12 +123,12 @@ impl Windows {
         self.forecast_spans("targets", paths, Some(false))
     }
 
-    /// Adds to a forecast columns whose future is known: `past_<c>` and `future_<c>`.
+    /// Adds covariates whose future is known to a forecast, as `past_<c>` and `future_<c>`.
     pub fn known(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.forecast_spans("known", paths, Some(true))
     }
 
-    /// Adds to a forecast columns of which only the past is known: `past_<c>`.
+    /// Adds covariates that are known only for the past to a forecast, as `past_<c>`.
     pub fn observed(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.forecast_spans("observed", paths, None)
     }
@@ -173,7 +173,7 @@ impl Windows {
         self
     }
 
-    /// As [`Self::span`], under another key.
+    /// Like [`Self::span`], with another key in the batch.
     pub fn named_span(
         mut self,
         name: impl Into<String>,
@@ -190,21 +190,21 @@ impl Windows {
         self
     }
 
-    /// Which anchors are taken.
+    /// Which anchors are sampled.
     pub fn sample(mut self, sample: Sample) -> Self {
         self.anchors.sample = sample;
         self
     }
 
-    /// How many anchors a series gives under [`Sample::Random`] and [`Sample::Last`].
+    /// The number of anchors per series for [`Sample::Random`] and [`Sample::Last`].
     pub fn count(mut self, count: usize) -> Self {
         self.anchors.count = count;
         self
     }
 
-    /// Under [`Sample::Random`], draws this many windows an epoch in the place of a count for each series.
+    /// With [`Sample::Random`], samples this many windows per epoch instead of a count per series.
     ///
-    /// Each anchor of the dataset is equally likely. Over a mix, the weights are the parts' shares of the windows.
+    /// Each anchor of the dataset is equally likely. For a mix, the weights are the datasets' shares of the windows.
     pub fn total(mut self, windows: u64) -> Self {
         self.anchors.total = Some(windows);
         self
@@ -216,13 +216,13 @@ impl Windows {
         self
     }
 
-    /// The fewest steps before an anchor.
+    /// The minimum number of time steps before an anchor.
     pub fn min_past(mut self, steps: usize) -> Self {
         self.anchors.min_past = steps;
         self
     }
 
-    /// The fewest steps from an anchor to the end.
+    /// The minimum number of time steps from an anchor to the end.
     pub fn min_future(mut self, steps: usize) -> Self {
         self.anchors.min_future = steps;
         self
@@ -234,7 +234,7 @@ impl Windows {
         self
     }
 
-    /// Lists that are kept whole and padded, beside the windows.
+    /// Lists that the batch also includes whole, with padding.
     pub fn keep(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.keep.extend(paths.into_iter().map(Into::into));
         self
@@ -250,7 +250,7 @@ impl Windows {
         self.horizon.is_some()
     }
 
-    /// Refuses options that make no sense for any data. Building a loader does this too.
+    /// Rejects options that are invalid for any data. Building a loader also does this.
     pub fn check(&self) -> Result<()> {
         if let Some(option) = self.misused {
             bail!(Value, "{option} is an option of Windows::forecast alone");
@@ -288,7 +288,7 @@ impl Windows {
             match offsets.len {
                 0 => bail!(Value, "the span of '{path}' has no offsets"),
                 len if len > MAX_BATCH_BYTES => {
-                    bail!(Limit, "{len} offsets of '{path}' pass the limit of 4 GiB a batch")
+                    bail!(Limit, "{len} offsets of '{path}' exceed the limit of 4 GiB per batch")
                 }
                 _ => {}
             }

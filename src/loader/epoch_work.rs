@@ -11,7 +11,7 @@ use super::transform::BatchKey;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::{locate, ranges_of};
 use crate::error::Result;
-use crate::layout::{BatchPicks, EpochPlace};
+use crate::layout::{BatchPicks, EpochPosition};
 use crate::memory::Threads;
 use crate::panics::catch_bug;
 use crate::plan::{EpochPlan, Fragment, Picker, RankShard, Tail, Units};
@@ -195,7 +195,7 @@ impl EpochWork {
             batch,
             rows: rows.clone(),
         });
-        selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, rows };
+        selection.place = EpochPosition { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.sized_table()?.table;
         let source_of = |row, step| table.source_of(position(row), step).files;
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)

@@ -6,7 +6,7 @@ use super::BatchSpec;
 use crate::collate::Batch;
 use crate::column::ColumnPath;
 use crate::error::Result;
-use crate::layout::RowPlaces;
+use crate::layout::RowPositions;
 use crate::random::Random;
 
 /// These salts separate the seeds of batches and rows from the epoch's other random draws.
@@ -85,7 +85,7 @@ pub struct BatchKey {
     pub(super) seed: u64,
     pub(super) epoch: u64,
     pub(super) batch: u64,
-    pub(super) rows: RowPlaces,
+    pub(super) rows: RowPositions,
 }
 
 impl BatchKey {

@@ -45,7 +45,7 @@ pub(crate) use self::waste::Waste;
 pub(crate) use self::weights::Weights;
 pub(crate) use self::window_rate::WindowRate;
 use crate::error::{Result, bail};
-use crate::layout::{BatchPicks, Pack, Pick, RowPlaces, Strategy};
+use crate::layout::{BatchPicks, Pack, Pick, RowPositions, Strategy};
 use crate::memory::try_map;
 
 /// Unless each row is one unit, a rank shares its first and last pools with its neighbours.
@@ -196,7 +196,7 @@ impl EpochPlan {
     }
 
     /// The positions of a batch's rows in the epoch. `rebalanced` has the fragments of a rebalanced batch.
-    pub fn row_places(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPlaces {
+    pub fn row_places(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPositions {
         let is_planned = batch < self.total_batches();
         let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
         // Under a token budget, the number of rows before a batch is unknown.
@@ -204,10 +204,12 @@ impl EpochPlan {
             (units.start << u32::BITS) + subrange.as_ref().map_or(0, |rows| rows.start)
         };
         match (rebalanced.unwrap_or(&planned), self.order.plans_batches()) {
-            ([only], true) => RowPlaces { first: position(only), listed: Vec::new() },
-            (rows, true) => RowPlaces { first: 0, listed: rows.iter().map(position).collect() },
-            ([only], _) => RowPlaces { first: only.units.start, listed: Vec::new() },
-            (several, _) => RowPlaces { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() },
+            ([only], true) => RowPositions { first: position(only), listed: Vec::new() },
+            (rows, true) => RowPositions { first: 0, listed: rows.iter().map(position).collect() },
+            ([only], _) => RowPositions { first: only.units.start, listed: Vec::new() },
+            (several, _) => {
+                RowPositions { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() }
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the times of one column have in common: their unit, their zone, and whether days or months come first.
+//! What the times in one column have in common: the unit, the zone, and whether days or months come first.
 
 use std::sync::Arc;
 
@@ -11,12 +11,13 @@ use super::moment::Moment;
 use super::zone::Offsets;
 use crate::error::{Result, error};
 
-/// What has been seen among a column's dates.
+/// A summary of the dates seen in a column.
 #[derive(Clone, Default)]
 pub(crate) struct Moments {
     /// The finest unit of any time.
     unit: Option<TimeUnit>,
-    /// If months come first, and if days do. The second is empty until a date is seen that tells them apart.
+    /// The offsets if months come first, and if days do. The second is empty until a date differs between the two
+    /// orders.
     offsets: [Offsets; 2],
     has_local: bool,
     past_nanos: bool,
@@ -59,13 +60,13 @@ impl Moments {
         self.has_local && self.offsets.iter().any(|offsets| !offsets.is_empty())
     }
 
-    /// The zone whose clocks show the times as they were written, if they have offsets.
+    /// A zone in which each time has the offset that it was written with, if they have offsets.
     pub fn zone(&self, day_first: bool) -> Option<Arc<str>> {
         let offsets = self.offsets_of(day_first);
         (!offsets.is_empty()).then(|| offsets.zone().into())
     }
 
-    /// The type that holds them all, if there is one.
+    /// A type that can represent all the times, if there is one.
     pub fn data_type(&self, day_first: bool) -> Option<DataType> {
         match self.unit {
             _ if self.mixes_zoned_and_local() => None,
@@ -76,7 +77,7 @@ impl Moments {
     }
 }
 
-/// A column of what [`Moment::value`] gave.
+/// An array from the results of [`Moment::value`].
 pub(crate) fn moment_array(values: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(match data_type {
         DataType::Date32 => Arc::new(values.unary(|days| days as i32) as Date32Array),
@@ -84,7 +85,8 @@ pub(crate) fn moment_array(values: Int64Array, data_type: &DataType) -> Result<A
     })
 }
 
-/// The time, month or quarter that each of `texts` spells, if any. Unless `day_first` says, they settle `01/02/2024`.
+/// Parses each text as a time, a month or a quarter. If `day_first` is none, the order in `01/02/2024` is inferred from
+/// the texts.
 pub(crate) fn parse_column(texts: &ArrayRef, day_first: Option<bool>) -> Result<Vec<Option<Moment>>> {
     let texts = cast(texts, &DataType::Utf8View)?;
     let texts = texts.as_string_view();
@@ -93,7 +95,7 @@ pub(crate) fn parse_column(texts: &ArrayRef, day_first: Option<bool>) -> Result<
     let day_first = day_first.or_else(|| Some(fits(1)).filter(|&fits_day_first| fits_day_first != fits(0)));
     for (row, moment) in moments.iter_mut().enumerate() {
         let Some(moment) = moment else { continue };
-        *moment = moment.settled(day_first).ok_or_else(|| {
+        *moment = moment.resolved(day_first).ok_or_else(|| {
             let text = texts.value(row);
             error!(Value, "'{text}' is ambiguous: the day or the month may come first; give the column a type of dates")
                 .at_row(row as u64)

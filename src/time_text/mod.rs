@@ -1,4 +1,4 @@
-//! Dates and times in text. Every source, condition and step reads them here, so that all agree.
+//! Parses dates and times in text. Every source, condition and step uses this parser, so that they all agree.
 
 mod column;
 mod moment;

@@ -9,20 +9,20 @@ use super::periods::{period_start, whole_year};
 const SECOND_NANOS: i64 = 1_000_000_000;
 const DAY_NANOS: i64 = 86_400 * SECOND_NANOS;
 
-/// A date, perhaps with a time.
+/// A date with an optional time.
 #[derive(Clone, Copy)]
 pub(crate) struct Moment {
-    /// The date if months come first, and if days do. Most spellings give the same one.
+    /// The date if months come first, and if days do. In most formats the two are equal.
     pub dates: [Option<NaiveDate>; 2],
     /// Nanoseconds since midnight, as written.
     time: i64,
-    /// The unit that its time needs, if it has one.
+    /// The coarsest unit that represents the time, if there is a time.
     pub(super) unit: Option<TimeUnit>,
-    /// The seconds that it is ahead of UTC, if it says.
+    /// The UTC offset in seconds, if the text has one.
     pub offset: Option<i32>,
-    /// Whether it is spelled as `01/02/2024` is, with its day or its month first.
+    /// Whether it has the format `01/02/2024`, in which the day or the month may come first.
     pub has_either_order: bool,
-    /// Nobody writes the month first between dots.
+    /// Dates with dots, such as `01.02.2024`, have the day first by convention.
     is_dotted: bool,
 }
 
@@ -53,7 +53,7 @@ impl Moment {
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
 
-    /// As [`Self::parse`], for `24-01-31` with its year first.
+    /// Like [`Self::parse`], for `24-01-31` with the year first.
     pub fn parse_year_first(text: &str) -> Option<Self> {
         let mut cursor = Cursor(text);
         let year = cursor.digits();
@@ -68,20 +68,20 @@ impl Moment {
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
 
-    /// As [`Self::parse`], for `2024-01-31` and what follows from it.
+    /// Like [`Self::parse`], but only for text that starts with an ISO date such as `2024-01-31`.
     #[inline]
     pub fn parse_iso(text: &str) -> Option<Self> {
         matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]).then(|| Self::parse(text))?
     }
 
-    /// As [`Self::parse`], or the start of a month or a quarter. For where a time is asked for.
+    /// Like [`Self::parse`], but also accepts a month or a quarter as its first day. Use it where a time is expected.
     pub fn parse_time_or_period(text: &str) -> Option<Self> {
         let text = text.trim();
         Self::parse(text).or_else(|| Some(Self::on([Some(period_start(text)?); 2])))
     }
 
-    /// With one date for both readings, unless it could be either and `day_first` does not say.
-    pub fn settled(self, day_first: Option<bool>) -> Option<Self> {
+    /// Resolves the order of day and month. Returns none if it is ambiguous and `day_first` is none.
+    pub fn resolved(self, day_first: Option<bool>) -> Option<Self> {
         let date = match self.dates {
             [Some(a), Some(b)] if a != b => self.dates[usize::from(day_first.or(self.is_dotted.then_some(true))?)],
             [a, b] => a.or(b),
@@ -89,12 +89,12 @@ impl Moment {
         Some(Self { dates: [date; 2], ..self })
     }
 
-    /// What clocks showed, once it is [settled](Self::settled).
+    /// The local time as written, once the date is [resolved](Self::resolved).
     pub fn local(&self) -> Option<NaiveDateTime> {
         Some(NaiveDateTime::from(self.dates[0]?) + TimeDelta::nanoseconds(self.time))
     }
 
-    /// The same moment in UTC. One with no offset is taken to be in UTC.
+    /// The same moment in UTC. A time with no offset is assumed to be in UTC.
     pub fn utc(&self) -> Option<NaiveDateTime> {
         Some(self.local()? - TimeDelta::seconds(self.offset.unwrap_or(0).into()))
     }
@@ -110,7 +110,7 @@ impl Moment {
         Some(i128::from(days) * i128::from(DAY_NANOS) + i128::from(self.utc_time()))
     }
 
-    /// Its value in a column of `data_type`.
+    /// The integer that represents the moment in a column of `data_type`.
     #[inline]
     pub fn value(&self, data_type: &DataType, day_first: bool) -> Option<i64> {
         let days = self.dates[usize::from(day_first)]?.to_epoch_days();
@@ -125,14 +125,14 @@ impl Moment {
     }
 }
 
-/// The days since 1970 of a date such as `2024-01-31`, in a year that every unit of time can hold.
+/// The days since 1970 of a date such as `2024-01-31`, if its year is in range for every time unit.
 #[inline(always)]
 pub(crate) fn plain_day(text: &[u8]) -> Option<i32> {
     let date = iso_date_of(text.try_into().ok()?)?;
     (1678..=2261).contains(&date.year()).then(|| date.to_epoch_days())
 }
 
-/// The date and what follows it, if the text starts with one such as `2024-01-31`, as most do.
+/// The date and the rest of the text, if it starts with an ISO date such as `2024-01-31`, which is the common case.
 #[inline(always)]
 fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
     let (date, rest) = text.split_at_checked(10)?;
@@ -185,7 +185,7 @@ impl<'a> Cursor<'a> {
         digits
     }
 
-    /// The digits of the first part, if the second is a number too.
+    /// The number of digits in the first part, if the second part is also a number.
     fn numbers_first(mut self) -> Option<usize> {
         let first = self.digits();
         self.gap();
@@ -260,7 +260,7 @@ impl<'a> Cursor<'a> {
         Some(Moment { offset: Some(offset?), ..local })
     }
 
-    /// The rest of the text, as seconds ahead of UTC.
+    /// Parses the rest of the text as a UTC offset, in seconds.
     fn offset(&mut self) -> Option<i32> {
         self.skip(&["Z", "z", "UTC", "GMT"]);
         if self.0.is_empty() {
@@ -278,12 +278,12 @@ impl<'a> Cursor<'a> {
         (self.0.is_empty() && hours < 24 && minutes < 60).then_some(sign * (3600 * hours + 60 * minutes))
     }
 
-    /// The same, where the rest is a name such as `Europe/Paris`, or an offset with such a name in brackets.
+    /// The UTC offset, if the rest is a zone such as `Europe/Paris`, or an offset followed by a zone in brackets.
     fn offset_of_zone(&self, local: Moment) -> Option<i32> {
         if let Some((offset, name)) = self.0.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
             return if offset.is_empty() { Cursor(name).offset_of_zone(local) } else { Cursor(offset).offset() };
         }
         let zone: Tz = self.0.parse().ok()?;
-        Some(zone.offset_from_local_datetime(&local.settled(None)?.local()?).earliest()?.fix().local_minus_utc())
+        Some(zone.offset_from_local_datetime(&local.resolved(None)?.local()?).earliest()?.fix().local_minus_utc())
     }
 }

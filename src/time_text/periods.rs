@@ -2,11 +2,11 @@
 
 use chrono::{Month, NaiveDate};
 
-/// When the month or the quarter starts, if `text` spells one.
+/// The first day of the month or quarter in `text`.
 pub(super) fn period_start(text: &str) -> Option<NaiveDate> {
     let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
     let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
-    // As spreadsheets show a month. They show a day as `24-Jan`.
+    // Spreadsheets write a month as `Jan-24`, and a day as `24-Jan`.
     if let Some((name, year)) = text.split_once('-').filter(|(_, year)| year.len() == 2)
         && let (Ok(month), Some(year)) = (name.parse::<Month>(), year_of(year))
     {
@@ -21,7 +21,7 @@ pub(super) fn period_start(text: &str) -> Option<NaiveDate> {
     let (word, digits) = period.split_at(period.find(|c: char| c.is_ascii_digit()).unwrap_or(period.len()));
     let number = || digits.parse::<u32>().ok().filter(|_| digits.len() <= 2);
     let month = match word {
-        // `202401` is as likely a week, or just a number.
+        // Without a separator, `202401` could be a week or a plain number.
         "" if period.len() < rest.len() => number()?,
         "M" | "m" => number()?,
         "Q" | "q" => 3 * number()?.checked_sub(1)? + 1,
@@ -33,7 +33,7 @@ pub(super) fn period_start(text: &str) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt(year, month, 1)
 }
 
-/// The year that two digits stand for, as in POSIX.
+/// Expands a two-digit year, as POSIX does.
 pub(super) fn whole_year(short: i32) -> i32 {
     short + if short < 69 { 2000 } else { 1900 }
 }

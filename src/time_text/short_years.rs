@@ -1,11 +1,11 @@
-//! Whether dates such as `24/01/15` have their year first, by the values that their first and last parts take.
+//! Infers whether dates such as `24/01/15` have the year first, from the distinct values of their first and last parts.
 
 use chrono::Datelike;
 
 use super::column::Moments;
 use super::moment::Moment;
 
-/// Every month has so many days. Few tables have so many years, all in this century.
+/// Every month has this many days, while few tables span this many years of one century.
 const MONTH_DAYS: u32 = 28;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +15,7 @@ pub(crate) enum YearPlace {
     Ambiguous,
 }
 
-/// The dates of a column, read with the year first.
+/// A summary of a column's dates, parsed with the year first.
 #[derive(Clone, Default)]
 pub(crate) struct ShortYears {
     has_misfit: bool,
@@ -50,12 +50,12 @@ impl ShortYears {
         self.has_misfit
     }
 
-    /// Whether all can have their year first.
+    /// Whether every date is valid with the year first.
     pub fn fits(&self) -> bool {
         !self.has_misfit && self.firsts != 0
     }
 
-    /// The year is last, as is usual, unless the last parts look more like days than the first do.
+    /// The year is assumed to be last, unless the last parts look more like days than the first parts do.
     pub fn year_place(&self) -> YearPlace {
         let ends_months = |parts: u128| parts.trailing_zeros() >= MONTH_DAYS && parts.ilog2() <= 31;
         let bounds_months = |parts: u128| parts == 1 << 1 || ends_months(parts);

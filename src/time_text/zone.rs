@@ -1,11 +1,11 @@
-//! Finds the zone whose clocks show each time as it was written.
+//! Finds a time zone that matches the UTC offset of every time in a column.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, FixedOffset, Offset, TimeZone};
 use chrono_tz::{America, Australia, Europe, Pacific, TZ_VARIANTS, Tz};
 
-/// About 12 days, in which no zone changes its offset and changes it back.
+/// About 12 days. No zone changes its offset and changes it back within that time.
 const SPAN_SECONDS: i64 = 1 << 20;
 
 /// Tried first, since many zones have the same offsets.
@@ -42,7 +42,7 @@ impl Offsets {
         }
     }
 
-    /// The one offset, or else a zone that has them all, or else UTC.
+    /// The offset if there is only one, or else a zone that matches all the offsets, or else UTC.
     pub fn zone(&self) -> String {
         let offsets = [self.0.keys().next(), self.0.keys().next_back()].map(|key| key.map_or(0, |key| key.0));
         let zone = match offsets {

@@ -55,7 +55,7 @@ impl SeriesSlices {
         };
         let length = self.lengths[*row as usize];
         let is_small_share = length > SHORT_SERIES && steps.len() < length as usize / 2;
-        self.series.can_be_cut && (is_small_share || is_beside(index.checked_sub(1)) || is_beside(Some(index + 1)))
+        self.series.can_be_sliced && (is_small_share || is_beside(index.checked_sub(1)) || is_beside(Some(index + 1)))
     }
 
     /// Reads whole series and slices them. Each series must have only one slice.

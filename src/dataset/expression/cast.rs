@@ -136,7 +136,7 @@ fn parsed(texts: &LargeStringArray, to: &DataType) -> Result<ArrayRef> {
         _ if is_instant(to) => {
             let clock = Clock::of(to)?;
             let tick = |text: &str| {
-                let nanoseconds = clock.nanoseconds_of(&Moment::parse_time_or_period(text)?.settled(None)?)?;
+                let nanoseconds = clock.nanoseconds_of(&Moment::parse_time_or_period(text)?.resolved(None)?)?;
                 i64::try_from(nanoseconds.div_euclid(clock.nanoseconds_in_a_tick())).ok()
             };
             moment_array(trimmed.map(|text| tick(text?)).collect::<Int64Array>(), to)

@@ -29,7 +29,7 @@ impl TimeLiteral {
         let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
         let ambiguous =
             || error!(Value, "finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
-        Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)?, day_first: None }))
+        Ok(Some(Self { text: text.to_owned(), moment: moment.resolved(None).ok_or_else(ambiguous)?, day_first: None }))
     }
 
     /// A literal with no offset is interpreted in the time zone of each value.

@@ -178,7 +178,7 @@ pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result
         }
         _ => {
             let clock = Clock::of(data_type)?;
-            let moment = Moment::parse_time_or_period(text).and_then(|moment| moment.settled(None));
+            let moment = Moment::parse_time_or_period(text).and_then(|moment| moment.resolved(None));
             (moment.and_then(|moment| clock.nanoseconds_of(&moment)), "'2024-01-31' or '2024-01-31 09:30:00'")
         }
     };

@@ -1,4 +1,4 @@
-//! Turns scaled numbers and codes back into the values that they were.
+//! Converts scaled numbers and codes back to their original values.
 
 use super::Preparation;
 use crate::column::{ColumnPath, Names, all_paths};
@@ -12,19 +12,19 @@ use crate::dataset::vocabulary::{Vocabulary, Word};
 use crate::error::{Result, error};
 use crate::tensor::{DType, Tensor};
 
-/// What [`Preparation::invert`] gives.
+/// The result of [`Preparation::invert`].
 #[derive(Clone, Debug)]
 pub enum Inverted {
     /// The numbers before they were scaled, as `float64` in the same shape.
     Numbers(Tensor),
-    /// The value of each code, in row-major order. A reserved code, an unknown one and a bucket have none.
+    /// The value of each code, in row-major order. Reserved, unknown and hashed codes have none.
     Values(Vec<Option<Word>>),
 }
 
-/// How one position of a column is undone.
+/// How to invert one position of a column.
 #[derive(Clone, Default)]
 struct Undo<'a> {
-    /// The centre and the factor of each scale. The latest comes last.
+    /// The centre and the factor of each scale, in the order applied.
     scales: Vec<[f64; 2]>,
     vocabulary: Option<&'a Vocabulary>,
 }
@@ -39,7 +39,7 @@ impl Undo<'_> {
 }
 
 impl Node {
-    /// Whether it makes the column at `path` of its old values, in a way that cannot be undone.
+    /// Whether the node recomputes the column at `path` from its old values, in a way that cannot be inverted.
     fn changes(&self, path: &Names) -> bool {
         match self {
             Self::Map(map) => map.reads.contains(path),
@@ -50,7 +50,7 @@ impl Node {
 }
 
 impl Dataset {
-    /// Each leaf that has been scaled, with all its scales as one.
+    /// Each scaled leaf, with all its scales combined into one.
     pub(in crate::dataset) fn scaled_leaves(&self) -> Vec<(Names, LinearScale)> {
         let scaled = |path: Names| {
             let undo = self.undo(&path).ok().filter(|all| all.iter().any(|own| !own.scales.is_empty()))?;
@@ -61,7 +61,7 @@ impl Dataset {
         leaf_paths(self.info().schema.fields()).into_iter().filter_map(scaled).collect()
     }
 
-    /// For each position of a leaf's fixed trailing dimensions.
+    /// The inverse for each position of a leaf's fixed trailing dimensions.
     fn undo(&self, path: &Names) -> Result<Vec<Undo<'_>>> {
         let width = NumericLeaf::new(self.info().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
         let mut found = match (self.info().coding(path), self.node(), self.source_of(path)) {
@@ -102,19 +102,19 @@ impl Dataset {
 impl Preparation {
     /// Undoes `scale`, or decodes a vocabulary, for values of a prepared column, such as a model's predictions.
     ///
-    /// They may have any leading axes. In a vector that has both numbers and codes, the codes stay.
+    /// `values` may have any leading axes. In a vector of both numbers and codes, the codes are unchanged.
     pub fn invert(&self, column: impl Into<ColumnPath>, values: &Tensor) -> Result<Inverted> {
         let data = &self.0.whole;
         let path = column.into().resolve(&all_paths(data.info().schema.fields()), "invert")?;
-        let refuse = |error: crate::Error| Err(error.in_column(path.join(".")));
+        let reject = |error: crate::Error| Err(error.in_column(path.join(".")));
         let Some(leaf) = NumericLeaf::new(data.info().schema.fields(), path.clone())? else {
-            return refuse(error!(Type, "invert expects a column of numbers or codes"));
+            return reject(error!(Type, "invert expects a column of numbers or codes"));
         };
         let undo = data.undo(&path)?;
         let shape = values.shape();
         let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.info().coding(&path).is_some();
         if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !is_alike {
-            return refuse(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
+            return reject(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
         }
         let floats = values.clone().cast(DType::Float64)?;
         let unscaled = |(&value, undo): (&f64, &Undo)| undo.unscaled(value);
@@ -127,7 +127,7 @@ impl Preparation {
             .zip(undo.iter().cycle())
             .find(|(value, undo)| undo.scales.is_empty() && value.fract().abs() > 0.0)
         {
-            return refuse(error!(Value, "expected codes, found {value}; take the argmax of scores first"));
+            return reject(error!(Value, "expected codes, found {value}; take the argmax of scores first"));
         }
         let decode = |(code, undo): (&f64, &Undo)| {
             undo.vocabulary?.decode(Some(code.round()).filter(|own| !own.is_nan())? as i64).cloned()

@@ -1,4 +1,4 @@
-//! A preparation as JSON, to be kept beside a model.
+//! A preparation as JSON, to be saved with a model.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,11 +18,11 @@ const FORMAT_VERSION: u64 = 1;
 #[derive(Serialize, Deserialize)]
 struct StoredPreparation {
     format_version: u64,
-    /// Of the rest as this release writes it, so spaces and the order of keys play no part.
+    /// A hash of the other fields as this release serialises them, so whitespace and key order do not matter.
     checksum: String,
     columns: StoredSchema,
     steps: Vec<Node>,
-    /// For each join, its table in Arrow's stream format as Base64, and what its codes mean.
+    /// For each join, its table as a Base64 Arrow stream, and the table's vocabularies and scales.
     tables: Vec<(String, Label)>,
 }
 
@@ -33,9 +33,10 @@ impl StoredPreparation {
 }
 
 impl Preparation {
-    /// Text that [`Self::from_json`] reads, in this release and every later one. It holds joined tables and tokenizers.
+    /// JSON that [`Self::from_json`] reads, in this release and every later one. It includes joined tables and
+    /// tokenizers.
     ///
-    /// A function is not saved, so each `map` needs a key, by which it is asked for again.
+    /// Functions are not saved, so each `map` needs a key by which to supply its function when loading.
     pub fn to_json(&self) -> Result<String> {
         let Steps { columns, nodes } = &self.0.steps;
         for (node, _) in nodes {
@@ -63,14 +64,14 @@ impl Preparation {
         serde_json::to_string(&stored).map_err(|cause| error!(Bug, "a preparation cannot be written: {cause}"))
     }
 
-    /// The reverse of [`Self::to_json`]. `functions` has each `map`'s function, under its [`Map::key`].
+    /// The inverse of [`Self::to_json`]. `functions` has each `map`'s function, under its [`Map::key`].
     ///
-    /// Loading calls none of them, runs no other code and opens no file.
+    /// Loading does not call the functions, run other code or open any file.
     pub fn from_json(text: &str, functions: impl IntoIterator<Item = Map>) -> Result<Self> {
         let stored: StoredPreparation = crate::versions::from_json(text, "preparation", FORMAT_VERSION)?;
         let damaged = |cause: &str| error!(Value, "the preparation is damaged: {cause}");
         if stored.checksum != stored.checksum()? {
-            return Err(damaged("its checksum is not that of its contents"));
+            return Err(damaged("its checksum does not match its contents"));
         }
         let functions = Vec::from_iter(functions);
         let mut tables = stored.tables.into_iter();
@@ -81,10 +82,10 @@ impl Preparation {
                 Node::Map(map) => {
                     let key =
                         map.key.as_deref().filter(|_| !map.is_whole).ok_or_else(|| damaged("a map has no key"))?;
-                    let lacking = || {
+                    let missing = || {
                         error!(Key, "the preparation has a map with the key '{key}'; pass functions={{'{key}': ...}}")
                     };
-                    map.function = Some(functions.iter().find(|own| own.has_key(key)).ok_or_else(lacking)?.clone());
+                    map.function = Some(functions.iter().find(|own| own.has_key(key)).ok_or_else(missing)?.clone());
                 }
                 Node::Join(_) => {
                     let (rows, label) = tables.next().ok_or_else(|| damaged("a join has no table"))?;
@@ -92,13 +93,13 @@ impl Preparation {
                     table = Some(rows.map_err(|error| damaged(error.message()))?);
                 }
                 other if !makes_columns(other) || other.is_fitted_later() => {
-                    return Err(damaged("it has a step that none has"));
+                    return Err(damaged("it contains a step that cannot be in a preparation"));
                 }
                 _ => {}
             }
             nodes.push((node, table));
         }
-        // On the pool for its deep stacks.
+        // Binding needs the thread pool's deep stacks.
         let bind = || catch_decoder_panic(|| Self::new(Steps { columns: stored.columns.schema, nodes }));
         Threads::shared().run(bind).map_err(|error: Error| damaged(&error.to_string()))
     }

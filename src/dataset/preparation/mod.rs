@@ -1,4 +1,4 @@
-//! The steps that make a dataset's columns, with all that was fitted, to be applied to new rows.
+//! A dataset's column steps with their fitted statistics and vocabularies, to be applied to new rows.
 
 mod invert;
 mod json;
@@ -22,8 +22,8 @@ use crate::meaning::Meaning;
 use crate::memory::{Remembered, Threads};
 use crate::source::{Source, check};
 
-/// The steps that make a dataset's columns, with all that was fitted. Filters, splits, weights and the source are not
-/// in it. Clones share it.
+/// A dataset's column steps, with their fitted statistics and vocabularies. It excludes filters, splits, weights and
+/// the source. Cloning is cheap.
 ///
 /// ```
 /// use sheaf::{DType, Dataset, Preparation, Scale};
@@ -42,9 +42,9 @@ pub struct Preparation(Arc<Prepared>);
 
 struct Prepared {
     steps: Steps,
-    /// The steps over no rows of all the training columns.
+    /// The steps applied to an empty table with all the training columns.
     whole: Dataset,
-    /// The same for each set of columns that has been given, so that a request binds no step again.
+    /// The same for each set of input columns seen so far, so that a request does not bind the steps again.
     bound: Remembered<Fields, Dataset>,
 }
 
@@ -53,13 +53,13 @@ fn no_rows(schema: SchemaRef) -> Result<Dataset> {
 }
 
 impl Dataset {
-    /// The steps that make its columns. What has yet to be fitted is fitted now, and joined tables are read.
+    /// The dataset's column steps. Any step that is not fitted yet is fitted now, and joined tables are read.
     pub fn preparation(&self) -> Result<Preparation> {
         self.check_one_holdout(0)?;
         Preparation::new(Threads::shared().run(|| Steps::of(self))?)
     }
 
-    /// The same chain of bound steps over other rows, which have the columns of its source.
+    /// The same bound steps applied to `source`, which has the same columns as their original source.
     fn over(&self, source: &Self) -> Self {
         let Some(parent) = self.parents().first() else { return source.clone() };
         let inputs = [parent.over(source)].into_iter().chain(self.inputs()[1..].iter().cloned());
@@ -73,7 +73,7 @@ impl Preparation {
         Ok(Self(Arc::new(Prepared { steps, whole, bound: Remembered::default() })))
     }
 
-    /// The names of the columns that it takes. It leaves out any other.
+    /// The names of the input columns. Any other column is dropped.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.0.steps.columns.fields().iter().map(|field| field.name().as_str())
     }
@@ -85,8 +85,8 @@ impl Preparation {
 
     /// The rows of `data`, prepared as the training rows were.
     ///
-    /// Columns are found by name, and read as training's types. A step whose columns are all absent, as the label's
-    /// are, is passed over. An absent input of `stack` is an error.
+    /// Columns are matched by name, and converted to their training types. A step whose columns are all absent, such as
+    /// the label's, is skipped. An absent input of `stack` is an error.
     pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
         let (Prepared { steps, bound, .. }, given) = (&*self.0, data.schema());
         let training = steps.columns.fields();
@@ -105,7 +105,7 @@ impl Preparation {
         };
         let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();
         let data = data.reading_as_text(&mistyped)?.only(present)?;
-        // Reading would turn a column that its file cannot type into nulls.
+        // Otherwise a column whose type cannot be inferred would be read as nulls.
         check(data.info().schema.fields(), "")?;
         let with_fractions = |field: &FieldRef| {
             let path = vec![field.name().clone()];
@@ -130,7 +130,7 @@ impl Preparation {
     }
 }
 
-/// Its steps, and the columns that they give.
+/// Shows the steps and their output columns.
 impl fmt::Display for Preparation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.0.steps.nodes.iter().map(|(node, _)| node.describe()).filter(|step| !step.is_empty());

@@ -1,4 +1,4 @@
-//! Takes the steps that make columns out of a plan, and lays them over other rows.
+//! Extracts the column steps from a plan, and applies them to other rows.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ use crate::meaning::Meaning;
 use crate::source::{Source, check};
 
 pub(super) struct Steps {
-    /// What the source had.
+    /// The columns of the source.
     pub columns: SchemaRef,
-    /// Each holds what it was fitted to. A join has its table.
+    /// The nodes, with their fitted values. A join also has its table.
     pub nodes: Vec<(Node, Option<Dataset>)>,
 }
 
@@ -59,8 +59,8 @@ impl Steps {
         })
     }
 
-    /// The steps that all parts share. Parts that only choose and rename columns, each in its own way, are taken as
-    /// they are after that.
+    /// The steps that all the combined datasets share. If they only select and rename columns, each in its own way,
+    /// their result is treated as the source.
     fn of_union(data: &Dataset) -> Result<Self> {
         let mut parts = data.parents().iter().map(Self::of).collect::<Result<Vec<_>>>()?;
         let hash = |(node, table): &(Node, Option<Dataset>)| match node {
@@ -90,7 +90,8 @@ impl Steps {
         Ok(parts.swap_remove(0))
     }
 
-    /// Whether a column's numbers become floats before any step looks at them, so that whole ones need not stay so.
+    /// Whether a column is converted to floats before any step uses its values, so that an integer column may accept
+    /// fractions.
     pub fn makes_floats_of(&self, column: &Names) -> bool {
         let mut path = column.clone();
         for (node, _) in &self.nodes {
@@ -119,19 +120,19 @@ impl Steps {
         false
     }
 
-    /// `data` after the steps, as far as it has their columns.
+    /// Applies the steps to `data`, skipping the columns that it lacks.
     pub fn apply(&self, data: &Dataset) -> Result<Dataset> {
-        self.nodes.iter().try_fold(data.clone(), |data, (node, table)| match narrowed(node.clone(), &data) {
+        self.nodes.iter().try_fold(data.clone(), |data, (node, table)| match restricted(node.clone(), &data) {
             Some(node) => Dataset::new(node, [data].into_iter().chain(table.clone()).collect()),
             None => Ok(data),
         })
     }
 }
 
-/// `fields`, each of which knows whether its dates were written with the day first. One request may not show that.
+/// Records in each date field whether its text had the day first, which a single request may not determine.
 fn with_date_orders(fields: Fields, data: &Dataset) -> Result<Fields> {
     let dates = fields.iter().filter(|field| is_instant(field.data_type())).map(|field| vec![field.name().clone()]);
-    // Files that are gone show nothing, and an ambiguous request is then refused.
+    // If the files are gone the order is unknown, and an ambiguous request is rejected.
     let Ok(written) = data.reading_as_text(&dates.collect::<Vec<_>>()) else { return Ok(fields) };
     let with_order = |field: &FieldRef| {
         let path = vec![field.name().clone()];
@@ -145,21 +146,21 @@ fn with_date_orders(fields: Fields, data: &Dataset) -> Result<Fields> {
     fields.iter().map(with_order).collect()
 }
 
-/// Whether it belongs in a preparation. Loading one binds no other, so it opens no file.
+/// Whether the node belongs in a preparation. Loading binds no other kind of node, so it opens no file.
 pub(super) fn makes_columns(node: &Node) -> bool {
     use Node::*;
     matches!(node, Group(_))
         || (node.keeps_rows() && !matches!(node, Robot(_) | Cached(_) | Mark(_) | Draw(_) | Trim(_)))
 }
 
-/// Its rows in memory, with what is known of their codes.
+/// An in-memory copy of `table`, with its vocabularies and scales.
 fn copied(table: &Dataset) -> Result<Dataset> {
     let rows = table.take(&(0..table.row_count()? as i64).into())?;
     Dataset::open(Source::table(Box::new(rows.reader()?)))?.then(Label::of_copy(table)?)
 }
 
-/// The step for just the columns that `data` has, or none if it has none of them.
-fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
+/// Restricts a step to the columns that `data` has. Returns none if it has none of them.
+fn restricted(mut node: Node, data: &Dataset) -> Option<Node> {
     let fields = data.info().schema.fields();
     let index = FieldIndex::new(fields);
     let has = |path: &Names| index.field_at(path).is_some();

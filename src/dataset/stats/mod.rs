@@ -258,7 +258,7 @@ impl Dataset {
         // A long series is read in slices, each of which repeats the static columns, so those need a separate pass.
         for in_slices in [false, true] {
             let own: Vec<usize> =
-                (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_slices).collect();
+                (0..leaves.len()).filter(|&at| self.can_be_sliced_at(&leaves[at].path) == in_slices).collect();
             let summarise = |_, chunk: &RecordBatch| {
                 let found = try_map(own.clone(), |at| leaves[at].summarise(chunk))?.into_iter();
                 Ok(found.map(|(summary, values)| (summary, (!shares.is_empty()).then_some(values))).collect::<Vec<_>>())

@@ -1,4 +1,4 @@
-//! How a column counts time: in ticks of 64 bits, which sort as its values do.
+//! Converts a time column to and from ticks: 64-bit integers that sort in the same order as its values.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::time_text::{Moment, moment_array, parse_column};
 use crate::type_name::type_name;
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
-/// What text that spells times is read as.
+/// The type that times in text are parsed to.
 const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const NANOSECONDS: i128 = 1_000_000_000;
 
@@ -36,7 +36,7 @@ impl PartialEq for Clock {
     }
 }
 
-/// Text as the integers, or the times, months or quarters, that it spells. An error names the row of any other.
+/// Parses text as integers, or as times, months and quarters. An error names the first row that does not parse.
 pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Result<ArrayRef> {
     let times = if as_integers {
         cast(texts, &DataType::Int64)?
@@ -47,7 +47,7 @@ pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Re
     check_parsed(texts, times)
 }
 
-/// Refuses a text that has no value among `times`.
+/// Returns `times`, or an error for the first text that was parsed as null.
 pub(super) fn check_parsed(texts: &ArrayRef, times: ArrayRef) -> Result<ArrayRef> {
     match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
         Some(row) => {
@@ -62,7 +62,7 @@ pub(super) fn check_parsed(texts: &ArrayRef, times: ArrayRef) -> Result<ArrayRef
     }
 }
 
-/// An integer that sorts as the float does. It is its own reverse.
+/// Maps a float's bits to an integer with the same order. The function is its own inverse.
 fn sortable_bits(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
@@ -84,7 +84,7 @@ impl Clock {
         &self.data_type
     }
 
-    /// Whether its ticks are dates or moments, rather than numbers, durations or times of day.
+    /// Whether the ticks are dates or timestamps, rather than numbers, durations or times of day.
     pub fn has_calendar(&self) -> bool {
         is_instant(&self.data_type)
     }
@@ -97,12 +97,12 @@ impl Clock {
         nanoseconds_in(&self.data_type)
     }
 
-    /// The integer type with the bytes of a date or a time.
+    /// The integer type that stores a date or a time.
     fn storage(&self) -> DataType {
         if self.data_type.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 }
     }
 
-    /// A null has any tick.
+    /// The tick of a null is unspecified.
     pub fn ticks(&self, times: &ArrayRef) -> Result<ScalarBuffer<i64>> {
         let integers = match times.data_type() {
             text if text.is_string() => return self.ticks(&parse_times(times, false)?),
@@ -130,7 +130,7 @@ impl Clock {
         f64::from_bits(sortable_bits(tick) as u64)
     }
 
-    /// The reverse of [`Self::ticks`].
+    /// The inverse of [`Self::ticks`].
     pub fn times(&self, ticks: Vec<i64>) -> Result<ArrayRef> {
         if self.data_type.is_floating() {
             let floats = ticks.into_iter().map(Self::float_of);
@@ -143,16 +143,16 @@ impl Clock {
     }
 
     pub fn out_of_range(&self) -> crate::Error {
-        error!(Value, "a time step lies beyond what {} and the calendar can hold", type_name(&self.data_type))
+        error!(Value, "a time step is beyond what {} and the calendar can hold", type_name(&self.data_type))
     }
 
-    /// As the column's own values are printed.
+    /// Formats a tick like the column's values.
     pub fn show(&self, tick: i64) -> String {
         let text = self.times(vec![tick]).ok().and_then(|time| array_value_to_string(&time, 0).ok());
         text.unwrap_or_else(|| tick.to_string())
     }
 
-    /// The first tick that is not before the time in `text`, which is in the column's zone unless it names one.
+    /// The first tick at or after the time in `text`. Text with no zone is in the column's zone.
     pub fn tick_of_text(&self, text: &str) -> Result<i64> {
         if !self.has_calendar() {
             let number = text.trim().parse().map_err(|_| {
@@ -180,7 +180,7 @@ impl Clock {
         }
     }
 
-    /// The seconds that the zone's clocks are ahead of UTC at a moment.
+    /// The zone's UTC offset in seconds, at a given moment.
     fn offset(&self, utc: &NaiveDateTime) -> i32 {
         self.zone.map_or(0, |zone| zone.offset_from_utc_datetime(utc).fix().local_minus_utc())
     }
@@ -191,13 +191,13 @@ impl Clock {
         Some(DateTime::from_timestamp(seconds, nanoseconds.rem_euclid(NANOSECONDS) as u32)?.naive_utc())
     }
 
-    /// What the zone's clocks show at a tick.
+    /// The local time at a tick.
     pub fn local(&self, tick: i64) -> Option<NaiveDateTime> {
         let utc = self.utc(tick)?;
         utc.checked_add_signed(TimeDelta::seconds(self.offset(&utc).into()))
     }
 
-    /// The seconds from 1970 that the zone's clocks show at each tick.
+    /// The local time at each tick, in seconds since 1970.
     pub fn local_seconds(&self, ticks: &[i64]) -> Vec<i64> {
         let tick = self.nanoseconds_in_a_tick();
         let seconds_in_a_tick = (tick / NANOSECONDS) as i64;
@@ -215,13 +215,13 @@ impl Clock {
         seconds
     }
 
-    /// Whether the zone's clocks never show `local`, as when they are put forward.
+    /// Whether `local` falls in a gap, such as the one that starts daylight saving.
     pub fn skips(&self, local: &NaiveDateTime) -> bool {
         self.zone.is_some_and(|zone| zone.offset_from_local_datetime(local).earliest().is_none())
     }
 
-    /// Whether the zone's clocks were changed in the hour up to a tick.
-    pub fn was_just_changed(&self, tick: i64) -> bool {
+    /// Whether the zone's UTC offset changed in the hour before a tick.
+    pub fn follows_offset_change(&self, tick: i64) -> bool {
         let hour_before = |utc: NaiveDateTime| utc.checked_sub_signed(TimeDelta::hours(1));
         self.has_zone()
             && self
@@ -229,7 +229,8 @@ impl Clock {
                 .is_some_and(|utc| hour_before(utc).is_some_and(|before| self.offset(&before) != self.offset(&utc)))
     }
 
-    /// The tick at which the zone's clocks first show `local`, or would have if they had not been put forward.
+    /// The tick of a local time. An ambiguous time is the earlier one, and a time in a gap is shifted forward by the
+    /// gap.
     pub fn tick(&self, local: &NaiveDateTime) -> Option<i64> {
         self.nanoseconds_at(local)?.div_euclid(self.nanoseconds_in_a_tick()).try_into().ok()
     }
@@ -242,7 +243,7 @@ impl Clock {
         moment_array(ticks, &self.data_type)
     }
 
-    /// The nanoseconds from 1970 to a moment, which is in the column's zone unless it has an offset.
+    /// Nanoseconds since 1970. A moment with no offset is in the column's zone.
     pub fn nanoseconds_of(&self, moment: &Moment) -> Option<i128> {
         if moment.offset.is_some() { moment.utc_nanos(false) } else { self.nanoseconds_at(&moment.local()?) }
     }

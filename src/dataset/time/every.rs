@@ -32,7 +32,7 @@ pub(super) enum Interval {
     Months(i64),
 }
 
-/// Each kind's units, from the largest.
+/// The units of each kind of interval, largest first.
 const UNITS: [(&str, Interval); 12] = [
     ("y", Interval::Months(12)),
     ("q", Interval::Months(3)),
@@ -49,12 +49,12 @@ const UNITS: [(&str, Interval); 12] = [
 ];
 
 impl Every {
-    /// Whether it is for a column of integers.
+    /// Whether this is a plain count, for a column of integers.
     pub(in crate::dataset) fn is_count(&self) -> bool {
         matches!(self.0, Interval::Count(_))
     }
 
-    /// Whether it is in hours or a smaller unit, rather than in calendar units.
+    /// Whether the unit is hours or smaller, rather than a calendar unit.
     pub(in crate::dataset) fn is_clock_time(&self) -> bool {
         matches!(self.0, Interval::Nanoseconds(_))
     }
@@ -75,7 +75,7 @@ impl FromStr for Every {
 }
 
 impl Every {
-    /// As parsing, with errors that name another `option` than `every`.
+    /// Like `parse`, but errors name `option` instead of `every`.
     #[doc(hidden)]
     pub fn parse_option(text: &str, option: &str) -> Result<Self> {
         let unreadable = || {
@@ -86,7 +86,7 @@ impl Every {
         }
         let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit());
         let digits = &text.trim()[..text.trim().len() - unit.len()];
-        // pandas spells the start of a month "MS", which must not pass for milliseconds.
+        // In pandas "MS" is the start of a month, so it must not parse as milliseconds.
         let is_named = |name: &str| unit.trim() == name || (name != "ms" && unit.trim().eq_ignore_ascii_case(name));
         let (_, period) = UNITS.iter().find(|(name, _)| is_named(name)).ok_or_else(unreadable)?;
         let count = i64::from(if digits.is_empty() { 1 } else { digits.parse::<u32>().map_err(|_| unreadable())? });
@@ -105,7 +105,7 @@ impl Every {
 
 serde_as_text!(Every);
 
-/// In the largest unit that it is a whole number of.
+/// Uses the largest unit that divides the interval.
 impl fmt::Display for Every {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, unit) in UNITS {

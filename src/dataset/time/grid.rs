@@ -1,4 +1,4 @@
-//! Where the time steps of a series lie, if none is missing.
+//! The regular grid of times that a series has when no time step is missing.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::every::{Every, Interval, NANOSECONDS_IN_A_DAY};
 use crate::error::{Result, bail};
 use crate::type_name::type_name;
 
-/// `every` over a column. Each series starts it at its own first time.
+/// `every` applied to a time column. Each series' grid starts at its own first time.
 #[derive(Clone, PartialEq)]
 pub(in crate::dataset) struct Grid {
     pub clock: Clock,
@@ -21,7 +21,7 @@ pub(in crate::dataset) struct Grid {
 #[derive(Clone, Copy, PartialEq)]
 enum GridStride {
     Ticks(u64),
-    /// In a zone, where days differ in length.
+    /// Calendar days in a time zone, which differ in length.
     Days(u64),
     Months(u64),
     /// `ticks_in_a_day` is none in a zone.
@@ -31,20 +31,20 @@ enum GridStride {
     },
 }
 
-/// What places one series on a grid.
+/// The first and last time of a series, which locate it on a grid.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::dataset) struct TimeSpan {
     pub first: i64,
     pub last: i64,
-    /// The earliest time that tells the series' day of the month and time of day, or else the earliest of all.
+    /// The earliest time that determines the series' day of the month and time of day, or else its first time.
     typical: i64,
-    /// Whether no time tells them: each is a month's end, or follows a change of the clocks.
-    is_doubtful: bool,
+    /// Whether no time determines those, because each is a month end or just follows a change of UTC offset.
+    is_ambiguous: bool,
 }
 
 impl TimeSpan {
     pub fn between(first: i64, last: i64) -> Self {
-        Self { first, last, typical: first, is_doubtful: false }
+        Self { first, last, typical: first, is_ambiguous: false }
     }
 
     /// A span whose day of the month and time of day are those of `typical`.
@@ -59,17 +59,17 @@ impl TimeSpan {
     #[inline]
     pub fn merge(&mut self, other: Self) {
         (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
-        if (other.is_doubtful, other.typical) < (self.is_doubtful, self.typical) {
-            (self.is_doubtful, self.typical) = (other.is_doubtful, other.typical);
+        if (other.is_ambiguous, other.typical) < (self.is_ambiguous, self.typical) {
+            (self.is_ambiguous, self.typical) = (other.is_ambiguous, other.typical);
         }
     }
 
     pub fn to_words(self) -> [u64; 4] {
-        [self.first as u64, self.last as u64, self.typical as u64, self.is_doubtful.into()]
+        [self.first as u64, self.last as u64, self.typical as u64, self.is_ambiguous.into()]
     }
 
-    pub fn from_words(&[first, last, typical, is_doubtful]: &[u64; 4]) -> Self {
-        Self { first: first as i64, last: last as i64, typical: typical as i64, is_doubtful: is_doubtful == 1 }
+    pub fn from_words(&[first, last, typical, is_ambiguous]: &[u64; 4]) -> Self {
+        Self { first: first as i64, last: last as i64, typical: typical as i64, is_ambiguous: is_ambiguous == 1 }
     }
 }
 
@@ -124,23 +124,23 @@ impl Grid {
         Ok(Self { clock, every, stride })
     }
 
-    /// If all its steps are equally long.
+    /// The length of a time step, if all are equally long.
     pub fn ticks_in_a_step(&self) -> Option<i64> {
         if let GridStride::Ticks(ticks) = self.stride { ticks.try_into().ok() } else { None }
     }
 
-    /// That of a series with this one time.
+    /// The span of a series that has only this time.
     #[inline]
     pub fn span_of(&self, tick: i64) -> TimeSpan {
-        let is_doubtful = match self.stride {
+        let is_ambiguous = match self.stride {
             GridStride::Ticks(_) => false,
-            GridStride::Days(_) | GridStride::BusinessDays { .. } => self.clock.was_just_changed(tick),
+            GridStride::Days(_) | GridStride::BusinessDays { .. } => self.clock.follows_offset_change(tick),
             GridStride::Months(_) => {
-                self.clock.was_just_changed(tick)
+                self.clock.follows_offset_change(tick)
                     || self.clock.local(tick).is_some_and(|local| is_month_end(local.date()))
             }
         };
-        TimeSpan { is_doubtful, ..TimeSpan::between(tick, tick) }
+        TimeSpan { is_ambiguous, ..TimeSpan::between(tick, tick) }
     }
 
     /// Whether `tick` is on a weekend, which a grid of business days skips.
@@ -180,7 +180,7 @@ impl Grid {
 pub(in crate::dataset) struct SeriesGrid<'a> {
     grid: &'a Grid,
     first: i64,
-    /// For strides of the calendar: the first time step's date, the day in months that have it, and the time of day.
+    /// For calendar strides: the first date, the day of the month, and the time of day.
     start: NaiveDate,
     day: u32,
     time: NaiveTime,
@@ -237,13 +237,13 @@ impl SeriesGrid<'_> {
         let Some(stride) = self.grid.ticks_in_a_step() else {
             return positions.try_for_each(|position| self.tick(position).map(|tick| ticks.push(tick)));
         };
-        // If the last is within range, all are.
+        // If the last time is in range, all of them are.
         self.tick(positions.end.saturating_sub(1))?;
         ticks.extend(positions.map(|position| self.first.wrapping_add((position as i64).wrapping_mul(stride))));
         Ok(())
     }
 
-    /// The position of a time that is not before the first, and whether it lies just there rather than between two.
+    /// The position of a time at or after the first, rounded down, and whether the time is exactly on the grid.
     #[inline]
     pub fn position(&self, tick: i64) -> Result<(u64, bool)> {
         if let GridStride::Ticks(ticks) = self.grid.stride {
@@ -272,7 +272,7 @@ impl SeriesGrid<'_> {
         Ok((position, is_on_time && self.date(position) == Some(local.date())))
     }
 
-    /// How many of the first `steps` time steps lie before `tick`.
+    /// How many of the first `steps` time steps are before `tick`.
     pub fn steps_before(&self, tick: i64, steps: u64) -> Result<u64> {
         let mut low = 0;
         let mut high = steps;

@@ -1,4 +1,4 @@
-//! The time axis of a series: how a column counts time, and the grid that `every` lays over it.
+//! The time axis of a series: the ticks of its time column, and the grid that `every` defines.
 
 mod business_days;
 mod clock;
@@ -30,7 +30,7 @@ use crate::error::{Result, bail};
 use crate::source::Table;
 
 impl Dataset {
-    /// The column of its series' times and how it counts, for a `step` that needs them.
+    /// The series' time column and its clock. `step` is named in the error if there is none.
     pub(super) fn time_column(&self, step: &str) -> Result<(&Names, Clock)> {
         let Some(series) = &self.info().series else {
             bail!(
@@ -49,7 +49,8 @@ impl Dataset {
         Ok((path, clock.map_err(|error| error.in_column(path.join(".")))?))
     }
 
-    /// Gives `visit` each series' row and its times in order, without its history. A long series comes in slices.
+    /// Calls `visit` with each series' row and its times in order, without the history. A long series is visited in
+    /// slices.
     pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()> + Send) -> Result<()> {
         let (path, clock) = self.time_column("this step")?;
         let wanted = prune(&self.info().schema, std::slice::from_ref(path));

@@ -1,4 +1,4 @@
-//! What `sheaf inspect` tells of the series' times.
+//! What `sheaf inspect` reports about the series' times.
 
 use std::collections::BTreeMap;
 
@@ -11,26 +11,26 @@ use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::memory::Threads;
 
-/// Irregular times have as many distances as time steps, and only the first this many are counted.
-const MOST_DISTANCES: usize = 10_000;
+/// Irregular times can have a different interval at every time step, so only this many distinct intervals are counted.
+const MAX_DISTANCES: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct TimeReport {
     pub column: String,
-    /// The commonest interval from a time step to the next.
+    /// The most common interval between consecutive time steps.
     pub usual_interval: Option<Every>,
     pub gaps: u64,
     pub missing_steps: u64,
     pub series_with_gaps: u64,
-    /// The time steps with the time of the one before.
+    /// The time steps that have the same time as the previous one.
     pub duplicates: u64,
     pub off_grid: u64,
-    /// The earliest and the latest of each.
+    /// The earliest and the latest start, and the same for the ends.
     pub starts: [String; 2],
     pub ends: [String; 2],
 }
 
-/// The interval from one time step to a later one, in the largest unit of the calendar that fits.
+/// The interval between two times, in the largest calendar unit that fits.
 fn distance(clock: &Clock, from: i64, to: i64) -> Option<Every> {
     if clock.data_type().is_floating() {
         return None;
@@ -49,13 +49,13 @@ fn distance(clock: &Clock, from: i64, to: i64) -> Option<Every> {
 }
 
 impl Dataset {
-    /// None unless it has series whose time is a date or a number.
+    /// None unless the dataset has series whose time is a date or a number.
     pub(crate) fn time_report(&self) -> Result<Option<TimeReport>> {
         let Ok((path, clock)) = self.time_column("") else { return Ok(None) };
         Threads::shared().run(|| {
             let mut report = TimeReport { column: path.join("."), ..TimeReport::default() };
-            // Text that sorts well need not spell times, and then there is nothing to tell.
-            let Ok(spans) = self.survey_intervals(&clock, &mut report) else { return Ok(None) };
+            // Sortable text may not parse as times, and then there is nothing to report.
+            let Ok(spans) = self.find_intervals(&clock, &mut report) else { return Ok(None) };
             let ends = |end: fn(&TimeSpan) -> i64| {
                 Some([spans.iter().map(end).min()?, spans.iter().map(end).max()?].map(|tick| clock.show(tick)))
             };
@@ -68,8 +68,8 @@ impl Dataset {
         })
     }
 
-    /// Finds the usual interval and the duplicates, and gives each series' first and last time.
-    fn survey_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<TimeSpan>> {
+    /// Finds the usual interval and the duplicates, and returns each series' first and last time.
+    fn find_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<TimeSpan>> {
         let (mut spans, mut distances) = (Vec::<TimeSpan>::new(), BTreeMap::<Every, u64>::new());
         let mut has_weekend = false;
         self.scan_times(|row, ticks| {
@@ -85,7 +85,7 @@ impl Dataset {
                 report.duplicates += u64::from(before == tick);
                 let found = if before == tick { None } else { distance(clock, before, tick) };
                 if let Some(every) =
-                    found.filter(|every| distances.len() < MOST_DISTANCES || distances.contains_key(every))
+                    found.filter(|every| distances.len() < MAX_DISTANCES || distances.contains_key(every))
                 {
                     *distances.entry(every).or_default() += 1;
                 }
@@ -111,7 +111,7 @@ impl Dataset {
             }
             Ok(())
         })?;
-        // Of the series that is being read, which may come in several slices.
+        // The state of the current series, which may be visited in several slices.
         let mut open_row = 0;
         let mut latest = 0;
         let mut has_gap = false;

@@ -1,4 +1,4 @@
-//! Columns that follow from the time alone, such as a joined calendar, made once for all the series.
+//! Columns that depend only on the time, such as a joined calendar, are computed once and shared by all the series.
 //!
 //! ```text
 //! weekday    0 1 2 3 4 5 6 0 1      one value for each time that any series has
@@ -24,22 +24,22 @@ use crate::dataset::operator::Operator;
 use crate::dataset::scan::total_rows;
 use crate::error::Result;
 
-/// A view takes as much room as a few values, so shorter series keep their own.
-const LEAST_MEAN_STEPS: u64 = 16;
-/// Each time must stand for so many time steps.
-const LEAST_SHARING: u64 = 4;
+/// A view takes as much memory as a few values, so shorter series do not share.
+const MIN_MEAN_STEPS: u64 = 16;
+/// Sharing is used only if each time serves at least this many time steps.
+const MIN_SHARING: u64 = 4;
 
-/// The times that some series have, each once.
+/// The distinct times of some series.
 #[derive(Default)]
 struct SharedTimes {
     ticks: Vec<i64>,
-    /// For each series, where its times start among those, and how many it has.
+    /// For each series, the offset of its first time in `ticks`, and its length.
     starts: Vec<i64>,
     lengths: Vec<i64>,
 }
 
 impl SharedTimes {
-    /// `series` gives the first tick and the length of each. None if they have little in common.
+    /// `series` yields the first tick and the length of each series. Returns none if they overlap too little.
     fn new(grid: &Grid, stride: i64, series: impl Iterator<Item = (i64, u32)> + Clone) -> Result<Option<Self>> {
         let mut longest: AHashMap<i64, u32> = AHashMap::new();
         let mut all_steps = 0;
@@ -52,7 +52,7 @@ impl SharedTimes {
         let mut shared = Self::default();
         let mut starts = AHashMap::new();
         for (first, length) in longest {
-            // How many of the latest times are this series' first ones.
+            // How many of this series' first times are already at the end of `ticks`.
             let overlap = match shared.ticks.last() {
                 Some(&last) if last >= first && last.abs_diff(first).is_multiple_of(stride as u64) => {
                     last.abs_diff(first) / stride as u64 + 1
@@ -61,7 +61,7 @@ impl SharedTimes {
             };
             starts.insert(first, shared.ticks.len() as i64 - overlap as i64);
             if let Some(more @ 1..) = u64::from(length).checked_sub(overlap) {
-                if shared.ticks.len() as u64 + more > all_steps / LEAST_SHARING {
+                if shared.ticks.len() as u64 + more > all_steps / MIN_SHARING {
                     return Ok(None);
                 }
                 let next = grid.over(&TimeSpan::between(first, first))?.tick(overlap)?;
@@ -78,17 +78,17 @@ fn top_paths<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<Names> {
 }
 
 impl Dataset {
-    /// As reading its table, except that a column which follows from the time may come as list views.
+    /// Like reading the table, but a column that depends only on the time may be returned as list views.
     pub(crate) fn read_sharing_times(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let table = self.table()?;
         let (timed, others): (Vec<&FieldRef>, Vec<&FieldRef>) =
-            wanted.fields().iter().partition(|field| self.is_grouped() && self.follows_from_time(field));
+            wanted.fields().iter().partition(|field| self.is_grouped() && self.depends_only_on_time(field));
         let others = prune(wanted, &top_paths(others));
-        // Reading another list checks the times.
+        // Another list must be read, since that is what validates the times.
         if timed.is_empty() || self.series().lists_in(&others).is_empty() {
             return table.read(ranges, wanted);
         }
-        // An error is found again in the series themselves, where it has a file and a row.
+        // On an error, read the series normally, so that the error gets a file and a row.
         let Ok(Some(views)) = self.views_of_times(ranges, &prune(wanted, &top_paths(timed))) else {
             return table.read(ranges, wanted);
         };
@@ -114,7 +114,7 @@ impl Dataset {
         let Some(stride) = grid.ticks_in_a_step().filter(|_| !self.series().may_repeat_times) else { return Ok(None) };
         let rows = ranges.iter().cloned().flatten().map(|row| row as usize);
         let steps: u64 = rows.clone().map(|row| u64::from(timelines.lengths[row])).sum();
-        if steps < LEAST_MEAN_STEPS * total_rows(ranges).max(1) {
+        if steps < MIN_MEAN_STEPS * total_rows(ranges).max(1) {
             return Ok(None);
         }
         let series = rows.map(|row| (spans.get(row).expect("each series has a span").first, timelines.lengths[row]));
@@ -134,8 +134,8 @@ impl Dataset {
         batch_of(&Arc::new(Schema::new(fields)), columns, starts.len()).map(Some)
     }
 
-    /// Whether each item of one of its columns depends on just the time of its time step.
-    fn follows_from_time(&self, field: &Field) -> bool {
+    /// Whether each item of the column depends only on the time of its time step.
+    fn depends_only_on_time(&self, field: &Field) -> bool {
         let is_plain = matches!(field.data_type(), DataType::LargeList(_)) && !innermost(field.data_type()).is_nested();
         let ([input], true) = (self.parents(), is_plain && self.is_grouped()) else { return false };
         let path = vec![field.name().clone()];
@@ -145,20 +145,20 @@ impl Dataset {
             (Operator::Group(_), _) => false,
             (Operator::Extend(_), _) if !is_time => false,
             (_, Some([source])) => {
-                input.info().schema.field_with_name(source).is_ok_and(|source| input.follows_from_time(source))
+                input.info().schema.field_with_name(source).is_ok_and(|source| input.depends_only_on_time(source))
             }
             (Operator::Step(bound), None) => {
                 let read = bound.read.fields();
                 bound.step.is_itemwise()
                     && !bound.step.is_kept()
                     && !read.is_empty()
-                    && read.iter().all(|field| input.follows_from_time(field))
+                    && read.iter().all(|field| input.depends_only_on_time(field))
             }
             _ => false,
         }
     }
 
-    /// One series with these `times`. All its `wanted` columns follow from them.
+    /// Computes the `wanted` columns for one series with these `times`. They must depend only on the time.
     fn at_times(&self, times: &ArrayRef, wanted: &SchemaRef) -> Result<RecordBatch> {
         let input = self.input();
         let columns: Result<Vec<ArrayRef>> = match self.operator() {

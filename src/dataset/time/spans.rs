@@ -1,4 +1,4 @@
-//! The place of each series on a grid. Series often share their first and last times, which are then stored once.
+//! The span of each series. Series often have the same first and last times, so equal spans are stored once.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use ahash::AHashMap;
 use super::TimeSpan;
 use crate::error::Result;
 
-/// Once so many spans differ, no more are remembered for sharing.
-const MOST_SHARED: usize = 1 << 16;
+/// Deduplication stops after this many distinct spans.
+const MAX_SHARED: usize = 1 << 16;
 
 #[derive(Clone, Default)]
 pub(in crate::dataset) struct Spans {
     distinct: Arc<Vec<TimeSpan>>,
-    /// The position among those of each series' own.
+    /// The index in `distinct` of each series' span.
     of_rows: Arc<[u32]>,
 }
 
@@ -22,7 +22,7 @@ impl Spans {
         self.of_rows.get(row).map(|&at| self.distinct[at as usize])
     }
 
-    /// Those from the series `first` on.
+    /// The spans from the series `first` on.
     pub fn starting_at(&self, first: usize) -> impl ExactSizeIterator<Item = TimeSpan> {
         self.of_rows[first..].iter().map(|&at| self.distinct[at as usize])
     }
@@ -46,26 +46,26 @@ impl FromIterator<TimeSpan> for Spans {
 pub(in crate::dataset) struct SpansBuilder {
     distinct: Vec<TimeSpan>,
     known: AHashMap<[u64; 4], u32>,
-    /// Of the first series, which are taken to have no more rows.
+    /// Indices in `distinct` for the leading series, which are assumed to have no more rows.
     finished: Vec<u32>,
-    /// Of those after them.
+    /// The spans of the remaining series.
     open: Vec<TimeSpan>,
 }
 
 impl SpansBuilder {
     fn push_finished(&mut self, span: TimeSpan) {
-        let place = self.known.get(&span.to_words()).copied().unwrap_or_else(|| {
-            let place = self.distinct.len() as u32;
-            if self.known.len() < MOST_SHARED {
-                self.known.insert(span.to_words(), place);
+        let index = self.known.get(&span.to_words()).copied().unwrap_or_else(|| {
+            let index = self.distinct.len() as u32;
+            if self.known.len() < MAX_SHARED {
+                self.known.insert(span.to_words(), index);
             }
             self.distinct.push(span);
-            place
+            index
         });
-        self.finished.push(place);
+        self.finished.push(index);
     }
 
-    /// Widens the span of a series, or starts that of the next.
+    /// Widens the span of a series, or starts the span of the next series.
     #[inline]
     pub fn merge(&mut self, series: usize, span: TimeSpan) {
         if series < self.finished.len() {
@@ -80,10 +80,10 @@ impl SpansBuilder {
     #[cold]
     fn reopen(&mut self) {
         let Self { distinct, finished, open, .. } = std::mem::take(self);
-        self.open = finished.into_iter().map(|place| distinct[place as usize]).chain(open).collect();
+        self.open = finished.into_iter().map(|index| distinct[index as usize]).chain(open).collect();
     }
 
-    /// Stores all but the last compactly. That is undone if one of them has more rows after all.
+    /// Deduplicates all but the last span. `merge` undoes this if one of those series gets more rows.
     pub fn finish_all_but_last(&mut self) {
         let last = self.open.pop();
         std::mem::replace(&mut self.open, Vec::from_iter(last)).into_iter().for_each(|span| self.push_finished(span));

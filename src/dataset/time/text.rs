@@ -1,4 +1,4 @@
-//! How a column of text spells its times, which a chunk of it alone may not show.
+//! The date order and the zone of a text column, which one chunk alone may not determine.
 
 use std::sync::Arc;
 
@@ -19,22 +19,22 @@ use crate::time_text::{Moment, Moments, ShortYears, YearPlace, parse_column};
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TextTimes {
-    /// Whether `01/02/2024` is in February, if the column has such dates and shows it.
+    /// Whether `01/02/2024` is in February, if the column has such dates and they determine it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day_first: Option<bool>,
-    /// The zone that has the offsets of its times.
+    /// A zone that matches the UTC offsets in the column.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
 }
 
 impl TextTimes {
-    /// For text that is to match a column of dates or times.
+    /// For text that is compared with a column of `data_type`.
     pub fn beside(data_type: &DataType) -> Self {
         let zone = if let DataType::Timestamp(_, zone) = data_type { zone.as_deref().map(str::to_owned) } else { None };
         Self { day_first: None, zone }
     }
 
-    /// Timestamps in the zone. With no zone they are what clocks showed, whatever their offsets.
+    /// Parses timestamps in the zone. With no zone they are the local times as written, and offsets are ignored.
     pub fn parse(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         let zone: Option<Arc<str>> = self.zone.as_deref().map(Into::into);
         let clock = Clock::of(&DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
@@ -47,83 +47,83 @@ impl TextTimes {
     }
 }
 
-/// What some texts show.
+/// What has been inferred from some of a column's values.
 #[derive(Default)]
-struct Survey {
+struct FormatEvidence {
     moments: Moments,
-    /// Whether a date cannot have its month first, and whether one cannot have its day first.
-    misfits: [bool; 2],
+    /// Whether some date is invalid with the month first, and whether some date is invalid with the day first.
+    is_invalid: [bool; 2],
     has_either_order: bool,
     short_years: ShortYears,
 }
 
-impl Survey {
+impl FormatEvidence {
     fn of(texts: &ArrayRef) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut evidence = Self::default();
         let texts = cast(texts, &DataType::Utf8View)?;
         for moment in texts.as_string_view().iter().flatten().filter_map(Moment::parse_time_or_period) {
-            survey.moments.add(&moment);
-            survey.misfits = [0, 1].map(|reading| survey.misfits[reading] || moment.dates[reading].is_none());
-            survey.has_either_order |= moment.has_either_order;
+            evidence.moments.add(&moment);
+            evidence.is_invalid = [0, 1].map(|reading| evidence.is_invalid[reading] || moment.dates[reading].is_none());
+            evidence.has_either_order |= moment.has_either_order;
         }
-        texts.as_string_view().iter().flatten().for_each(|text| survey.short_years.add(text.trim()));
-        Ok(survey)
+        texts.as_string_view().iter().flatten().for_each(|text| evidence.short_years.add(text.trim()));
+        Ok(evidence)
     }
 
     fn day_first(&self) -> Option<bool> {
-        (self.misfits[0] != self.misfits[1]).then_some(self.misfits[0])
+        (self.is_invalid[0] != self.is_invalid[1]).then_some(self.is_invalid[0])
     }
 
     fn merge(&mut self, other: Self) {
         self.moments.merge(other.moments);
         self.short_years.merge(other.short_years);
-        self.misfits = [0, 1].map(|reading| self.misfits[reading] || other.misfits[reading]);
+        self.is_invalid = [0, 1].map(|reading| self.is_invalid[reading] || other.is_invalid[reading]);
         self.has_either_order |= other.has_either_order;
     }
 }
 
 impl Dataset {
-    /// None if its first rows have no offsets, and no dates whose day or month may come first.
+    /// None if the first rows have no UTC offsets, and no dates with an ambiguous order of day and month.
     pub(in crate::dataset) fn text_times(&self, path: &Names) -> Result<Option<TextTimes>> {
-        let Some(survey) = self.survey_times(path, |it| it.has_either_order || it.moments.zone(false).is_some())?
+        let Some(evidence) = self.infer_format(path, |it| it.has_either_order || it.moments.zone(false).is_some())?
         else {
             return Ok(None);
         };
-        if survey.moments.mixes_zoned_and_local() {
+        if evidence.moments.mixes_zoned_and_local() {
             let error = error!(Value, "some times have an offset and some have none; give all of them one, or none");
             return Err(error.in_column(path.join(".")));
         }
-        let zone = survey.moments.zone(survey.day_first().unwrap_or(true)).map(|zone| zone.to_string());
-        Ok(Some(TextTimes { day_first: survey.day_first(), zone }))
+        let zone = evidence.moments.zone(evidence.day_first().unwrap_or(true)).map(|zone| zone.to_string());
+        Ok(Some(TextTimes { day_first: evidence.day_first(), zone }))
     }
 
-    /// Whether a column of text shows that its days come before its months.
+    /// Whether days come before months in a text column, if its values determine that.
     pub(in crate::dataset) fn has_days_first(&self, path: &Names) -> Result<Option<bool>> {
-        Ok(self.survey_times(path, |it| it.has_either_order)?.and_then(|survey| survey.day_first()))
+        Ok(self.infer_format(path, |it| it.has_either_order)?.and_then(|evidence| evidence.day_first()))
     }
 
-    /// Reads the whole column only if that `is_needed` after its first rows.
-    fn survey_times(&self, path: &Names, is_needed: fn(&Survey) -> bool) -> Result<Option<Survey>> {
+    /// Reads the whole column only if `is_needed` is true of its first rows.
+    fn infer_format(&self, path: &Names, is_needed: fn(&FormatEvidence) -> bool) -> Result<Option<FormatEvidence>> {
         const FIRST_ROWS: u64 = 256;
         let (table, wanted) = self.rows_to_scan(std::slice::from_ref(path))?;
         let all = pieces(&*table, &wanted)?;
-        let survey_of = |_, chunk: &RecordBatch| Survey::of(&column(chunk, path)?);
-        let mut survey = Survey::default();
+        let evidence_of = |_, chunk: &RecordBatch| FormatEvidence::of(&column(chunk, path)?);
+        let mut evidence = FormatEvidence::default();
         let first = all.first().map(|rows| rows.start..rows.end.min(rows.start + FIRST_ROWS));
         for chunk in table.read(first.as_slice(), &wanted)? {
-            survey.merge(survey_of(0, &chunk)?);
+            evidence.merge(evidence_of(0, &chunk)?);
         }
-        if !is_needed(&survey) {
+        if !is_needed(&evidence) {
             return Ok(None);
         }
-        scan(&*table, &wanted, &all, survey_of, |other| {
-            survey.merge(other);
+        scan(&*table, &wanted, &all, evidence_of, |other| {
+            evidence.merge(other);
             Ok(())
         })?;
-        if survey.short_years.year_place() != YearPlace::Last {
+        if evidence.short_years.year_place() != YearPlace::Last {
             let error = error!(Value, "its years have two digits, and may come first; give the column a type of dates");
             return Err(error.in_column(path.join(".")));
         }
-        Ok(Some(survey))
+        Ok(Some(evidence))
     }
 }

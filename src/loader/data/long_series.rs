@@ -57,7 +57,7 @@ impl LoaderData {
         for column in &self.layout.columns {
             let path = &self.layout.readings[column.reading].leaf.names;
             match column.time_axis() {
-                Some(0) if self.dataset.can_be_cut_at(path) => {}
+                Some(0) if self.dataset.can_be_sliced_at(path) => {}
                 None if !self.dataset.has_steps_at(path) => {}
                 Some(0) => return Err("make its lists with map before grouping, so that it can be read in slices"),
                 _ => return Err("leave out keep and time_axis, so that it can be read in slices"),

@@ -147,7 +147,7 @@ impl BoundStep {
         if read_lists.iter().any(|list| before.extended.contains(list)) {
             after.extended.extend(self.made.fields().iter().map(|field| vec![field.name().clone()]));
         }
-        after.can_be_cut &= self.step.is_itemwise();
+        after.can_be_sliced &= self.step.is_itemwise();
     }
 
     /// The positions in `made` of the `wanted` columns that the step computes.

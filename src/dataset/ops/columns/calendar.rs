@@ -1,4 +1,4 @@
-//! Adds what the calendar says of each time step.
+//! Adds calendar features, such as the weekday, for each time step.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::type_name::type_name;
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
-/// A number that [`Dataset::calendar`] finds for each time step, in the time's own zone. It parses from its column's
+/// A number that [`Dataset::calendar`] computes for each time step, in the time's own zone. It parses from its column's
 /// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,7 +37,7 @@ pub enum CalendarFeature {
     Day,
     /// `day_of_year`, from 1.
     DayOfYear,
-    /// `week`, as ISO 8601 counts them.
+    /// `week`: the ISO 8601 week number.
     Week,
     /// `month`, from 1.
     Month,
@@ -73,7 +73,7 @@ impl CalendarFeature {
         NAMES.iter().find(|(_, feature)| *feature == self).expect("each has a name").0
     }
 
-    /// Its value on a day, counted from 1970.
+    /// The feature's value on a day since 1970.
     fn on_day(self, day: i64) -> Option<i64> {
         let date = NaiveDate::from_epoch_days(day.try_into().ok()?)?;
         Some(match self {
@@ -88,7 +88,7 @@ impl CalendarFeature {
         })
     }
 
-    /// Its value at each of `seconds` from 1970, or none if one is beyond the calendar.
+    /// The feature's value at each of `seconds` since 1970, or none if any is out of the calendar's range.
     fn at(self, seconds: &[i64]) -> Option<Vec<i64>> {
         match self {
             Self::Minute => return Some(seconds.iter().map(|second| second.rem_euclid(3600) / 60).collect()),
@@ -103,7 +103,7 @@ impl CalendarFeature {
         if last.abs_diff(first) >= seconds.len() as u64 {
             return seconds.iter().map(|second| self.on_day(day(second))).collect();
         }
-        // Many series share their days, so each day is worked out once.
+        // Many series have the same days, so compute each day once.
         let by_day: Vec<i64> = (first..=last).map(|day| self.on_day(day)).collect::<Option<_>>()?;
         Some(seconds.iter().map(|second| by_day[(day(second) - first) as usize]).collect())
     }
@@ -190,7 +190,7 @@ impl Step for CalendarStep {
                 #[inline(always)]
                 || ticks.iter().fold((i64::MAX, i64::MIN), |(first, last), &tick| (first.min(tick), last.max(tick))),
             );
-            // Series share their dates, so each is worked out once.
+            // Series have the same dates, so compute each date once.
             let is_dense = last.abs_diff(first) < ticks.len() as u64 / 2;
             let distinct = is_dense.then(|| Vec::from_iter(first..=last));
             let seconds = self.clock.local_seconds(distinct.as_deref().unwrap_or(&ticks));

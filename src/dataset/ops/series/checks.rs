@@ -1,4 +1,4 @@
-//! Checks that the rows of each series are time steps, before windows count them as such.
+//! Validates that the rows of each series are evenly spaced time steps, before windows treat them that way.
 
 use arrow_array::RecordBatch;
 
@@ -16,7 +16,7 @@ const HOUR: i128 = 3_600_000_000_000;
 const DAY: i128 = 24 * HOUR;
 
 impl Dataset {
-    /// Refuses repeated times, and for a forecast uneven dates, unless the options of the groups say what they mean.
+    /// Rejects repeated times, and for a forecast unevenly spaced dates, unless an option of `group_by` allows them.
     pub(crate) fn check_time_steps(&self, is_forecast: bool) -> Result<()> {
         let Some(group) = self.node().get::<Group>() else {
             return self.parents().iter().try_for_each(|parent| parent.check_time_steps(is_forecast));
@@ -49,7 +49,7 @@ fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Optio
     let ticks = clock.map(|clock| clock.ticks(&times[0])).transpose()?;
     let mut start = 0;
     for (row, length) in levels[0].lengths().enumerate() {
-        let refuse = |step: usize, error: Error| {
+        let reject = |step: usize, error: Error| {
             Err(error.in_column(order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
         };
         if let Some(step) = ties.as_ref().and_then(|ties| ties.slice(start, length - 1).set_indices().next()) {
@@ -59,7 +59,7 @@ fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Optio
                 "a series has two rows at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one time step, \
                  and duplicates='keep' makes them two"
             );
-            return refuse(step + 1, error);
+            return reject(step + 1, error);
         }
         if let Some((clock, ticks)) = clock.zip(ticks.as_ref())
             && let ticks = &ticks[start..start + length]
@@ -73,14 +73,14 @@ fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Optio
                  such as every='1d', or '1b' for business days, masks the missing times, and every='row' takes the rows \
                  as the time steps"
             );
-            return refuse(step, error);
+            return reject(step, error);
         }
         start += length;
     }
     Ok(())
 }
 
-/// The time step after the longest gap, unless all are one interval, allowing for daylight saving and short months.
+/// The time step after the longest gap, or none if the gaps are equal apart from daylight saving and month lengths.
 fn longest_uneven_step(ticks: &[i64], nanoseconds: i128) -> Option<usize> {
     let gap = |step: usize| (i128::from(ticks[step]) - i128::from(ticks[step - 1])) * nanoseconds;
     let longest = (1..ticks.len()).rev().max_by_key(|&step| gap(step))?;

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::regular::{MOST_ADDED_STEPS, lengthened, with_times};
+use super::regular::{MAX_ADDED_STEPS, lengthened, with_times};
 use crate::column::Names;
 use crate::column::{field_at, prune};
 use crate::dataset::Dataset;
@@ -23,7 +23,7 @@ use crate::error::{Result, bail};
 use crate::source::{Section, Sizing, Table};
 
 impl Dataset {
-    /// Appends `steps` time steps of `every` to each series, with their times and with nulls elsewhere.
+    /// Appends `steps` time steps to each series, `every` apart, with their times and with nulls in other columns.
     ///
     /// Later steps such as [`Self::calendar`] and [`Self::join`] fill them, so that a forecast has its covariates.
     ///
@@ -56,8 +56,8 @@ impl Extend {
                 "extend needs to know the interval between time steps: open the dataset with order_by= and every=, or call with_time"
             )
         };
-        if u64::from(steps) > MOST_ADDED_STEPS {
-            bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} time steps, but found {steps}");
+        if u64::from(steps) > MAX_ADDED_STEPS {
+            bail!(Limit, "extend adds at most {MAX_ADDED_STEPS} time steps, but found {steps}");
         }
         if let Some(series) = info.series.as_mut().filter(|_| steps > 0) {
             let has_time = |list: &Names| series.time.as_ref().is_some_and(|time| time.starts_with(list));
@@ -101,13 +101,13 @@ struct Extended {
     lengths: Arc<[u32]>,
 }
 
-/// What one row of a chunk has and gets.
+/// The time steps that one row of a chunk keeps and gains.
 struct Addition {
     row: usize,
-    /// The time steps that the chunk has of it, and those among them that stay.
+    /// The number of its time steps in the chunk, and the range of them that is kept.
     read: usize,
     kept: Range<usize>,
-    /// Counted from the time step after its last.
+    /// The appended time steps, counted from the end of the series.
     added: Range<u64>,
 }
 
@@ -176,7 +176,8 @@ impl Mapping for Extended {
         self.append(chunk, &rows.iter().cloned().flatten().map(|row| whole(row as usize)).collect::<Vec<_>>(), wanted)
     }
 
-    /// A slice that is all future reads the last time step, for the columns that have one value a series.
+    /// A slice that is entirely in the future still reads the last time step, to get the columns with one value per
+    /// series.
     fn inner_steps(&self, _inner: &dyn Table, row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
         let length = u64::from(self.before.lengths[row as usize]);
         Ok(steps.start.min(length - 1)..steps.end.min(length))
@@ -202,7 +203,7 @@ impl Mapping for Extended {
         self.append(&chunk, &[addition], wanted).map_err(|error| locate(inner, error, |_| row))
     }
 
-    /// A future time step has that of the last.
+    /// A future time step is attributed to the last existing one.
     fn source_step(&self, _inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
         Some(step.min(u64::from(self.before.lengths[row as usize]) - 1))
     }

@@ -1,4 +1,4 @@
-//! Turns a long table into one row a series.
+//! Turns a long-format table into one row per series.
 
 use std::sync::Arc;
 
@@ -38,31 +38,31 @@ impl GroupBy {
         Self { keys: into_paths(keys), ..Self::default() }
     }
 
-    /// Sorts the rows of each group by this column. Each further call breaks the ties of those before.
+    /// Sorts the rows of each group by this column. Each further call adds a column that breaks ties.
     pub fn order_by(mut self, path: impl Into<ColumnPath>) -> Self {
         self.order.push(path.into());
         self
     }
 
-    /// Keeps columns that have one value a group from becoming lists. Python and the command call it `static`.
+    /// Keeps columns with one value per group from becoming lists. Python and the command call it `static`.
     pub fn static_columns(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.constants.extend(into_paths(paths));
         self
     }
 
-    /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
-    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error, unless
+    /// The interval of the single [`Self::order_by`] column. Time steps missing between a series' first and last are
+    /// inserted, with their time and with nulls in other columns. A time off the grid is an error, unless
     /// [`Self::round`] moves it.
     pub fn every(self, every: impl Into<Every>) -> Self {
         Self { every: Some(every.into()), is_every_row: false, ..self }
     }
 
-    /// The rows are the time steps, however far apart their times are, as for trading days: `every="row"`.
+    /// Makes each row one time step, however far apart the times are, as for trading days: `every="row"`.
     pub fn every_row(self) -> Self {
         Self { every: None, is_every_row: true, ..self }
     }
 
-    /// What becomes of rows with the same keys and time. By default they are an error with [`Self::every`] and under
+    /// How rows with the same keys and time are handled. By default they are an error with [`Self::every`] and with
     /// windows.
     pub fn duplicates(self, duplicates: Duplicates) -> Self {
         Self { duplicates: Some(duplicates), ..self }
@@ -73,7 +73,7 @@ impl GroupBy {
         Self { round: Some(round), ..self }
     }
 
-    /// Whether the options of a dataset ask for groups, where no key is no such request.
+    /// Whether a dataset's options request groups. An empty list of keys alone does not.
     pub(in crate::dataset) fn is_asked_for(&self) -> Result<bool> {
         if self.round.is_some() && self.every.is_none() {
             bail!(Value, "round moves each time to a grid, so it needs an interval such as every='1h'");
@@ -91,7 +91,7 @@ impl GroupBy {
 }
 
 impl Dataset {
-    /// Makes one row of all those with the same keys. Their other columns become lists.
+    /// Combines the rows with the same keys into one row. The other columns become lists.
     ///
     /// ```
     /// let by_store = sheaf::GroupBy::new(["store"]).order_by("day").static_columns(["region"]);
@@ -100,7 +100,7 @@ impl Dataset {
     /// ```
     pub fn group_by(&self, options: &GroupBy) -> Result<Self> {
         options.is_asked_for()?;
-        // Keys that are rare, or new in the test part, share a code, and must not become one group.
+        // Rare keys, and keys new in the test split, share a code but must stay separate groups.
         let keys = self.expand(&options.keys, "group_by")?;
         match self.node().get::<Encode>().filter(|encode| encode.fitted_paths().any(|path| keys.contains(path))) {
             Some(encode) => self.input().drawn_once()?.group(options, encode.clone()),
@@ -108,9 +108,10 @@ impl Dataset {
         }
     }
 
-    /// Groups the rows, and gives the columns of `encode` their codes.
+    /// Groups the rows, and encodes the columns of `encode`.
     ///
-    /// Groups are found and sorted by values, so those columns are coded afterwards. The others are coded before.
+    /// Grouping and sorting use the original values, so their columns are encoded afterwards. The others are encoded
+    /// first.
     pub(in crate::dataset) fn group(&self, options: &GroupBy, encode: Encode) -> Result<Self> {
         let mut node = Group {
             keys: self.to_read(&options.keys, "group_by")?,
@@ -131,7 +132,7 @@ impl Dataset {
             let is_text = field_at(flat.info().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
             let as_integers = options.every.is_some_and(|every| every.is_count());
             let rank = if options.every.is_none() { Rank::of(self, path)? } else { None };
-            // Text stays text unless a grid, a zone or an order of days and months must go with it.
+            // Text is parsed only if it needs a grid, a zone, or an order of days and months.
             let spelling = if is_text && !as_integers && rank.is_none() { self.text_times(path)? } else { None };
             if is_text && (options.every.is_some() || spelling.is_some()) {
                 flat = flat.then(ParseTimes {
@@ -190,10 +191,10 @@ pub(crate) struct Group {
     pub order: Vec<Names>,
     pub constants: Vec<Names>,
     pub every: Option<Every>,
-    /// Whether the user has said what rows with the same time are.
+    /// Whether the user has said how to handle rows with the same time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allows_ties: bool,
-    /// Whether the user has said that the rows are the time steps.
+    /// Whether the user has passed `every="row"`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allows_gaps: bool,
 }
@@ -220,7 +221,7 @@ impl Group {
         Ok((DatasetInfo { schema, series: Some(series), draws: Draws::EachOnce, ..data.info().clone() }, grouping))
     }
 
-    /// The same groups with only the columns that decide them, and `more`, which is cheaper to bring together.
+    /// The same groups with only their keys, their order and `more`, which are cheaper to gather than all the columns.
     pub(in crate::dataset) fn thin(&self, own: &Dataset, flat: &Dataset, more: Option<Names>) -> Result<Dataset> {
         let thin = flat.only(self.keys.iter().chain(&self.order).cloned().chain(more))?;
         own.with_same_rows(Self { constants: Vec::new(), ..self.clone() }, vec![thin])

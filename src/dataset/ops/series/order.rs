@@ -1,4 +1,4 @@
-//! Readies the columns by which the rows of groups are sorted.
+//! Prepares the columns by which the rows of each group are sorted.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::dataset::vocabulary::{Vocabulary, Word};
 use crate::error::Result;
 use crate::meaning::Meaning;
 
-/// Turns a column of text into the times that it spells.
+/// Parses a text column as times or integers.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ParseTimes {
     pub column: Names,
@@ -47,7 +47,7 @@ impl ParseTimes {
     }
 }
 
-/// Adds the place of each value of an ordered categorical among its categories.
+/// Adds the index of each value of an ordered categorical among its categories.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Rank {
     pub column: Names,

@@ -1,4 +1,4 @@
-//! Cuts every series at the same times, so that no part trains on what another is tested on.
+//! Splits every series by time, so that no training value is later than a test value.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Clock, Grid, TimeSpan};
 use crate::error::{Result, bail};
 
-/// Where [`Dataset::split_time`] cuts. A time step that lies just there belongs to the later part.
+/// Where [`Dataset::split_time`] splits. A time step exactly at the cut belongs to the later split.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cut {
-    /// A time such as `2024-01-31` or `2024-01-31 09:30:00`, in the column's zone unless it names one.
+    /// A time such as `2024-01-31` or `2024-01-31 09:30:00`, in the column's zone unless it has its own.
     Time(String),
-    /// A time, where times are integers.
+    /// A time, for a column of integers.
     Integer(i64),
-    /// A share of the distinct times, rounded down.
+    /// A fraction of the distinct times, rounded down.
     Share(f64),
     /// This many time steps before the end of each series.
     Last(u32),
@@ -59,11 +59,11 @@ impl fmt::Display for Cut {
 }
 
 impl Dataset {
-    /// One dataset more than there are cuts. Each has the time steps from its earlier cut up to its later one.
+    /// Returns one more dataset than there are cuts. Each has the time steps from its earlier cut up to its later cut.
     ///
-    /// The time steps before a part are its history: windows look back into them, but no anchor lies there, and neither
-    /// its rows nor its statistics have them. A series with no time step in a part is not in it. Earlier and later steps
-    /// are fitted on the first part.
+    /// The time steps before a split are its history. Windows look back into the history, but it contains no anchor,
+    /// and the split's rows and statistics omit it. A split omits any series with no time step in its range. Earlier
+    /// and later steps are fitted on the first split.
     ///
     /// ```
     /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day").open()?;
@@ -77,7 +77,7 @@ impl Dataset {
     }
 }
 
-/// One part, of which 0 is for training.
+/// One of the splits. Split 0 is the training set.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SplitTime {
     pub cuts: Vec<Cut>,
@@ -136,7 +136,7 @@ impl SplitTime {
             bail!(Value, "split_time needs series: call group_by first, or with_time for lists");
         }
         let mut info = self.info(data);
-        // A count of time steps does not tell the last time.
+        // With repeated times, a count of time steps does not determine the last time.
         info.series.iter_mut().filter(|own| own.may_repeat_times).for_each(|series| series.grid = None);
         Ok((info, Cuts { node: self.clone(), ticks: Vec::new(), grid: None }))
     }
@@ -151,14 +151,14 @@ fn list_cuts(cuts: &[Cut]) -> String {
     cuts.iter().map(Cut::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// For each cut, its tick and each series' time steps before it.
+/// For each cut, its tick and the number of each series' time steps before it.
 pub(crate) type FoundCuts = Arc<[(i64, Arc<[u32]>)]>;
 
 pub(crate) struct Cuts {
     node: SplitTime,
-    /// Of those that are no share. It is empty where they are counted from the ends.
+    /// The tick of each cut that is not a fraction. Empty if the cuts are counted from the ends.
     ticks: Vec<Option<i64>>,
-    /// If it gives the time of every time step, so that none need be read.
+    /// The grid, if it determines the time of every time step, so that no times need to be read.
     grid: Option<Grid>,
 }
 
@@ -168,7 +168,7 @@ fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
 }
 
 impl Cuts {
-    /// The times of all time steps but history, sorted and each once.
+    /// The sorted distinct times of all time steps outside the history.
     fn distinct_times(&self, data: &Dataset) -> Result<Vec<i64>> {
         let mut all = Vec::new();
         let mut distinct = 0;
@@ -252,7 +252,7 @@ impl Cuts {
         })
     }
 
-    /// The time steps that it has of each series of its input, for those that have any.
+    /// This split's slice of each input series, skipping empty slices.
     fn slices(&self, data: &Dataset) -> Result<impl Iterator<Item = SeriesSlice> + Clone> {
         let found = self.find(data)?;
         let timelines = data.timelines()?;
@@ -293,7 +293,7 @@ impl Cuts {
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
         {
-            let cut_short = |(span, slice): (TimeSpan, SeriesSlice)| {
+            let truncated = |(span, slice): (TimeSpan, SeriesSlice)| {
                 let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
                 let steps = if self.ticks.is_empty() {
@@ -303,11 +303,11 @@ impl Cuts {
                 };
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
-            spans = Some(whole.starting_at(0).zip(slices.clone()).map(cut_short).collect::<Result<_>>()?);
+            spans = Some(whole.starting_at(0).zip(slices.clone()).map(truncated).collect::<Result<_>>()?);
         }
         let found = self.find(data)?;
         let before = data.timelines()?;
-        // Series may be millions, so what is the same for all of them is not copied.
+        // There may be millions of series, so share the vectors if every series is kept.
         if own.row_count()? == before.lengths.len() as u64 {
             let cut = |part: usize| found.get(part).map(|(_, steps)| steps.clone());
             let history = self.node.part.checked_sub(1).map_or_else(|| before.history.clone(), cut);

@@ -182,7 +182,7 @@ fn common_series(parts: &[Dataset], fields: &Fields, step: &str) -> Result<Optio
         may_repeat_times: all.iter().any(|own| own.may_repeat_times),
         is_timed_by_position: false,
         has_history: all.iter().any(|own| own.has_history),
-        can_be_cut: all.iter().all(|own| own.can_be_cut),
+        can_be_sliced: all.iter().all(|own| own.can_be_sliced),
         extended: all.iter().flat_map(|own| own.extended.iter().cloned()).collect(),
         lists,
         unchecked,

@@ -21,17 +21,17 @@ use crate::type_name::type_name;
 
 /// One column of the key.
 pub(super) struct JoinKey {
-    /// Its path in the other dataset.
+    /// The column's path in the other dataset.
     pub theirs: Names,
-    /// A type that holds the values of both.
+    /// A type that can represent the keys of both datasets.
     pub data_type: DataType,
-    /// The vocabularies of ours and of theirs, whose codes need not mean the same.
+    /// The vocabulary of each side. Equal codes may mean different values.
     pub codings: [Option<Arc<Coding>>; 2],
 }
 
 impl JoinKey {
     pub fn new(data: &Dataset, other: &Dataset, path: &Names) -> Result<Self> {
-        // The field of a struct, or of the items of a list, is matched by its own name if the other has no such path.
+        // A nested field is matched by its last name if the other dataset has no such path.
         let names = [path.join("."), path[path.len() - 1].clone()].map(ColumnPath::from);
         let theirs =
             other.scalars(&names[..1], "join's on").or_else(|error| other.scalars(&names[1..], "").map_err(|_| error));
@@ -41,7 +41,7 @@ impl JoinKey {
         let own_type = field_at(other.info().schema.fields(), &theirs).expect("the path is resolved").data_type();
         let coding = |of: &Dataset, path: &Names| of.info().coding(path).cloned();
         let mut codings = [coding(data, path), coding(other, &theirs)];
-        // The names of labels matter only where the other side has names.
+        // Class names are used only if the other side has text.
         if ours.is_integer() && own_type.is_integer() {
             codings = codings.map(|coding| coding.filter(|coding| !coding.is_labels));
         }
@@ -65,7 +65,7 @@ impl JoinKey {
         Ok(Self { theirs, data_type, codings })
     }
 
-    /// Either dataset's keys in the type that both share. A date stands for its midnight in the other's zone.
+    /// Converts either dataset's keys to the common type. A date becomes its midnight in the other side's zone.
     pub fn conform(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         let keys = match (keys.data_type(), &self.data_type) {
             (text, to) if text.is_string() && is_instant(to) => &TextTimes::beside(to).parse(keys)?,
@@ -77,7 +77,7 @@ impl JoinKey {
         conform_array(keys, &self.data_type, "")
     }
 
-    /// Whether `row` of our conformed `keys` may lack a match only because a code stands for many values.
+    /// Whether `row` of our conformed `keys` may lack a match only because its code represents many values.
     pub fn hides_value(&self, keys: &ArrayRef, row: usize) -> bool {
         let [ours, theirs] = self.codings.each_ref().map(|own| own.as_ref().filter(|own| !own.declared.is_lossless()));
         let code = keys.as_primitive_opt::<Int64Type>().map(|codes| codes.value(row));
@@ -87,7 +87,7 @@ impl JoinKey {
         keys.is_valid(row) && (theirs.is_some() || ours.is_some_and(has_no_value))
     }
 
-    /// The other dataset's keys as ours are spelled. One that we have no code for is null.
+    /// Converts the other dataset's keys to our encoding. A key that has no code in our vocabulary becomes null.
     pub fn translate(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         if self.codings.iter().all(Option::is_none) {
             return self.conform(keys);
@@ -117,7 +117,7 @@ impl JoinKey {
     }
 }
 
-/// The type that text is read as beside times, and that dates are beside times in a zone.
+/// The type to convert `own` to for matching with `other`: text becomes timestamps, and dates take the other's zone.
 fn as_time_beside(own: &DataType, other: &DataType) -> DataType {
     match (own, other) {
         (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, Some(_))) => other.clone(),

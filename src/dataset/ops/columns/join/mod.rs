@@ -1,4 +1,4 @@
-//! Adds the columns of a small table to the rows that have its keys.
+//! Adds the columns of a small table to the rows that match it, by key or as of a time.
 
 mod as_of;
 mod key;
@@ -31,10 +31,10 @@ use crate::error::{Error, Result, bail, error};
 use crate::source::{Missing, Sizing, total_bytes};
 
 impl Dataset {
-    /// Adds the columns of `other`, which fits in memory and has each key once, to the rows with the same keys.
+    /// Adds the columns of `other` to the rows with the same keys. `other` must fit in memory and have unique keys.
     ///
-    /// A key in a list is looked up item by item, and gives lists. With [`Missing::Null`], a key that `other` lacks
-    /// gives nulls. A key that has a vocabulary is matched by its values.
+    /// A list of keys is looked up item by item, and produces lists. With [`Missing::Null`], a key that `other` lacks
+    /// produces nulls. An encoded key is matched by value.
     ///
     /// ```
     /// use sheaf::{Dataset, Missing};
@@ -161,11 +161,11 @@ struct JoinStep {
     as_of: Option<TimeMatcher>,
     missing: Missing,
     description: String,
-    /// The other dataset's columns but the keys, and the same inside the keys' lists.
+    /// The other dataset's columns except the keys, and the same columns wrapped in the keys' lists.
     added: SchemaRef,
     made: Vec<FieldRef>,
     index: OnceLock<JoinIndex>,
-    /// Each of `added`, once it is wanted.
+    /// Each column of `added`, loaded on first use.
     columns: Vec<OnceLock<ArrayRef>>,
     growth: Vec<OnceLock<f64>>,
 }
@@ -190,7 +190,7 @@ fn has_null_at(columns: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
 }
 
 impl JoinStep {
-    /// Each column of `schema` in the other dataset, as one array.
+    /// Reads each column of `schema` from the other dataset, as one array.
     fn read(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let table = self.other.own_table()?;
         let rows = self.other.row_count()?;
@@ -248,13 +248,13 @@ impl JoinStep {
         Ok(rows)
     }
 
-    /// The columns of `added` at these positions. Those that have not been read are read together.
+    /// The columns of `added` at these indices. Any that are not loaded yet are read together.
     fn columns(&self, wanted: &[usize]) -> Result<Vec<&ArrayRef>> {
-        let mut lacking: Vec<usize> = wanted.iter().copied().filter(|&at| self.columns[at].get().is_none()).collect();
-        if !lacking.is_empty() {
-            lacking.sort_unstable();
-            let read = self.read(&Arc::new(self.added.project(&lacking)?))?;
-            lacking.iter().zip(read.columns()).for_each(|(&at, values)| _ = self.columns[at].set(values.clone()));
+        let mut unloaded: Vec<usize> = wanted.iter().copied().filter(|&at| self.columns[at].get().is_none()).collect();
+        if !unloaded.is_empty() {
+            unloaded.sort_unstable();
+            let read = self.read(&Arc::new(self.added.project(&unloaded)?))?;
+            unloaded.iter().zip(read.columns()).for_each(|(&at, values)| _ = self.columns[at].set(values.clone()));
         }
         Ok(wanted.iter().filter_map(|&at| self.columns[at].get()).collect())
     }
@@ -381,7 +381,7 @@ impl Step for JoinStep {
         self.columns(wanted).map(drop)
     }
 
-    /// As large, beside its keys, as it is in the other dataset.
+    /// Assumes that the column has the same size relative to the keys as in the other dataset.
     fn growth(&self, made: usize) -> Result<f64> {
         let table = self.other.own_table()?;
         let bytes = |paths: &[Names]| {

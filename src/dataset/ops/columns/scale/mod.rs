@@ -181,7 +181,7 @@ impl ScaleNode {
             Conversions::bind(data.info(), ReplaceDepth::Field, columns, move |wanted, all| own.find(wanted, all))?;
         if let Some(series) = &mut info.series {
             // Only a whole series shows where it ends.
-            series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
+            series.can_be_sliced &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
         Ok((info, Scaler { conversions, fit, holdout: FitGuard::default() }))
     }

@@ -1,4 +1,4 @@
-//! Finds, from the times of some series, which time steps are merged and where others are put in.
+//! Uses the times of some series to find which time steps are merged, and where missing ones are inserted.
 
 use std::ops::Range;
 
@@ -12,21 +12,21 @@ use crate::dataset::nested::{ListLevel, column};
 use crate::dataset::time::{Grid, TimeSpan};
 use crate::error::{Error, Result, error};
 
-/// What is done to every list of a chunk.
+/// The changes to apply to every list of a chunk.
 #[derive(Default)]
 pub(super) struct Arrangement {
-    /// The items that each make one time step, unless all do so by themselves.
+    /// The range of items merged into each time step, or none if nothing is merged.
     pub merged: Option<Vec<Range<usize>>>,
-    /// Over the merged items.
+    /// Inserts the missing time steps among the merged items.
     pub splice: Splice,
-    /// The time of every new time step, if there is a grid and they are asked for.
+    /// The time of every output time step, if there is a grid and the times are wanted.
     pub ticks: Vec<i64>,
-    /// Where the old items of each row start.
+    /// The offset of each row's input items.
     starts: Vec<usize>,
 }
 
 impl Arrangement {
-    /// Turns an error at one of the old items into one at its row.
+    /// Converts the item index in an error to a row and a time step.
     pub fn raise(&self, error: Error) -> Error {
         let Some(item) = error.row() else { return error };
         let row = self.starts.partition_point(|&start| start as u64 <= item) - 1;
@@ -35,9 +35,9 @@ impl Arrangement {
 }
 
 impl Rules {
-    /// `spans` has that of each row of `chunk`, which may be a slice of its series.
+    /// `spans` yields the span of each row of `chunk`. A row may be a slice of its series.
     ///
-    /// `observe` is told the old and the new position within its row of each time step with a new time.
+    /// `observe` is called with the input and output index, within the row, of the first time step at each time.
     pub(super) fn arrange(
         &self,
         chunk: &RecordBatch,
@@ -61,7 +61,7 @@ impl Rules {
         let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step).filter(|_| !self.rounds_down);
         made.ticks.reserve(if wants_ticks { ticks.len() + ticks.len() / 8 } else { 0 });
         for (row, length) in levels[0].lengths().enumerate() {
-            let refuse = |step: usize, error: Error| {
+            let reject = |step: usize, error: Error| {
                 Err(error.in_column(self.order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
             };
             let grid = self
@@ -71,7 +71,7 @@ impl Rules {
                 .map(|(grid, span)| grid.over(&self.span_on(grid, &span)?))
                 .transpose()?;
             let rounding_grid = grid.as_ref().filter(|_| self.rounds_down);
-            // The merged items that the row has so far, how many of them are spliced, and the latest position.
+            // The row's merged items so far, how many of them are in the splice, and the latest grid position.
             let mut kept = 0;
             let mut spliced = 0;
             let mut latest = 0;
@@ -80,7 +80,7 @@ impl Rules {
                 let position = match &grid {
                     Some(grid) => match grid.position(ticks[start + step])? {
                         (position, is_exact) if is_exact || self.rounds_down => position,
-                        _ => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
+                        _ => return reject(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
                     },
                     None => {
                         let is_tie = step > 0 && ties.as_ref().is_some_and(|ties| ties.value(start + step - 1));
@@ -93,7 +93,7 @@ impl Rules {
                         Some((grid, own)) => format!("{} after rounding", grid.clock.show(own.tick(position)?)),
                         None => describe_key(&self.order, &times, start + step),
                     };
-                    return refuse(step, repeated(&time));
+                    return reject(step, repeated(&time));
                 }
                 if is_repeat && self.duplicates != Duplicates::Keep {
                     absorbed.push(start + step);
@@ -116,7 +116,7 @@ impl Rules {
                     made.ticks.push(rounding_grid.map_or(Ok(ticks[start + step]), |grid| grid.tick(position))?);
                 }
                 (kept, latest) = (kept + 1, position);
-                // Most time steps just follow the one before.
+                // Fast path: most time steps are exactly one interval after the previous one.
                 if let Some(stride) = stride {
                     let rest = &ticks[start + step..start + length];
                     let plain = rest.windows(2).take_while(|pair| pair[1].wrapping_sub(pair[0]) == stride).count();
@@ -162,7 +162,7 @@ fn repeated(time: &str) -> Error {
     error!(Value, "a series has two time steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
 }
 
-/// Cuts `items` items into runs, in which all but the first are among `absorbed`.
+/// Splits `0..items` into runs. Each item in `absorbed` joins the run before it.
 fn runs(items: usize, absorbed: &[usize]) -> Vec<Range<usize>> {
     let mut runs = Vec::<Range<usize>>::new();
     let mut absorbed = absorbed.iter().peekable();

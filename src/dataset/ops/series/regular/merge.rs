@@ -1,4 +1,4 @@
-//! Makes one time step of those that have the same time.
+//! Merges the time steps that have the same time.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -12,26 +12,26 @@ use arrow_schema::DataType;
 
 use crate::error::{Error, Result, error};
 
-/// What becomes of the time steps of a series that have the same time.
+/// How the time steps of a series that have the same time are handled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Duplicates {
-    /// They are refused.
+    /// They are an error.
     Error,
-    /// The one that comes first in the files stays.
+    /// Keeps the first in file order, or the earliest if times are rounded.
     First,
-    /// The one that comes last in the files stays.
+    /// Keeps the last in file order, or the latest if times are rounded.
     Last,
-    /// Numbers are added up, skipping nulls and NaN. Other columns have their first value.
+    /// Sums numbers, skipping nulls and NaN. Other columns keep their first value.
     Sum,
-    /// As [`Self::Sum`], with the mean.
+    /// Like [`Self::Sum`], with the mean.
     Mean,
-    /// Each stays a time step of its own.
+    /// Keeps each as a separate time step.
     Keep,
 }
 
-/// From its name in lower case.
+/// Parses the variant's name in lower case.
 impl FromStr for Duplicates {
     type Err = Error;
 
@@ -54,7 +54,7 @@ impl Duplicates {
         }
     }
 
-    /// The type in which a column of numbers is merged, or none if one of its values is taken.
+    /// The type of a merged numeric column, or none if merging picks one of the values.
     pub(super) fn merged_type(self, own: &DataType) -> Option<DataType> {
         match self {
             Self::Sum | Self::Mean if own.is_floating() => Some(own.clone()),
@@ -65,13 +65,13 @@ impl Duplicates {
         }
     }
 
-    /// One of `items` for each of `runs`. An error gives the position of an item as its row.
+    /// Picks one of `items` from each of `runs`.
     pub(super) fn pick(self, items: &ArrayRef, runs: &[Range<usize>]) -> Result<ArrayRef> {
         let chosen = runs.iter().map(|run| if self == Self::Last { run.end - 1 } else { run.start } as u64);
         Ok(take(items, &UInt64Array::from_iter_values(chosen), None)?)
     }
 
-    /// The sum or the mean of each of `runs`, in the type `to`.
+    /// The sum or the mean of each of `runs`, in the type `to`. An error's row is the index of an item.
     pub(super) fn merge(self, items: &ArrayRef, runs: &[Range<usize>], to: &DataType) -> Result<ArrayRef> {
         match to {
             DataType::Int64 => return sums::<Int64Type>(&cast(items, to)?, runs),
@@ -101,7 +101,7 @@ fn sums<T: ArrowPrimitiveType>(items: &ArrayRef, runs: &[Range<usize>]) -> Resul
         let mut values = run.clone().filter(|&at| items.is_valid(at)).map(|at| items.value(at));
         let sum = values.next().map(|first| values.try_fold(first, ArrowNativeTypeOp::add_checked)).transpose();
         sum.map_err(|_| {
-            error!(Value, "the sum of the time steps at this time passes what {} can hold", T::DATA_TYPE)
+            error!(Value, "the sum of the time steps at this time exceeds what {} can hold", T::DATA_TYPE)
                 .at_row(run.start as u64)
         })
     };

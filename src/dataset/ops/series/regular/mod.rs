@@ -1,4 +1,4 @@
-//! Gives a series one time step at each time: `every` puts in those that are missing, and `duplicates` merges repeats.
+//! Gives a series one time step per time: `every` inserts the missing ones, and `duplicates` merges repeats.
 
 mod arrange;
 mod merge;
@@ -29,9 +29,9 @@ use crate::dataset::time::{Clock, Every, Grid, Round, TimeSpan};
 use crate::error::{Error, Result, bail, error};
 use crate::source::Table;
 
-/// A series may gain this many time steps, or a hundred times those that it has. More is taken for a mistake.
-pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
-/// A long series is looked over in slices of this many time steps.
+/// A series may gain this many time steps, or a hundred times its length. A longer gap is probably a wrong date.
+pub(super) const MAX_ADDED_STEPS: u64 = 1 << 20;
+/// A long series is scanned in slices of this many time steps.
 const SLICE_STEPS: u64 = 1 << 18;
 
 pub(crate) struct Rules {
@@ -43,7 +43,7 @@ pub(crate) struct Rules {
     merged: Vec<(Names, DataType)>,
 }
 
-/// It follows the step that makes the groups.
+/// This node always directly follows a `Group`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Regular {
     pub order: Vec<Names>,
@@ -54,7 +54,7 @@ pub(crate) struct Regular {
 }
 
 impl Dataset {
-    /// The grid of `every` over the one column of `order`.
+    /// The grid of `every` on the single column of `order`.
     pub(super) fn grid_of(&self, order: &[Names], every: Every) -> Result<Grid> {
         let [time] = order else {
             bail!(Value, "every is the interval of one order_by column, but found {}", listed(order))
@@ -72,7 +72,7 @@ impl Regular {
         format!("regular({every}{round}duplicates='{}')", self.duplicates.name())
     }
 
-    /// Turns a count of the first time steps of each series of `own` into that of the rows that they are made of.
+    /// Converts a count of each series' leading time steps in `own` to the number of input rows that they come from.
     pub(in crate::dataset) fn count_in_rows(&self, own: &Dataset, steps: &mut [u32]) -> Result<()> {
         let data = own.input();
         let rules = self.bind(own.inputs())?.1;
@@ -158,7 +158,7 @@ impl Rules {
         prune(table.schema(), &self.order)
     }
 
-    /// The time steps of each series from its first time to its last, before any memory is taken for them.
+    /// The length of each series on the grid. An excessive gap is rejected here, before any memory is allocated.
     fn grid_lengths(&self, grid: &Grid, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let spans = before.spans.as_ref().expect("the groups were found with the grid");
@@ -168,15 +168,15 @@ impl Rules {
                 .and_then(|span| grid.over(&span)?.position(span.last))
                 .map_or(u64::MAX, |(last, _)| last.saturating_add(1));
             match u32::try_from(steps) {
-                Ok(length) if steps <= u64::from(own) + MOST_ADDED_STEPS.max(100 * u64::from(own)) => Ok(length),
-                _ => Err(self.absurd_gap(grid, data, row as u64, own)?),
+                Ok(length) if steps <= u64::from(own) + MAX_ADDED_STEPS.max(100 * u64::from(own)) => Ok(length),
+                _ => Err(self.excessive_gap(grid, data, row as u64, own)?),
             }
         };
         spans.starting_at(0).zip(before.lengths.iter()).enumerate().map(length).collect()
     }
 
-    /// The error for a series that would be mostly gaps, at the time step after its longest.
-    fn absurd_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
+    /// The error for a series that would be mostly gaps, located at the time step after its longest gap.
+    fn excessive_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
         let table = data.table()?;
         let chunk = table.read_slice(row, 0..length.into(), &self.times(&*table))?;
         let times = descend(&chunk, &self.order[0], &mut |_| {})?;
@@ -186,14 +186,14 @@ impl Rules {
         let to = grid.clock.show(ticks[after]);
         let error = error!(
             Limit,
-            "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MOST_ADDED_STEPS} time steps, or 100 for each row; \
-             mend that time, leave it out with where, or choose a longer every",
+            "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MAX_ADDED_STEPS} time steps, or 100 for each row; \
+             fix that time, leave it out with where, or choose a longer every",
             grid.every
         );
         Ok(table.locate(row, error.in_column(self.order[0].join(".")).at_item(Some(after as u64))))
     }
 
-    /// The time steps of each series after merging, from a pass over the times.
+    /// The length of each series after merging, from a pass over the times.
     fn counted_lengths(self: &Arc<Self>, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let (table, wanted) = data.rows_to_scan(&self.order)?;

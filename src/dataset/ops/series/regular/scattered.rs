@@ -1,4 +1,4 @@
-//! Reads most of the series at once, where their rows are interleaved and can go straight to their places.
+//! Reads most of the series at once by scattering interleaved rows straight to their positions on the grid.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::Table;
 
-/// Later steps work on about this many time steps at once, which stay in the cache meanwhile.
+/// Later steps process about this many time steps at once, so that the values stay in the CPU cache.
 const CHUNK_STEPS: usize = 1 << 19;
 
 pub(super) struct ScatteredSeries {
@@ -33,7 +33,7 @@ pub(super) struct ScatteredSeries {
 }
 
 impl ScatteredSeries {
-    /// For the regular series of `own`, if their rows are interleaved and each must have a place of its own.
+    /// None unless the rows of the series of `own` are interleaved, and each row must have its own exact grid position.
     pub fn new(rules: &Rules, own: &Dataset) -> Result<Option<Self>> {
         let groups = own.input();
         let (Some(grid), Duplicates::Error, false, Operator::Group(grouping)) =
@@ -54,7 +54,7 @@ impl ScatteredSeries {
         }))
     }
 
-    /// None unless the rows of `groups` still lie scattered, and the time steps of `wanted` are numbers.
+    /// None unless the rows of `groups` are still interleaved, and the `wanted` lists have fixed-width items.
     pub fn read(
         &self,
         groups: &dyn Table,
@@ -109,7 +109,7 @@ impl ScatteredSeries {
     }
 }
 
-/// The series of each chunk, and how many of those in `ranges` come before them.
+/// The series of each chunk, and how many of the series in `ranges` precede them.
 fn chunks_of(ranges: &[Range<u64>], offsets: &[usize]) -> Vec<(Range<usize>, usize)> {
     let mut chunks = Vec::new();
     let mut before = 0;

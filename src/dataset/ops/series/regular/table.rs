@@ -20,12 +20,12 @@ use crate::error::Result;
 use crate::memory::Remembered;
 use crate::source::{Section, Sizing, Table};
 
-/// A slice of a long series is found to within this many time steps.
-const LANDMARK_STEPS: usize = 1 << 10;
+/// A long series has a checkpoint about every this many time steps.
+const CHECKPOINT_STEPS: usize = 1 << 10;
 
-/// A time step that has a new time, by its position before and after.
+/// The first time step at some time, by its index in the input and in the output.
 #[derive(Clone, Copy)]
-struct Landmark {
+struct Checkpoint {
     old: u64,
     new: u64,
 }
@@ -35,29 +35,35 @@ pub(super) struct RegularSeries {
     series: Series,
     before: Timelines,
     lengths: Arc<[u32]>,
-    /// For each series that is read in slices. The last is its end.
-    landmarks: Remembered<u64, Arc<[Landmark]>>,
+    /// The checkpoints of each series that is read in slices. The last checkpoint is the end of the series.
+    checkpoints: Remembered<u64, Arc<[Checkpoint]>>,
     pub scattered: Option<ScatteredSeries>,
 }
 
 impl RegularSeries {
-    /// Over the series of `data`, which come to have `lengths`.
+    /// `lengths` are the output lengths of the series of `data`.
     pub fn new(rules: Arc<Rules>, series: &Series, data: &Dataset, lengths: Arc<[u32]>) -> Result<Self> {
         let before = data.timelines()?.clone();
-        Ok(Self { rules, series: series.clone(), before, lengths, landmarks: Remembered::default(), scattered: None })
+        Ok(Self { rules, series: series.clone(), before, lengths, checkpoints: Remembered::default(), scattered: None })
     }
 
-    /// The new length of one series, which is read in slices.
+    /// The output length of one series, found by reading it in slices.
     pub fn count_steps(&self, inner: &dyn Table, row: u64) -> Result<u64> {
-        Ok(self.landmarks(inner, row)?.last().map_or(0, |end| end.new))
+        Ok(self.checkpoints(inner, row)?.last().map_or(0, |end| end.new))
     }
 
     pub fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = TimeSpan> + 'a {
         rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize))
     }
 
-    /// Arranges the times of some old time steps of one series, and gives the number of new ones.
-    fn survey(&self, inner: &dyn Table, row: u64, steps: Range<u64>, observe: impl FnMut(usize, usize)) -> Result<u64> {
+    /// Arranges some input time steps of one series, and returns the number of output time steps.
+    fn arrange_slice(
+        &self,
+        inner: &dyn Table,
+        row: u64,
+        steps: Range<u64>,
+        observe: impl FnMut(usize, usize),
+    ) -> Result<u64> {
         let chunk = inner.read_slice(row, steps.clone(), &self.rules.times(inner))?;
         let arranged =
             self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
@@ -65,33 +71,33 @@ impl RegularSeries {
         Ok(arranged.splice.new_lengths()[0] as u64)
     }
 
-    /// The landmark before some new time steps, and the one after them, whose first time step closes any gap.
-    fn landmarks_around(&self, inner: &dyn Table, row: u64, steps: &Range<u64>) -> Result<[Landmark; 2]> {
-        let all = self.landmarks(inner, row)?;
+    /// The checkpoints before and after some output time steps. The later one is needed to close a gap.
+    fn checkpoints_around(&self, inner: &dyn Table, row: u64, steps: &Range<u64>) -> Result<[Checkpoint; 2]> {
+        let all = self.checkpoints(inner, row)?;
         let before = all.partition_point(|mark| mark.new <= steps.start) - 1;
         Ok([all[before], all[all.partition_point(|mark| mark.new < steps.end)]])
     }
 
-    fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
-        self.landmarks.get_or_make(row, || {
+    fn checkpoints(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Checkpoint]>> {
+        self.checkpoints.get_or_make(row, || {
             let length = u64::from(self.before.lengths[row as usize]);
             let mut steps = SLICE_STEPS;
-            let mut all = vec![Landmark { old: 0, new: 0 }];
-            let mut from = Landmark { old: 0, new: 0 };
+            let mut all = vec![Checkpoint { old: 0, new: 0 }];
+            let mut from = Checkpoint { old: 0, new: 0 };
             loop {
                 let end = length.min(from.old + steps);
                 let mut latest = from;
-                let new_steps = self.survey(inner, row, from.old..end, |old, new| {
-                    latest = Landmark { old: from.old + old as u64, new: from.new + new as u64 };
-                    if latest.old >= all[all.len() - 1].old + LANDMARK_STEPS as u64 {
+                let new_steps = self.arrange_slice(inner, row, from.old..end, |old, new| {
+                    latest = Checkpoint { old: from.old + old as u64, new: from.new + new as u64 };
+                    if latest.old >= all[all.len() - 1].old + CHECKPOINT_STEPS as u64 {
                         all.push(latest);
                     }
                 })?;
                 if end == length {
-                    all.push(Landmark { old: length, new: from.new + new_steps });
+                    all.push(Checkpoint { old: length, new: from.new + new_steps });
                     return Ok(all.into());
                 }
-                // The last time may go on in the next slice, which therefore starts with it.
+                // The last time may continue in the next slice, so that slice starts with it.
                 steps = if latest.old == from.old { 2 * steps } else { SLICE_STEPS };
                 from = latest;
             }
@@ -156,7 +162,7 @@ impl Mapping for RegularSeries {
         if self.series.lists_in(wanted).is_empty() {
             return Ok(0..1);
         }
-        let [from, to] = self.landmarks_around(inner, row, &steps)?;
+        let [from, to] = self.checkpoints_around(inner, row, &steps)?;
         Ok(from.old..(to.old + 1).min(self.before.lengths[row as usize].into()))
     }
 
@@ -172,7 +178,7 @@ impl Mapping for RegularSeries {
         if lists.is_empty() {
             return project(&chunk, wanted);
         }
-        let [from, _] = self.landmarks_around(inner, row, &steps)?;
+        let [from, _] = self.checkpoints_around(inner, row, &steps)?;
         let around = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
         let around = around.map_err(|error| locate(inner, error.after_steps(from.old), |_| row))?;
         let mut splice = Splice::default();
@@ -181,7 +187,7 @@ impl Mapping for RegularSeries {
         splice.apply_to(&around, &lists, wanted)
     }
 
-    /// A time step that was put in has that of the time step before it.
+    /// An inserted time step is attributed to the time step before it.
     fn source_step(&self, inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
         let mut found = 0;
         let note = |old: usize, new: usize| {
@@ -189,12 +195,12 @@ impl Mapping for RegularSeries {
                 found = old as u64;
             }
         };
-        self.survey(inner, row, 0..self.before.lengths[row as usize].into(), note).ok()?;
+        self.arrange_slice(inner, row, 0..self.before.lengths[row as usize].into(), note).ok()?;
         Some(found)
     }
 }
 
-/// `sections` with their sizes grown as their series are, from the `old` lengths to the `new`.
+/// `sections` with their sizes scaled from the series' `old` lengths to the `new`.
 pub(in crate::dataset::ops) fn lengthened(sections: &[Section], old: &[u32], new: &[u32]) -> Vec<Section> {
     let each = |(rows, section): (Range<u64>, &Section)| {
         let steps =
@@ -204,7 +210,7 @@ pub(in crate::dataset::ops) fn lengthened(sections: &[Section], old: &[u32], new
     with_ranges(sections).map(each).collect()
 }
 
-/// The spliced items of the list at `list`, with the new `times` in the place of the column `time` if it lies there.
+/// The spliced items of `list`. If the list contains the column `time`, `times` replaces that column.
 pub(in crate::dataset::ops) fn with_times(
     splice: &Splice,
     items: &ArrayRef,

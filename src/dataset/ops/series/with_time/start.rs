@@ -58,7 +58,7 @@ impl Start {
         let data_type = match self {
             Self::Time(text) if text.trim().parse::<i64>().is_ok() => DataType::Int64,
             Self::Time(text) => {
-                let Some(moment) = Moment::parse_time_or_period(text).and_then(|moment| moment.settled(None)) else {
+                let Some(moment) = Moment::parse_time_or_period(text).and_then(|moment| moment.resolved(None)) else {
                     bail!(
                         Value,
                         "with_time's start is a column, a time such as '2024-01-31' or an integer, but found '{text}'"
