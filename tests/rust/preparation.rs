@@ -45,3 +45,17 @@ fn an_edited_preparation_is_refused() {
     assert_eq!(error.kind(), ErrorKind::Value);
     assert!(error.to_string().contains("damaged"), "{error}");
 }
+
+#[test]
+fn an_expression_is_given_the_columns_that_it_names_whatever_was_saved_beside_it() {
+    let mut saved: serde_json::Value =
+        serde_json::from_str(include_str!("../kept/preparation-v1-compute.json")).unwrap();
+    saved["steps"][0]["compute"]["columns"][0]["reads"] = serde_json::json!([["shop"]]);
+    let contents = serde_json::to_vec(&["columns", "steps", "tables"].map(|key| &saved[key])).unwrap();
+    saved["checksum"] = format!("{:016x}", twox_hash::XxHash64::oneshot(0, &contents)).into();
+    let columns: [(&str, ArrayRef); 2] =
+        [("shop", Arc::new(StringArray::from(vec!["a"]))), ("sales", Arc::new(Float64Array::from(vec![3.0])))];
+    let prepare = Preparation::from_json(&saved.to_string(), []).unwrap();
+    let batch = prepare.apply(RecordBatch::try_from_iter(columns).unwrap()).unwrap().getitem(&(0..1).into()).unwrap();
+    assert!((batch.tensor::<f64>("log").unwrap().values()[0] - 4_f64.ln()).abs() < 1e-12);
+}

@@ -129,8 +129,9 @@ impl Compute {
         data.check_has(self.columns.iter().flat_map(|column| &column.reads), "compute")?;
         let mut scope = Scope::new(data.info());
         scope.orders = &self.orders;
-        let compile = || self.resolve(data)?.iter().map(|own| scope.value(own)).collect::<Result<Vec<_>>>();
-        let programs = Threads::shared().run(compile)?;
+        let compile = |expression: &Arc<Expression>| Ok((expression.paths.clone(), scope.value(expression)?));
+        let (paths_read, programs): (Vec<Vec<Names>>, Vec<_>) =
+            Threads::shared().run(|| self.resolve(data)?.iter().map(compile).collect::<Result<_>>())?;
         let fields = data.info().schema.fields();
         let index = FieldIndex::new(fields);
         let output = |(column, program): (&Computed, Program<Operand>)| {
@@ -144,7 +145,8 @@ impl Compute {
             Output { field: column.field(&program.root.data_type, &read), read, paths, program }
         };
         let mut seen = HashSet::new();
-        let reads = self.columns.iter().flat_map(|column| &column.reads).filter(|path| seen.insert(*path)).cloned();
+        // Not the stored `reads`, which an edited preparation may have wrong.
+        let reads = paths_read.iter().flatten().filter(|path| seen.insert(*path)).cloned();
         let matched = self.columns.iter().filter_map(|column| column.matched.clone());
         let step = ComputeStep {
             description: self.describe(),
