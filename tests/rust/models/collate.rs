@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Builder, ListBuilder};
 use arrow::compute::cast;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::DataType;
 use proptest::collection::vec;
 use proptest::option;
@@ -161,7 +161,7 @@ fn lists_of_lists_are_padded_at_each_level() {
     });
 }
 
-/// Shuffled rows of this many scalars are laid side by side.
+/// Shuffled rows of this many scalars are laid side by side, if they are under half of the data.
 #[test]
 fn scalars_of_every_width_keep_their_values_and_nulls() {
     let types = [DataType::Int8, DataType::Int16, DataType::Int32, DataType::Int64, DataType::UInt8, DataType::UInt32];
@@ -170,7 +170,8 @@ fn scalars_of_every_width_keep_their_values_and_nulls() {
         let names = ["a", "b", "c", "d", "e", "f"];
         let column = |at: usize| cast(&Int64Array::from_iter(rows.iter().map(|row| row[at])), &types[at]).unwrap();
         let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows.len() as i64));
-        let columns = (0..names.len()).map(|at| (names[at], column(at))).chain([("id", ids)]);
+        let notes: ArrayRef = Arc::new(StringArray::from(vec!["a".repeat(200); rows.len()]));
+        let columns = (0..names.len()).map(|at| (names[at], column(at))).chain([("id", ids), ("notes", notes)]);
         let padding = names.into_iter().fold(Padding::default(), |all, name| all.column(name, Pad::new().fill(100)));
         let builder = batching.loader(&RecordBatch::try_from_iter(columns).unwrap());
         let batches = epoch(builder.batch_size(batching.batch_size * 9).pad(padding));
