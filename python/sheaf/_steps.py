@@ -11,7 +11,7 @@ from sheaf import _arguments as check
 from sheaf import _map, _statistics
 from sheaf._base import DatasetBase
 from sheaf._sources import Source
-from sheaf._time import Every, interval_as_text
+from sheaf._time import Every, age_as_text
 from sheaf._types import ColumnPath, ColumnPaths, DType
 from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -167,7 +167,7 @@ class Steps(DatasetBase):
         missing: Literal["error", "null"] | None = None,
         *,
         as_of: ColumnPath | None = None,
-        within: Every | None = None,
+        within: Every | float | None = None,
     ) -> Self:
         """Adds the columns of a small lookup table, matched by key.
 
@@ -179,7 +179,7 @@ class Steps(DatasetBase):
                 with `as_of`.
             as_of: A time column of both datasets. Each row gets the latest row of `other` with the same keys at or
                 before its time, like `pandas.merge_asof`. Neither needs to be sorted, and `on` is optional.
-            within: The greatest age of an `as_of` match, such as `"7d"`, a `timedelta` or an int.
+            within: The greatest age of an `as_of` match, such as `"7d"`, a `timedelta` or a number.
 
         Examples:
             >>> prices = {"item": ["tea", "jam"], "price": [2, 5]}
@@ -189,7 +189,7 @@ class Steps(DatasetBase):
         table = other if isinstance(other, DatasetBase) else self._opened(other)
         steps, keys = self._core.steps(), check.paths(on, "on")
         if as_of is not None:
-            age = None if within is None else interval_as_text(within, "within", least=0)
+            age = None if within is None else age_as_text(within)
             core = steps.join_as_of(table._core, keys, "null" if missing is None else missing, as_of, age)
         elif within is not None:
             raise SheafValueError("within limits the age of a match, so it needs as_of")

@@ -178,6 +178,10 @@ def group_options(
     }
 
 
+def age_as_text(within: object) -> str:
+    return str(within) if isinstance(within, float | np.floating) else interval_as_text(within, "within", least=0)
+
+
 def interval_as_text(every: object, option: str, least: int = 1) -> str:
     if isinstance(every, datetime.timedelta):
         if not every and least == 0:

@@ -40,8 +40,8 @@ pub(super) struct StepFlags {
     #[arg(long, value_name = "PATH", requires = "join")]
     as_of: Option<String>,
     /// The greatest age of an --as-of match, such as 7d
-    #[arg(long, value_name = "INTERVAL", requires = "as_of", value_parser = |text: &str| Every::parse_option(text, "within").map_err(|error| error.to_string()))]
-    within: Option<Every>,
+    #[arg(long, value_name = "INTERVAL", requires = "as_of")]
+    within: Option<String>,
     /// Replace each null or NaN in these columns by the last real value of the series
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     fill_forward: Vec<String>,
@@ -194,7 +194,7 @@ impl StepFlags {
             let keys = keys.split_terminator(',');
             data = match self.as_of.as_deref().filter(|_| index + 1 == self.join.len()) {
                 Some(time) => {
-                    let as_of = given(AsOf::new(time), self.within, AsOf::within);
+                    let as_of = self.within.iter().try_fold(AsOf::new(time), |as_of, text| as_of.within_text(text))?;
                     data.join_as_of(&table, keys, &given(as_of, missing, AsOf::missing))?
                 }
                 None => data.join(&table, keys, missing.unwrap_or_default())?,

@@ -120,7 +120,7 @@ impl CoreSteps {
     ) -> Result<CoreDataset> {
         let mut as_of = AsOf::new(to_path(time)?).missing(to_missing(missing)?);
         if let Some(within) = within {
-            as_of = as_of.within(Every::parse_option(within, "within")?);
+            as_of = as_of.within_text(within)?;
         }
         Ok(CoreDataset(self.0.join_as_of(&other.0, to_paths(&on)?, &as_of)?))
     }

@@ -76,8 +76,7 @@ impl FromStr for Every {
 
 impl Every {
     /// Like `parse`, but errors name `option` instead of `every`.
-    #[doc(hidden)]
-    pub fn parse_option(text: &str, option: &str) -> Result<Self> {
+    pub(in crate::dataset) fn parse_option(text: &str, option: &str) -> Result<Self> {
         let unreadable = || {
             error!(Value, "{option} is a count and s, min, h, d, b, w, mo, q or y, such as '15min', but found '{text}'")
         };

@@ -44,6 +44,20 @@ impl Tolerance {
         })
     }
 
+    /// A distance that may have a fraction, for a time that is a number.
+    pub fn of_number(clock: &Clock, within: f64) -> Result<Self> {
+        match clock.data_type() {
+            _ if !(0.0..f64::INFINITY).contains(&within) => {
+                bail!(Value, "within must be finite and not negative, but found {within}")
+            }
+            float if float.is_floating() => Ok(Self::Float(within)),
+            integer if integer.is_integer() => Ok(Self::Ticks(within as i64)),
+            other => {
+                bail!(Type, "within={within} has no unit, and the time is {}; write it like '90min'", type_name(other))
+            }
+        }
+    }
+
     /// Whether the time `earlier` is close enough to the time `later`.
     #[inline]
     pub fn allows(self, clock: &Clock, earlier: i64, later: i64) -> bool {

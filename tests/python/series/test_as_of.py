@@ -16,7 +16,7 @@ TIMES = {
     "naive": (lambda hours: pd.to_datetime(hours * 3600 - 500_000, unit="s"), dt.timedelta(hours=7)),
     "int": (lambda hours: hours - 100, 5),
     "exact": (lambda hours: hours, 0),
-    "float": (lambda hours: hours / 2 - 50, 3),
+    "float": (lambda hours: hours / 2 - 50, 2.5),
 }
 
 

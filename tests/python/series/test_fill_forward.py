@@ -44,6 +44,12 @@ def test_each_position_of_a_vector_is_filled_through_gaps_as_in_pandas(limit):
     np.testing.assert_array_equal(found, frame.set_index("t").reindex(range(298)).ffill(limit=limit))
 
 
+def test_a_vector_whose_type_forbids_null_elements():
+    x = pa.array([[1, np.nan], [2, 3]], pa.list_(pa.field("item", pa.float32(), False), 2))
+    found = Dataset({"t": [1, 3], "x": x}, order_by="t", every=1).fill_forward("x")[0]
+    np.testing.assert_array_equal(found["x"], [[1, np.nan], [1, np.nan], [2, 3]])
+
+
 def test_plain_lists_and_the_fields_of_their_structs():
     rows = pa.table({"x": [[1, None], None, [], [None, 2, None]], "s": [[{"a": 1, "b": 2}, None], None, [], [None]]})
     assert pa.table(Dataset(rows).fill_forward(["x", "s.a"])).to_pydict() == {

@@ -1,5 +1,7 @@
 //! Finds the latest row of the other dataset at or before each time.
 
+use std::fmt;
+
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow_array::{Array, ArrayRef, UInt32Array};
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,7 @@ use crate::source::Missing;
 #[must_use]
 pub struct AsOf {
     pub(super) time: ColumnPath,
-    pub(super) within: Option<Every>,
+    pub(super) within: Option<Within>,
     pub(super) missing: Missing,
 }
 
@@ -29,7 +31,21 @@ impl AsOf {
 
     /// Ignores rows that are older than this. A day is 24 hours.
     pub fn within(self, within: impl Into<Every>) -> Self {
-        Self { within: Some(within.into()), ..self }
+        Self { within: Some(Within::Interval(within.into())), ..self }
+    }
+
+    /// Like [`Self::within`], for a time that is a float.
+    pub fn within_float(self, within: f64) -> Self {
+        Self { within: Some(Within::Float(within)), ..self }
+    }
+
+    /// For the binding and the command: [`Self::within`] or [`Self::within_float`], from text.
+    #[doc(hidden)]
+    pub fn within_text(self, text: &str) -> Result<Self> {
+        match (text.trim().parse::<i64>(), text.trim().parse::<f64>()) {
+            (Err(_), Ok(distance)) => Ok(self.within_float(distance)),
+            _ => Ok(self.within(Every::parse_option(text, "within")?)),
+        }
     }
 
     /// What a row with no match gets. The default is nulls.
@@ -42,7 +58,23 @@ impl AsOf {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AsOfNode {
     pub time: Names,
-    pub within: Option<Every>,
+    pub within: Option<Within>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Within {
+    Interval(Every),
+    Float(f64),
+}
+
+impl fmt::Display for Within {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Interval(every) => write!(f, "'{every}'"),
+            Self::Float(distance) => write!(f, "{distance}"),
+        }
+    }
 }
 
 pub(super) struct TimeMatcher {
@@ -67,7 +99,11 @@ impl TimeMatcher {
             bail!(Type, "as_of expects times, found a vocabulary's codes; join before encoding");
         }
         let clock = Clock::of(&key.data_type)?;
-        let tolerance = node.within.map(|within| Tolerance::new(&clock, within)).transpose()?;
+        let tolerance = match node.within {
+            Some(Within::Interval(every)) => Some(Tolerance::new(&clock, every)?),
+            Some(Within::Float(distance)) => Some(Tolerance::of_number(&clock, distance)?),
+            None => None,
+        };
         Ok(Self { path: node.time.clone(), key, clock, tolerance })
     }
 

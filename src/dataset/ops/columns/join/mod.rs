@@ -96,7 +96,7 @@ pub(crate) struct Join {
 impl Join {
     pub(in crate::dataset) fn describe(&self) -> String {
         let as_of = self.as_of.as_ref().map(|AsOfNode { time, within }| {
-            let within = within.map(|within| format!(", within='{within}'")).unwrap_or_default();
+            let within = within.map(|within| format!(", within={within}")).unwrap_or_default();
             format!(", as_of='{}'{within}", time.join("."))
         });
         format!("join(on={}{})", listed(&self.on), as_of.unwrap_or_default())

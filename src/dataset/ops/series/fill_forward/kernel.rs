@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{concat, interleave};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, concat, interleave, is_not_null};
 use arrow::datatypes::{Float16Type, Float32Type, Float64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, FixedSizeListArray, Float64Array, LargeListArray, Scalar, UInt32Array};
 use arrow_schema::{DataType, FieldRef};
 
 use crate::column::item_field;
@@ -98,13 +99,19 @@ fn flattened(steps: &ArrayRef) -> Result<(ArrayRef, usize)> {
 /// The inverse of [`flattened`]. A null vector stays null unless an element of it was filled.
 fn reshaped(like: &ArrayRef, values: ArrayRef) -> Result<ArrayRef> {
     let Some(vectors) = like.as_fixed_size_list_opt() else { return Ok(values) };
-    let items = reshaped(vectors.values(), values)?;
+    let mut items = reshaped(vectors.values(), values.clone())?;
     let size = vectors.value_length();
-    let has_value = |row: usize| (row * size as usize..(row + 1) * size as usize).any(|at| items.is_valid(at));
+    let width = values.len() / like.len().max(1);
+    let has_value = |row: usize| (row * width..(row + 1) * width).any(|at| values.is_valid(at));
     let nulls = vectors.nulls().map(|nulls| {
         NullBuffer::new(BooleanBuffer::collect_bool(like.len(), |row| nulls.is_valid(row) || has_value(row)))
     });
     let item = item_field(like.data_type()).expect("it is a list").clone();
+    // A partly filled vector marks its other elements with NaN, if its type forbids null elements.
+    if !item.is_nullable() && items.null_count() > 0 && items.data_type().is_floating() {
+        let nan = cast(&Float64Array::from(vec![f64::NAN]), items.data_type())?;
+        items = zip(&is_not_null(&items)?, &items, &Scalar::new(nan))?;
+    }
     Ok(Arc::new(FixedSizeListArray::try_new_with_length(item, size, items, nulls, like.len())?))
 }
 
