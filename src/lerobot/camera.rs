@@ -1,4 +1,4 @@
-//! The step that gives each episode the frames of one camera.
+//! The step that adds one camera's frames to each episode.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,9 +20,9 @@ use crate::error::{Result, bail, error};
 use crate::media::DepthScale;
 use crate::source::Root;
 
-/// Where a camera's episodes are.
+/// Where a camera's episodes are stored.
 pub(super) enum Clips {
-    /// Each is a whole video.
+    /// Each episode is a whole video.
     Whole {
         template: PathTemplate,
         chunks_size: i64,
@@ -35,7 +35,7 @@ pub(super) struct Camera {
     clips: Clips,
     fps: f64,
     root: Root,
-    /// A depth camera's scale, as its cells hold it.
+    /// A depth camera's scale, as the JSON that its cells store.
     depth: Option<String>,
     /// The start of the earliest listed clip of each video.
     first_starts: HashMap<String, f64>,
@@ -85,7 +85,7 @@ impl Camera {
         timestamps: &mut Vec<Option<f64>>,
     ) -> Result<()> {
         let clip = self.clip(episode)?;
-        // With its whole path, it is still found among the rows of another dataset.
+        // The full path still resolves after these rows are combined with another dataset.
         let path = self.root.name_of(&clip.path);
         append_repeated(paths, &path, times.len())?;
         let first_start = self.first_starts.get(&clip.path).copied().unwrap_or(0.0);
@@ -93,7 +93,7 @@ impl Camera {
             timestamps.extend(own.into_iter().zip(times).map(|(own, time)| time.map(|_| own)));
             return Ok(());
         }
-        // Past either end of its clip lie the frames of other episodes.
+        // The frames beyond either end of the clip belong to other episodes.
         let seconds = clip.end - clip.start;
         let half_frame = 0.5 / self.fps;
         let is_outside = |time: &f64| seconds.is_finite() && !(-half_frame..seconds - half_frame).contains(time);
@@ -156,7 +156,7 @@ impl Step for Camera {
         Ok(vec![Arc::new(LargeListArray::try_new(item, offsets, frames, None)?)])
     }
 
-    /// A time of 4 bytes becomes one of 8, and a reference of 16 to the path and to any scale of depths.
+    /// A 4-byte time becomes an 8-byte time, plus a 16-byte view of the path and another of any depth scale.
     fn growth(&self, _made: usize) -> Result<f64> {
         Ok(if self.depth.is_some() { 10.0 } else { 6.0 })
     }

@@ -1,4 +1,4 @@
-//! Which frame of a video each row of an episode shows, where its timestamps do not simply count from the first.
+//! Maps the rows of an episode to video frames, when its timestamps do not simply count from the first frame.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, Result};
 use crate::media::FrameTimes;
 use crate::source::Root;
 
-/// The times of the videos that have been needed, by path.
+/// Caches the frame times of videos, by path.
 pub(super) struct VideoClocks {
     root: Root,
     fps: f64,
@@ -20,7 +20,8 @@ impl VideoClocks {
         Self { root, fps, known: Mutex::default() }
     }
 
-    /// The time of each row's frame from the first of the video, unless that is just `clip.start` and its timestamp.
+    /// The time of each row's frame from the video's first frame, or None if that is just `clip.start` plus its
+    /// timestamp.
     ///
     /// `first_start` is the earliest start of any clip in that video.
     pub fn frame_times(&self, clip: &Clip, first_start: f64, times: &[f64]) -> Result<Option<Vec<f64>>> {
@@ -35,7 +36,7 @@ impl VideoClocks {
         let origin = start_after(first_start);
         let frame_at = |time: f64| video.seconds.partition_point(|&own| own < time - origin - half_frame);
         let frames = &video.seconds[frame_at(clip.start)..frame_at(clip.end.max(clip.start))];
-        // LeRobot encodes one frame for each row, at an even rate, whatever clock the recorder had.
+        // LeRobot encodes one frame for each row, at a constant rate, whatever clock the recorder used.
         if frames.len() == times.len() {
             return Ok(Some(frames.to_vec()));
         }
@@ -45,7 +46,7 @@ impl VideoClocks {
         Ok((origin > 0.0 && own.iter().all(is_within)).then_some(own))
     }
 
-    /// None for a video that is missing or damaged, which decoding its frames will report or mask.
+    /// Returns None for a missing or damaged video. Decoding its frames will report or mask it.
     fn video(&self, path: &str) -> Result<Option<Arc<FrameTimes>>> {
         let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(video) = known().get(path) {

@@ -12,7 +12,7 @@ use crate::dataset::Step;
 use crate::error::{Result, bail};
 use crate::type_name::type_name;
 
-/// Adds the field `depth` to each cell. It is null, since the images hold distances and need no scale.
+/// Adds the field `depth` to each cell. It is null, since the images store distances and need no scale.
 pub(super) struct DepthImages(pub String);
 
 /// The item of a camera's lists, and its fields with `depth`.

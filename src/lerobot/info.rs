@@ -1,4 +1,4 @@
-//! What `meta/info.json` says of a dataset.
+//! Parses a dataset's `meta/info.json`.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -14,9 +14,9 @@ const INFO_FILE: &str = "meta/info.json";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CodebaseVersion {
-    /// 2.0 and 2.1: a file holds one episode.
+    /// 2.0 and 2.1: one episode per file.
     Two,
-    /// 3.0: a file holds several.
+    /// 3.0: several episodes per file.
     Three,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Info {
     video_path: Option<PathTemplate>,
     /// The cameras whose frames are in videos.
     pub cameras: Vec<String>,
-    /// For each of them, its scale if it is a depth camera.
+    /// For each of `cameras`, its scale if it is a depth camera.
     pub depths: Vec<Option<DepthScale>>,
     /// The depth cameras whose frames are stored as images.
     pub depth_images: Vec<String>,
@@ -103,13 +103,13 @@ impl Info {
     }
 }
 
-/// None for a camera of colours.
+/// Returns None for a colour camera.
 fn depth_info(feature: &Value) -> Option<&Value> {
     let is_of_depths = |info: &&Value| ["is_depth_map", "video.is_depth_map"].iter().any(|key| info[key] == true);
     ["info", "video_info"].into_iter().map(|key| &feature[key]).find(is_of_depths)
 }
 
-/// None also for a depth camera that does not say what its levels stand for.
+/// Also returns None for a depth camera that does not declare its scale.
 fn depth_scale(feature: &Value) -> Option<DepthScale> {
     let info = depth_info(feature)?;
     Some(DepthScale {
@@ -121,14 +121,14 @@ fn depth_scale(feature: &Value) -> Option<DepthScale> {
     })
 }
 
-/// None for pictures and text.
+/// Returns None for images and text.
 fn spec_of(feature: &Value) -> Option<Spec> {
     let dtype: DType = feature["dtype"].as_str()?.parse().ok()?;
     let size = |size: &Value| size.as_u64().map(|size| size as usize);
     Some(Spec::ragged(feature["shape"].as_array()?.iter().map(size).collect::<Vec<_>>(), dtype))
 }
 
-/// A text file of `meta`, without the mark that some editors put first.
+/// Reads a text file of `meta`, without any byte order mark.
 pub(super) fn read_text(root: &Root, path: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&root.read(path)?).trim_start_matches('\u{feff}').to_owned())
 }

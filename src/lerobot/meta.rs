@@ -15,7 +15,7 @@ use super::info::{CodebaseVersion, Info, read_text, unparsed};
 use crate::dataset::Dataset;
 use crate::error::{ErrorKind, Result, bail, error};
 
-/// What is known of each episode, by its number.
+/// Each episode's files, by episode number.
 pub(super) type Episodes = BTreeMap<i64, Episode>;
 
 pub(super) struct Episode {
@@ -24,7 +24,7 @@ pub(super) struct Episode {
     pub clips: Vec<Clip>,
 }
 
-/// The stretch of a video that one episode is.
+/// The time range of a video that one episode covers.
 #[derive(Clone)]
 pub(super) struct Clip {
     pub path: String,
@@ -70,7 +70,7 @@ fn read_episode_tables(folder: &LeRobotFolder, info: &Info) -> Result<Episodes> 
     Ok(episodes)
 }
 
-/// Asks a web server for each table in turn, until one is not there.
+/// Requests each table from a web server in turn, until one is missing.
 fn find_episode_tables(folder: &LeRobotFolder) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     let mut chunk = 0;
@@ -136,7 +136,7 @@ fn read_task_table(table: &Dataset) -> Result<BTreeMap<i64, String>> {
     let mut tasks = BTreeMap::new();
     for chunk in table.reader()? {
         let chunk = chunk?;
-        // The text is the index of a pandas frame, which may have no name.
+        // The text is the index of a pandas DataFrame, which may be unnamed.
         let name = if chunk.column_by_name("task").is_some() { "task" } else { "__index_level_0__" };
         let texts = column(&chunk, name, &DataType::Utf8)?;
         let texts = texts.as_string::<i32>().iter().flatten().map(str::to_owned);
@@ -151,7 +151,7 @@ fn read_lines<T: DeserializeOwned>(folder: &LeRobotFolder, path: &str) -> Result
     lines.map(|line| line.map_err(|cause| unparsed(cause).in_file(folder.root.name_of(path)))).collect()
 }
 
-/// A column that has no nulls, as numbers of one type.
+/// The values of a column that has no nulls, cast to one numeric type.
 pub(super) fn values<T: ArrowPrimitiveType>(table: &RecordBatch, name: &str) -> Result<Vec<T::Native>> {
     Ok(column(table, name, &T::DATA_TYPE)?.as_primitive::<T>().values().to_vec())
 }

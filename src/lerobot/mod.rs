@@ -1,4 +1,4 @@
-//! Opens a LeRobot dataset as it is published, with one row an episode.
+//! Opens a LeRobot dataset as it is published, with one row per episode.
 
 mod camera;
 mod clock;
@@ -32,9 +32,9 @@ const TASK_INDEX: &str = "task_index";
 
 /// The options of a LeRobot dataset, of version 2.0, 2.1 or 3.0.
 ///
-/// It opens with one row an episode, under LeRobot's names. Each camera is a list of video frames or of pictures, each
-/// vector has the size that `meta/info.json` declares, and `task` is the text of the episode's task. If any episode has
-/// several, `task` is a list with one for each frame, and a window has its anchor's.
+/// The dataset has one row per episode, with LeRobot's column names. Each camera is a list of video frames or images,
+/// each vector has the size that `meta/info.json` declares, and `task` is the text of the episode's task. If any
+/// episode has several tasks, `task` is a list with one per frame, and a window gets the task of its anchor frame.
 ///
 /// ```no_run
 /// use sheaf::{Image, LeRobot, Loader, Windows};
@@ -68,7 +68,7 @@ struct LeRobotFolder<'a> {
 }
 
 impl LeRobot {
-    /// The dataset at a folder or URL, which holds `meta` and `data`.
+    /// The dataset at a folder or URL that contains `meta` and `data`.
     pub fn new(place: impl AsRef<Path>) -> Self {
         let place = place.as_ref().to_string_lossy().into_owned();
         Self { place, episodes: None, storage_options: Vec::new(), cache: None }
@@ -85,7 +85,7 @@ impl LeRobot {
         self
     }
 
-    /// As [`DatasetBuilder::cache`]. Resized frames that do not fit in memory are kept there too.
+    /// As [`DatasetBuilder::cache`]. Resized frames that do not fit in memory are cached there too.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
     }
@@ -118,7 +118,7 @@ impl LeRobot {
             data = data.apply(Camera::new(name, clips, info.fps, &folder.root, info.depths[at]))?;
         }
         data.then(Robot {
-            // It gives the same dataset later, and from any folder.
+            // The resolved path opens the same dataset later, from any working directory.
             place: folder.root.place().to_owned(),
             storage_options: self.storage_options.clone(),
             episodes: self.episodes.as_ref().map(|numbers| numbers.iter().copied().collect()),
@@ -127,7 +127,7 @@ impl LeRobot {
         })
     }
 
-    /// LeRobot takes a name on the Hub where sheaf takes a URL.
+    /// LeRobot accepts a Hub repository's name where sheaf needs a URL.
     fn with_hub_hint(&self, error: Error) -> Error {
         match self.place.split_once('/') {
             Some((owner, name)) if error.kind() == ErrorKind::NotFound && !owner.is_empty() && !name.contains('/') => {
@@ -138,7 +138,7 @@ impl LeRobot {
         }
     }
 
-    /// The files, or the folder, that hold the wanted episodes. What is there counts for more than what `meta` lists.
+    /// The files, or the folder, that contain the wanted episodes. Files that exist are used even if `meta` omits them.
     fn data_paths(&self, folder: &LeRobotFolder<'_>, info: &Info, listed: &Episodes) -> Result<Vec<String>> {
         let path_of = |number: &i64| match (listed.get(number), info.version) {
             (Some(episode), _) => Ok(episode.data_path.clone()),
@@ -162,7 +162,7 @@ impl LeRobot {
         Ok(paths.into_iter().collect())
     }
 
-    /// Refuses data that lacks episodes, as after a download that stopped.
+    /// Rejects data that lacks episodes, as after an interrupted download.
     fn check_count(&self, data: &Dataset, listed: &Episodes) -> Result<()> {
         let found = data.len()?;
         match &self.episodes {
@@ -188,7 +188,7 @@ impl LeRobot {
     }
 }
 
-/// Sorted numbers as Python spells them, with a range for each long run.
+/// Formats sorted numbers as a Python list, with a range for each long run.
 fn as_python(numbers: &[i64]) -> String {
     let run = |run: &[i64]| match run {
         [first, _, _, .., last] => format!("*range({first}, {})", last + 1),
@@ -222,12 +222,12 @@ fn group(frames: &Dataset, info: &Info, options: &LeRobot) -> Result<Dataset> {
 }
 
 impl LeRobotFolder<'_> {
-    /// A plain web server lists no folder.
+    /// A plain web server cannot list folders.
     fn can_be_listed(&self) -> bool {
         !["http://", "https://"].iter().any(|scheme| self.root.place().starts_with(scheme))
     }
 
-    /// Starts a dataset of some of its files or folders.
+    /// A builder for a dataset of some files or subfolders of this folder.
     fn builder(&self, paths: &[String]) -> DatasetBuilder {
         let places: Vec<String> = paths.iter().map(|path| self.root.name_of(path)).collect();
         let mut builder = Dataset::builder(Source::from(places)).sort_files(SortFiles::Number).home(self.root.place());
@@ -241,7 +241,7 @@ impl LeRobotFolder<'_> {
     }
 }
 
-/// Leaves out the place and the storage options, which can hold secrets.
+/// Omits the URL and the storage options, which can contain secrets.
 impl fmt::Debug for LeRobot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LeRobot").field("episodes", &self.episodes).finish_non_exhaustive()

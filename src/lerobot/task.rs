@@ -1,4 +1,4 @@
-//! The step that gives each episode, or each of its frames, the text of its task.
+//! The step that adds the text of its task to each episode, or to each frame.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// The frames say which tasks an episode has: its own list in `meta` may be stale.
+    /// Reads an episode's tasks from its frames, since its list in `meta` may be stale.
     pub fn of(episodes: &Dataset, texts: BTreeMap<i64, String>) -> Result<Self> {
         let mut is_per_frame = false;
         if texts.len() > 1 {
@@ -105,7 +105,7 @@ impl Step for Task {
         Ok(vec![Arc::new(LargeListArray::try_new(item, offsets, Arc::new(self.of_frames(&episodes)?), None)?)])
     }
 
-    /// A number of 8 bytes becomes a reference of 16, or some hundreds of them one line of text.
+    /// An 8-byte number becomes a 16-byte view, or a few hundred numbers become one line of text.
     fn growth(&self, _made: usize) -> Result<f64> {
         Ok(if self.is_per_frame { 2.0 } else { 0.1 })
     }

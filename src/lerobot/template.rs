@@ -16,7 +16,7 @@ impl PathTemplate {
         Self(text)
     }
 
-    /// The folder that holds all of its paths.
+    /// The folder that contains all the template's paths.
     pub fn folder(&self) -> &str {
         let fixed = self.0.split('{').next().unwrap_or_default();
         &fixed[..fixed.rfind('/').unwrap_or(0)]

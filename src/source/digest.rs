@@ -9,21 +9,22 @@ use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
-/// For keys of the cache. The standard library may change what it feeds a hasher, so nothing lasting uses it.
+/// For cache keys only: the standard library may change what it feeds a hasher, so this must not go into a stored
+/// format.
 pub(in crate::source) fn hash_of(value: &impl Hash) -> u64 {
     let mut hasher = XxHash64::default();
     value.hash(&mut hasher);
     hasher.finish()
 }
 
-/// For fingerprints, which saved states hold.
+/// For fingerprints, which are stored in saved states.
 pub(in crate::source) fn hash_all(hashes: impl IntoIterator<Item = u64>) -> u64 {
     let mut hasher = XxHash64::default();
     hashes.into_iter().for_each(|hash| hasher.write(&hash.to_le_bytes()));
     hasher.finish()
 }
 
-/// A hash of rows that does not depend on how they are cut into batches, nor on what lies under a null.
+/// A hash of rows that depends neither on batch boundaries nor on the values under nulls.
 #[derive(Default)]
 pub(in crate::source) struct Digest {
     seen: u64,
@@ -92,7 +93,7 @@ impl Digest {
         }
     }
 
-    /// Gives the first value and the number of values.
+    /// Returns the offset of the first value and the number of values.
     fn add_lengths<O: ArrowNativeType>(&mut self, offsets: &[O]) -> (usize, usize) {
         let lengths = offsets.windows(2).map(|pair| ((pair[1].as_usize() - pair[0].as_usize()) as u64).to_le_bytes());
         self.lengths.write(lengths.collect::<Vec<_>>().as_flattened());

@@ -1,6 +1,6 @@
 //! Finds, opens and decodes files, and gives their rows as chunks of Arrow arrays.
 //!
-//! Each room uses only those to its left:
+//! Each module uses only those to its left:
 //!
 //! ```text
 //! request   schema   rows    storage   formats   find    foreign        files

@@ -1,4 +1,4 @@
-//! What transformers reads beside a `tokenizer.json`: templates, special tokens, and how to build the tokenizer.
+//! The settings that transformers reads beside a `tokenizer.json`: templates, special tokens and the tokenizer class.
 
 use std::collections::HashSet;
 
@@ -9,10 +9,11 @@ use super::family::{DEFAULT_TOKENS, LanguageMarks, default_token, family_of, giv
 use super::files::{MODEL_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER_CONFIG};
 use crate::error::{Result, error};
 
-/// The kinds of model for which transformers trusts the tokenizer's class over its `tokenizer.json`.
+/// The model types for which transformers prefers the tokenizer's class to its `tokenizer.json`.
 const BUILT_BY_CLASS: [&str; 4] = ["llama", "gpt2", "gpt_neo", "phi"];
 
-/// The settings that can decide ids, beside those that name a special token. The rest may hold paths and secrets.
+/// The settings that can affect ids, other than special tokens. All others are dropped: they may contain paths and
+/// secrets.
 const SETTINGS: [&str; 15] = [
     "add_prefix_space",
     "added_tokens_decoder",
@@ -32,7 +33,7 @@ const SETTINGS: [&str; 15] = [
 ];
 const SECRETS: [&str; 4] = ["use_auth_token", "auth_token", "access_token", "hf_token"];
 
-/// A `tokenizer_config.json`, with what the other files add to it.
+/// A `tokenizer_config.json`, merged with the model's other configuration files.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Config(Map<String, Value>);
 
@@ -77,7 +78,7 @@ impl Config {
         Ok(Self::new(config))
     }
 
-    /// The template of that name. A lone template is called `default`.
+    /// The template with this name. A single template is called `default`.
     pub fn template(&self, name: &str) -> Option<&str> {
         match self.0.get("chat_template")? {
             Value::String(template) => (name == "default").then_some(template),
@@ -86,7 +87,8 @@ impl Config {
         }
     }
 
-    /// `bos_token` and its like, which templates use. Where only the model's id names one, `spell` gives its text.
+    /// `bos_token` and the like, which templates use. `spell` looks up a token that the model's config specifies only
+    /// by id.
     pub fn special_tokens(&self, spell: impl Fn(u32) -> Option<String>) -> Map<String, Value> {
         let mut tokens = Map::new();
         for (key, value) in self.0.iter().chain(self.members_of("extra_special_tokens")) {
@@ -100,7 +102,7 @@ impl Config {
         tokens
     }
 
-    /// The special tokens that [`Self::special_tokens`] lacks: the model's own, and those that its class supplies.
+    /// The special tokens that [`Self::special_tokens`] lacks: model-specific tokens, and the defaults of the class.
     pub fn implied_tokens(&self, is_known: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, &str)> {
         let own = self.members_of("model_specific_special_tokens");
         let unnamed = DEFAULT_TOKENS.into_iter().filter(|name| !self.0.contains_key(*name));
@@ -125,7 +127,7 @@ impl Config {
         self.text("family").or(self.text("tokenizer_class")).map(family_of)
     }
 
-    /// Whether a pair has `token_type_ids`. It has where no class is known, as in `tokenizers`.
+    /// Whether a pair has `token_type_ids`. True if the class is unknown, as in `tokenizers`.
     pub fn gives_type_ids(&self) -> bool {
         match self.0.get("model_input_names").and_then(Value::as_array) {
             Some(names) => names.iter().any(|name| name == "token_type_ids"),
@@ -137,14 +139,14 @@ impl Config {
         language_marks(&self.family()?, self.is_set("legacy_behaviour"))
     }
 
-    /// These settings for a tokenizer that splits text as its file says, whatever its class.
+    /// These settings without the class, so that text is split as `tokenizer.json` specifies.
     pub fn without_class(&self) -> Self {
         let mut settings = self.clone();
         settings.0.shift_remove("tokenizer_class");
         settings
     }
 
-    /// Changes a `tokenizer.json` as transformers does when it loads one. [`Self::add_named_tokens`] comes next.
+    /// Modifies a `tokenizer.json` as transformers does on loading. Call [`Self::add_named_tokens`] next.
     pub fn rebuild(&self, tokenizer: &mut Value) {
         self.add_tokens(tokenizer);
         if let Some(splitter) = self.splitter_of_class(tokenizer) {
@@ -153,7 +155,7 @@ impl Config {
         }
     }
 
-    /// Adds the special tokens that the settings name without an id. New ones get ids from `next_id` on.
+    /// Adds the special tokens that the settings name without an id. New tokens get ids from `next_id` on.
     pub fn add_named_tokens(&self, tokenizer: &mut Value, mut next_id: u64) {
         let usual = ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
         let own =
@@ -180,7 +182,7 @@ impl Config {
         tokenizer["added_tokens"] = added.into();
     }
 
-    /// These two classes take the vocabulary from the file, and split text in their own way whatever the file says.
+    /// These two classes take the vocabulary from the file, but override its pre-tokenizer.
     fn splitter_of_class(&self, tokenizer: &Value) -> Option<Value> {
         let flag = |name: &str| self.0.get(name).and_then(Value::as_bool);
         match self.0.get("tokenizer_class")?.as_str()?.trim_end_matches("Fast") {
@@ -200,7 +202,7 @@ impl Config {
         }
     }
 
-    /// Adds the tokens that only the settings list, and takes their flags for the others.
+    /// Adds the tokens that only the settings list, and applies the settings' flags to existing tokens.
     fn add_tokens(&self, tokenizer: &mut Value) {
         let listed = self.0.get("added_tokens_decoder").and_then(Value::as_object);
         let Some((listed, added)) = listed.zip(tokenizer["added_tokens"].as_array_mut()) else { return };
@@ -215,7 +217,7 @@ impl Config {
     }
 }
 
-/// A token is its text, or an object with that and its flags.
+/// A token is either a string, or an object with its text and flags.
 fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token["content"].as_str())
 }

@@ -1,6 +1,6 @@
-//! What the tokenizer classes of transformers know that their files do not say.
+//! The defaults of transformers' tokenizer classes, which their files do not record.
 
-/// A class or a kind of model as one word: `XLMRobertaTokenizerFast` and `xlm-roberta` both give `xlmroberta`.
+/// Normalizes a class or model type: `XLMRobertaTokenizerFast` and `xlm-roberta` both become `xlmroberta`.
 pub(super) fn family_of(name: &str) -> String {
     name.trim_end_matches("Fast").trim_end_matches("Tokenizer").replace(['-', '_'], "").to_lowercase()
 }
@@ -40,12 +40,12 @@ pub(super) fn gives_type_ids(family: &str) -> bool {
         || ["deberta", "debertav2", "fnet", "layoutlmv2", "markuplm"].contains(&family)
 }
 
-/// How a tokenizer for translation marks the language of a text.
+/// How a translation tokenizer marks the language of a text.
 pub(super) struct LanguageMarks {
     pub default_source: &'static str,
-    /// Whether the language follows the end token. Otherwise it stands before the text.
+    /// Whether the language token follows the end token. Otherwise it precedes the text.
     pub comes_last: bool,
-    /// Whether languages are spelled `__eng__`, and a target starts with the end token.
+    /// Whether language tokens look like `__eng__`, and a target starts with the end token.
     pub is_seamless: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Finds a model's tokenizer files: on disk, on the Hub, or where an earlier download left them.
+//! Finds a model's tokenizer files: on disk, on the Hub, or cached by an earlier download.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -19,9 +19,9 @@ const SETTINGS: [&str; 5] = [TOKENIZER_CONFIG, SPECIAL_TOKENS, MODEL_CONFIG, TEM
 
 pub(super) struct ModelFiles {
     pub tokenizer: String,
-    /// Those of [`SETTINGS`] that the model has, and in a folder all its named templates.
+    /// The files of [`SETTINGS`] that the model has and, for a folder, all its named templates.
     pub settings: BTreeMap<String, String>,
-    /// Whether the user named the `tokenizer.json` itself, and not a model.
+    /// Whether the user passed the `tokenizer.json` itself, and not a model.
     pub is_one_file: bool,
 }
 
@@ -85,7 +85,7 @@ impl ModelFiles {
         let copies = Copies::of(name);
         let failure = match Self::download(name) {
             Ok(files) => {
-                // The copy only serves a later run without the Hub, so a folder that cannot take it stops nothing.
+                // The copy is only for later offline runs, so failing to save it is not an error.
                 let _ = copies.save(&files);
                 return Ok(files);
             }
@@ -129,7 +129,7 @@ fn text_of(bytes: Vec<u8>, name: &str) -> Result<String> {
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
-/// Whether it has the form `[owner/]name[@revision]`, and is not plainly a path.
+/// Whether `name` has the form `[owner/]name[@revision]`, and is not obviously a path.
 fn is_model_name(name: &str) -> bool {
     let model = name.split_once('@').map_or(name, |(model, _)| model);
     let is_word = |part: &str| {
@@ -139,7 +139,7 @@ fn is_model_name(name: &str) -> bool {
     model.split('/').count() <= 2 && model.split('/').all(is_word) && !model.ends_with(".json")
 }
 
-/// Where a model's files may lie on this machine.
+/// The local caches that may contain a model's files.
 struct Copies {
     folder_name: String,
     revision: String,
@@ -151,7 +151,7 @@ impl Copies {
         Self { folder_name: format!("models--{}", model.replace('/', "--")), revision: revision.to_owned() }
     }
 
-    /// The copy that was fetched last. In Hugging Face's cache, a file is a link that is made at that time.
+    /// The most recently downloaded copy. In Hugging Face's cache, each file is a link that is created on download.
     fn find(&self) -> Option<PathBuf> {
         let whole =
             [self.hugging_face(), self.own()].into_iter().flatten().filter(|folder| folder.join(TOKENIZER).exists());
@@ -172,7 +172,7 @@ impl Copies {
         Some(model.join("snapshots").join(commit.trim()))
     }
 
-    /// The tokenizer comes last, since it marks the copy as whole.
+    /// The tokenizer is written last, since it marks the copy as complete.
     fn save(&self, files: &ModelFiles) -> std::io::Result<()> {
         let Some(folder) = self.own() else { return Ok(()) };
         let settings = SETTINGS.map(|name| (name, files.settings.get(name)));

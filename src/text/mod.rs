@@ -1,4 +1,4 @@
-//! Tokenizers, chat templates and the marking of turns. Nothing here knows of tables.
+//! Tokenizers, chat templates and loss masks for turns. This module is independent of tables.
 
 mod chat;
 mod config;

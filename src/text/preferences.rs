@@ -6,14 +6,14 @@ use super::chat::{ChatCell, ChatEncoder, ChatRow, is_reply, opens_chat, parse_me
 use super::encode::{CompletionEncoder, Truncation, shared_length};
 use crate::error::{Result, bail};
 
-/// The ids of a prompt, and those that follow it in the chosen and the rejected completion.
+/// The ids of a prompt, and of the chosen and the rejected completion that follow it.
 pub(crate) struct PreferenceIds {
     pub prompt: Vec<i32>,
     pub completions: [Vec<i32>; 2],
 }
 
 impl PreferenceIds {
-    /// Without a prompt, it is the start that the two texts share.
+    /// Without a `prompt`, the common prefix of the two texts is the prompt.
     pub fn of_texts(encoder: &CompletionEncoder, prompt: Option<&str>, texts: [&str; 2]) -> Result<Self> {
         if texts.iter().all(|text| parse_messages(text).is_some()) {
             bail!(Value, "the column holds messages as JSON text: template='default' reads them as chats");
@@ -24,14 +24,14 @@ impl PreferenceIds {
         Ok(Self::new(encoder.ids(prompt, None)?, [chosen?, rejected?]))
     }
 
-    /// `chat` has the row's tools, system prompt and variables. Texts are the user's and the assistant's.
+    /// `chat` has the row's tools, system prompt and variables. Plain text is a user's prompt or an assistant's reply.
     pub fn of_chats(encoder: &ChatEncoder, chat: &ChatRow, prompt: ChatCell, replies: [ChatCell; 2]) -> Result<Self> {
         let [chosen, rejected] = replies.map(|reply| reply.into_messages("assistant"));
         if chosen.is_empty() || rejected.is_empty() {
             bail!(Value, "a preference needs a chosen and a rejected reply, and one has no messages");
         }
         let shared = shared_length(&chosen, &rejected).min(chosen.len().min(rejected.len()) - 1);
-        // Many datasets have whole chats in both columns, and the prompt once more beside them.
+        // Many datasets store whole chats in both columns, and repeat the prompt in a third.
         let (prompt, repeated) = match prompt {
             ChatCell::Messages(prompt) if chosen[..shared].starts_with(&prompt) => {
                 let repeated = prompt.len();
@@ -79,7 +79,7 @@ impl PreferenceIds {
         Self { prompt, completions }
     }
 
-    /// Cuts each completion so that with the prompt it has at most `max_length` ids.
+    /// Truncates each completion so that together with the prompt it has at most `max_length` ids.
     pub fn truncate(&mut self, max_length: usize) -> Truncation {
         let room = max_length.saturating_sub(self.prompt.len());
         let is_whole = self.completions.iter().all(|ids| ids.len() <= room);
@@ -92,7 +92,8 @@ impl PreferenceIds {
     }
 }
 
-/// The bytes of the prompt that both texts start with. Each keeps a character, and the space before their first difference.
+/// The length of the prompt that both texts start with. Each completion keeps at least one character, and the space
+/// before the first difference.
 fn shared_text([chosen, rejected]: [&str; 2]) -> usize {
     let mut last = 0;
     for ((at, ours), theirs) in chosen.char_indices().zip(rejected.chars()) {

@@ -1,4 +1,4 @@
-//! A tokenizer as it was found: its `tokenizer.json` and its settings.
+//! A loaded tokenizer: its `tokenizer.json` and its settings.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,7 +16,7 @@ use crate::error::Result;
 
 /// A tokenizer in Hugging Face's format, with its chat template. Clones share it.
 ///
-/// It is serialised as its whole contents, without its name or place.
+/// Serialising it stores its whole contents, but not its name or path.
 ///
 /// ```
 /// use sheaf::Tokenizer;
@@ -39,9 +39,9 @@ struct TokenizerInner {
 }
 
 impl Tokenizer {
-    /// Reads a `tokenizer.json`, the folder that holds one, or a model on the Hub, named as `owner/name[@revision]`.
+    /// Reads a `tokenizer.json`, a folder that contains one, or a model on the Hub, named as `owner/name[@revision]`.
     ///
-    /// When the Hub is out of reach, or `HF_HUB_OFFLINE` is set, a model that was fetched before is read from disk.
+    /// When the Hub is unreachable, or `HF_HUB_OFFLINE` is set, a model that was downloaded before is read from disk.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let name = without_secrets(&source.as_ref().to_string_lossy());
         let files = ModelFiles::find(source.as_ref()).map_err(|error| error.in_file(&name))?;
@@ -49,14 +49,14 @@ impl Tokenizer {
         Ok(Self::new(name, files.tokenizer.into(), config))
     }
 
-    /// Takes the text of a `tokenizer.json`, and that of a `tokenizer_config.json` with the chat template and the
-    /// names of special tokens. `name` stands for it in messages.
+    /// Takes the text of a `tokenizer.json`, and of a `tokenizer_config.json` with the chat template and the special
+    /// tokens. `name` identifies the tokenizer in messages.
     pub fn from_json(name: &str, json: &str, config: Option<&str>) -> Result<Self> {
         let config = Config::parse(config.unwrap_or("{}")).map_err(|error| error.in_file(name))?;
         Ok(Self::new(name.to_owned(), json.into(), config))
     }
 
-    /// The three arguments with which [`Self::from_json`] makes it again.
+    /// The three arguments from which [`Self::from_json`] rebuilds this tokenizer.
     pub fn to_json(&self) -> (&str, &str, String) {
         (&self.0.name, &self.0.json, self.0.config.to_json())
     }
@@ -72,7 +72,7 @@ impl Tokenizer {
         }))
     }
 
-    /// The ids of `text`, with no special token put around it.
+    /// The ids of `text`, with no special tokens added.
     pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
         let mut tokens = Vec::new();
         self.for_text()?.encode(text, &mut tokens)?;
@@ -92,12 +92,12 @@ impl Tokenizer {
         &self.0.config
     }
 
-    /// A hash of the `tokenizer.json`. Its name and place play no part.
+    /// A hash of the `tokenizer.json`, independent of its name and path.
     pub(super) fn fingerprint(&self) -> u64 {
         *self.0.json_hash.get_or_init(|| XxHash64::oneshot(0, self.0.json.as_bytes()))
     }
 
-    /// A hash of all that is serialised. The `tokenizer.json` is read for it only once.
+    /// A hash of everything that is serialised. The `tokenizer.json` is hashed only once.
     pub fn content_hash(&self) -> u64 {
         XxHash64::oneshot(self.fingerprint(), self.0.config.to_json().as_bytes())
     }
@@ -116,17 +116,17 @@ impl Tokenizer {
         tokens
     }
 
-    /// The id that pads, which its settings name, or else its `tokenizer.json`.
+    /// The padding id from the settings, or else from the `tokenizer.json`.
     pub(super) fn padding_id(&self, encoder: &Encoder) -> Option<u32> {
         self.special_id("pad_token", encoder).or(encoder.padding_id)
     }
 
-    /// The tokenizer that splits text as its file says, with the tokens that the settings add.
+    /// The tokenizer that splits text as `tokenizer.json` specifies, plus the tokens that the settings add.
     pub(super) fn for_text(&self) -> Result<Arc<Encoder>> {
         self.encoder(&self.0.for_text, || self.0.config.without_class())
     }
 
-    /// The tokenizer as transformers builds it, where the settings have a say.
+    /// The tokenizer as transformers builds it, where the settings can override `tokenizer.json`.
     pub(super) fn for_chats(&self) -> Result<Arc<Encoder>> {
         self.encoder(&self.0.for_chats, || self.0.config.clone())
     }

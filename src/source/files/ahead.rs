@@ -1,4 +1,5 @@
-//! Reads rows of remote files: threads that only wait download the bytes, and the caller's threads decode what has come.
+//! Prefetches rows of remote files: I/O threads download the bytes, and the caller's threads decode them as they
+//! arrive.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,11 +18,11 @@ use crate::source::storage::remote::{MAX_REQUESTS, WAITING};
 /// The limits of [`ahead_bytes`].
 const MIN_AHEAD_BYTES: u64 = 16 << 20;
 const MAX_AHEAD_BYTES: u64 = 128 << 20;
-/// What a link of 1 GB/s carries in a round trip of 30 ms.
+/// The bytes that a 1 GB/s link carries in a 30 ms round trip.
 const FAST_LINK_BYTES: u64 = 32 << 20;
-/// The bytes ahead are of about this many downloads, so that some are on their way while others are decoded.
+/// The prefetch window is split into about this many downloads, so that downloading and decoding overlap.
 const DOWNLOADS_AHEAD: u64 = 16;
-/// The most that one round trip of a search for pages spends on guesses. More would take longer than another trip.
+/// The most bytes fetched speculatively in one round trip of a page search. More would take longer than another trip.
 const MAX_GUESSED_BYTES: u64 = 32 << 20;
 
 /// Rows to read from one section of a file.
@@ -31,8 +32,9 @@ pub(in crate::source) struct SectionRows<'a> {
     pub rows: &'a [Range<usize>],
 }
 
-/// The chunks of all `jobs` in order, which decode to about `decoded_bytes`. `decode` reads some rows of the job with
-/// that number, and is called once their bytes have come. The error is that of the earliest rows.
+/// Returns the chunks of all `jobs` in order, which decode to about `decoded_bytes`. `decode` takes a job's index and
+/// some of its rows, and is called once their bytes have arrived. If several fail, the earliest rows' error is
+/// returned.
 pub(in crate::source) fn read_ahead(
     jobs: &[SectionRows],
     wanted: &Schema,
@@ -46,7 +48,7 @@ pub(in crate::source) fn read_ahead(
     let queue = Mutex::new(downloads.iter().enumerate());
     let first_failure = AtomicUsize::new(usize::MAX);
     let start_next = || {
-        // The queue stays locked while there is no room, so that downloads start in order.
+        // The queue stays locked while the window is full, so that downloads start in order.
         let mut queue = lock(&queue);
         let (index, (job, download)) = queue.next()?;
         window.wait_for_room(download);
@@ -80,14 +82,14 @@ pub(in crate::source) fn read_ahead(
     Ok(chunks.into_iter().flatten().collect())
 }
 
-/// How much may have been asked for and not yet decoded: the budget's share for reading, or up to four times that if
-/// less would leave a fast link idle.
+/// The prefetch window: the bytes requested and not yet decoded. It is the budget's share for reading, or up to four
+/// times that if less would leave a fast link idle.
 fn ahead_bytes(decoded_bytes: u64) -> u64 {
     let for_fast_link = FAST_LINK_BYTES.min(Budget::current().reading().saturating_mul(4));
     Budget::current().reading().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
 }
 
-/// Each download with the number of its job. The pages of all sections that need it are searched for at once.
+/// Returns each download with its job's index. Sections whose pages are not yet located are searched concurrently.
 fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(usize, Download)>> {
     let downloads_of = |job: &SectionRows| {
         if job.fragment.remote.is_none() {
@@ -117,25 +119,25 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
     Ok(downloads)
 }
 
-/// What each of several `searches` for pages may ask for at once, if they have about `bytes` together.
+/// The limit for each of several concurrent page `searches` that share about `bytes`.
 pub(in crate::source) fn limit_for_guesses(bytes: u64, searches: usize) -> RequestLimit {
     let all = RequestLimit { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
     all.share(1.0 / searches.max(1) as f64)
 }
 
-/// Enough threads for twice as many downloads of the usual size as fit in the window, since some share their bytes.
+/// Enough threads for twice the average-sized downloads that fit in the window, since some downloads share their bytes.
 fn waiter_count(downloads: &[(usize, Download)], ahead_bytes: u64) -> usize {
     let all_bytes: u64 = downloads.iter().map(|(_, download)| download.bytes()).sum();
     let fitting = (2 * ahead_bytes * downloads.len() as u64).div_ceil(all_bytes.max(1));
     (fitting as usize).min(downloads.len()).min(MAX_REQUESTS)
 }
 
-/// Runs `work` on each of `count` new threads. The calling thread takes other work of its own pool meanwhile, as it
-/// does whenever it waits for another pool.
+/// Runs `work` on each of `count` new threads. Meanwhile the calling thread steals work from its own thread pool, as it
+/// does whenever it waits for another.
 fn on_waiting_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
     Threads::new(Some(1)).run(|| {
         std::thread::scope(|scope| {
-            // Fewer threads are only slower, so one that cannot be started is done without.
+            // A thread that fails to start only makes the read slower, so the error is ignored.
             for _ in 1..count {
                 let _ = std::thread::Builder::new().name("sheaf-wait".into()).spawn_scoped(scope, &work);
             }
@@ -145,14 +147,14 @@ fn on_waiting_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
     })
 }
 
-/// Counts the bytes that are ahead of the decoding, and the requests that are on their way.
+/// Counts the bytes that are requested and not yet decoded, and the requests in flight.
 struct InFlight {
     most_bytes: u64,
     taken: Mutex<(u64, usize)>,
     freed: Condvar,
 }
 
-/// A part of a [`InFlight`], which it gives back when dropped.
+/// A share of an [`InFlight`], which is released on drop.
 struct Reservation<'a> {
     window: &'a InFlight,
     bytes: u64,
@@ -164,7 +166,7 @@ impl InFlight {
         Self { most_bytes, taken: Mutex::new((0, 0)), freed: Condvar::new() }
     }
 
-    /// A download that is larger than the window goes alone.
+    /// A download that is larger than the window runs alone.
     fn wait_for_room(&self, download: &Download) {
         let is_full = |&mut (bytes, requests): &mut (u64, usize)| {
             (bytes > 0 && bytes + download.bytes() > self.most_bytes)

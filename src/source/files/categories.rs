@@ -1,4 +1,4 @@
-//! The order of an ordered categorical, of which each file or row group has its own list.
+//! Merges the category lists of an ordered categorical, which each file or row group stores separately.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,12 +8,12 @@ use arrow_array::{Array, ArrayRef, UInt64Array};
 
 use crate::error::{Result, bail};
 
-/// The values of all the `lists`, which have one type, in an order that keeps to each of them.
+/// The union of `lists`, which have one type, in an order that is consistent with every list.
 pub(in crate::source) fn merge(lists: &[ArrayRef]) -> Result<ArrayRef> {
     let all = concat(&lists.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
     let rows = RowConverter::new(vec![SortField::new(all.data_type().clone())])?
         .convert_columns(std::slice::from_ref(&all))?;
-    // A value goes by the place where it first appears.
+    // A value is identified by the position where it first appears.
     let mut firsts = HashMap::new();
     let places: Vec<usize> = rows.iter().enumerate().map(|(place, row)| *firsts.entry(row).or_insert(place)).collect();
     let (mut after, mut waits_for, mut start) = (vec![Vec::new(); all.len()], vec![0; all.len()], 0);

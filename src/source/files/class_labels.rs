@@ -1,4 +1,4 @@
-//! Gives one numbering to files whose Hugging Face `ClassLabel`s list their classes in different orders.
+//! Unifies the class codes of files whose Hugging Face `ClassLabel`s list their classes in different orders.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,9 +20,9 @@ use crate::source::rows::table::{Section, Statistics};
 
 pub(super) const KEY: &str = "huggingface";
 
-/// Recodes `fragments` by name: the first file's classes keep their codes, and others follow as they appear.
+/// Recodes `fragments` by class name: the first file's classes keep their codes, and new classes follow as they appear.
 ///
-/// It gives the metadata that is true of them all, if it differs from the first file's.
+/// Returns the merged metadata, if it differs from the first file's.
 pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
     let notes_of = |fragment: &Fragment| fragment.reader.schema().metadata().get(KEY).cloned();
     let has_rows = |fragment: &&mut Fragment| !fragment.reader.sections(&Schema::empty()).is_empty();
@@ -62,7 +62,7 @@ pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
 
 type Visit<'a> = dyn FnMut(&[String], &mut Vec<Value>) + 'a;
 
-/// Shows `visit` the path and the names of each `ClassLabel`.
+/// Calls `visit` with the path and the class names of each `ClassLabel`.
 fn each_label(notes: &mut Value, visit: &mut Visit) {
     fn walk(feature: &mut Value, path: &mut Names, visit: &mut Visit) {
         match (feature["_type"].as_str().map(|kind| kind == "ClassLabel"), feature) {
@@ -82,7 +82,7 @@ fn each_label(notes: &mut Value, visit: &mut Visit) {
     notes.pointer_mut("/info/features").into_iter().for_each(|features| walk(features, &mut Vec::new(), visit));
 }
 
-/// `data` with the integers at `path` below it replaced by their `codes`. A negative one means no label, and stays.
+/// Maps the integers at `path` in `data` through `codes`. A negative code means no label, and is unchanged.
 fn recode(data: ArrayData, path: &[String], codes: &[i64]) -> Result<ArrayData> {
     let (child, below) = match (data.data_type(), path) {
         (DataType::Struct(fields), [name, below @ ..]) => (fields.find(name).map(|(at, _)| at), below),
@@ -107,7 +107,7 @@ fn recode(data: ArrayData, path: &[String], codes: &[i64]) -> Result<ArrayData> 
 
 struct Recoded {
     inner: Arc<dyn FileReader>,
-    /// The new code of each old one, by path.
+    /// For each column path, the new code of each old code.
     codes: HashMap<Names, Vec<i64>>,
 }
 

@@ -1,4 +1,4 @@
-//! Hashes that stand for the data in saved states. A copy of the files has the same ones.
+//! The hashes that identify the data in saved states. A copy of the files has the same hashes.
 
 use arrow::util::display::array_value_to_string;
 use twox_hash::XxHash64;
@@ -11,12 +11,12 @@ use crate::source::formats::sample::ByteSample;
 use crate::source::formats::text::without_json_text;
 
 impl Files {
-    /// A hash of the contents, their order and the partition values. The folder and dates play no part.
+    /// A hash of the contents, their order and the partition values. It ignores the folder and modification times.
     ///
-    /// Parquet and Arrow files count by their footers and a sample of their bytes. The first call reads all of any data
-    /// that is in memory, and fetches the samples of remote files, so ask only when it is needed.
+    /// Parquet and Arrow files are hashed by their footers and a sample of their bytes. The first call reads all
+    /// in-memory data and fetches the samples of remote files, so call it only when needed.
     pub fn fingerprint(&self) -> Result<u64> {
-        // Not `get_or_init`, whose lock would stay held in a child that is forked meanwhile.
+        // Not `get_or_init`, whose lock would stay held in a child that is forked during the call.
         if let Some(&known) = self.fingerprint.get() {
             return Ok(known);
         }

@@ -33,7 +33,7 @@ use crate::error::{Result, bail};
 use crate::memory::{Arena, Remembered, try_map};
 use crate::panics::catch_bug;
 
-/// A chunk takes some hundred bytes for each column beside its values. So a read of many sections joins tiny ones.
+/// A chunk has some hundred bytes of overhead for each column, so a read of many sections concatenates the tiny ones.
 const MANY_SECTIONS: usize = 1024;
 const TINY_SECTION_BYTES: f64 = 4096.0;
 const JOINED_SECTIONS: usize = 128;
@@ -44,12 +44,12 @@ const MOST_JOINED_BYTES: u64 = 16 << 20;
 pub(in crate::source) struct Provenance {
     pub home: DataLocation,
     pub stamp: u64,
-    /// Stands for `split` and `sort_files` in the fingerprint of format 1, if they changed anything.
+    /// Represents `split` and `sort_files` in the format 1 fingerprint, if they changed anything.
     pub choice: Option<u64>,
     pub training_split: Option<String>,
     /// The full paths of the files.
     pub paths: Vec<String>,
-    /// What `write` noted of the columns.
+    /// The column metadata that `write` stored.
     pub notes: Vec<String>,
     /// For a Delta or Iceberg table, whose log identifies its data.
     pub fingerprint: Option<u64>,
@@ -59,11 +59,11 @@ pub(in crate::source) struct Provenance {
 /// Where a section of the table is stored.
 struct StoredSection {
     fragment: usize,
-    /// Its number in that member.
+    /// The section's index in that fragment.
     section: usize,
-    /// Its rows in the table.
+    /// The section's rows in the table.
     rows: Range<u64>,
-    /// The size of all its columns.
+    /// The decoded size of all columns.
     bytes: u64,
 }
 
@@ -78,7 +78,7 @@ enum TextForm {
 }
 
 impl TextForm {
-    /// `wanted`, with the dictionaries that `chunk` may keep.
+    /// `wanted`, with dictionary types for the columns of `chunk` that may stay encoded.
     fn schema(self, wanted: &SchemaRef, chunk: &RecordBatch) -> SchemaRef {
         let has_dictionary = || chunk.columns().iter().any(|column| column.as_any_dictionary_opt().is_some());
         if self == Self::Plain || !has_dictionary() {
@@ -96,7 +96,7 @@ impl TextForm {
     }
 }
 
-/// The rows of all the files, in order, under their joined schema.
+/// The rows of all the files, in order, under their unified schema.
 ///
 /// The schema has no dictionaries, run ends, views or unions, and every chunk has exactly its types.
 pub(crate) struct Files {
@@ -155,22 +155,22 @@ impl Files {
         &self.provenance.notes
     }
 
-    /// Whether one of its files is the one at this canonical path.
+    /// Whether the file at this canonical path is one of the table's files.
     pub fn reads(&self, file: &std::path::Path) -> bool {
         self.provenance.paths.iter().any(|own| std::fs::canonicalize(own).is_ok_and(|own| own == file))
     }
 
-    /// A hash of the files' sizes and dates, which is 0 for data in memory.
+    /// A hash of the files' sizes and modification times, or 0 for in-memory data.
     pub fn stamp(&self) -> u64 {
         self.provenance.stamp
     }
 
-    /// Whether a few rows of a section cost about as much to read as all of it, in some file.
+    /// Whether, in some file, reading a few rows of a section costs about as much as reading the whole section.
     pub fn is_read_in_bulk(&self) -> bool {
         self.fragments.iter().any(|fragment| fragment.reader.is_read_in_bulk())
     }
 
-    /// Whether any row of any file is read without its neighbours.
+    /// Whether every file can read a row without reading its neighbours.
     pub fn reads_single_rows(&self) -> bool {
         self.fragments.iter().all(|fragment| fragment.reader.reads_single_rows())
     }
@@ -191,7 +191,7 @@ impl Files {
         merged.map_err(|error| error.in_column(path.join(".")))
     }
 
-    /// The length of each row's list at `path`, if the files tell that without being read.
+    /// The length of each row's list at `path`, if it is known without reading the lists.
     pub fn list_lengths(&self, path: &[String]) -> Result<Option<Vec<u32>>> {
         let mut lengths = Vec::new();
         for fragment in &self.fragments {
@@ -202,12 +202,12 @@ impl Files {
         Ok(Some(lengths))
     }
 
-    /// What to pass as `split` for the training split of the same place, if these files are another split of it.
+    /// The `split` that selects the same source's training split, if these files are another split.
     pub fn training_split(&self) -> Option<String> {
         self.provenance.training_split.clone()
     }
 
-    /// What is known of a scalar column in a section without reading it, in the joined type.
+    /// The statistics of a scalar column in a section, cast to the unified type.
     pub fn statistics(&self, section: usize, path: &[String]) -> Statistics {
         let place = &self.places[section];
         if let Some(partition) = self.partition(&path[0]) {
@@ -230,7 +230,7 @@ impl Files {
         self.places.partition_point(|place| place.rows.end <= row)
     }
 
-    /// The `wanted` columns that the files themselves hold. Partition columns come after them.
+    /// The `wanted` columns that are stored in the files, which excludes partition columns.
     fn stored(&self, wanted: &SchemaRef) -> SchemaRef {
         match self.partitions.is_empty() {
             true => wanted.clone(),
@@ -241,7 +241,7 @@ impl Files {
         }
     }
 
-    /// The rows of `ranges` in each section that has any.
+    /// Splits `ranges` by section.
     fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<SectionRead<'_>>> {
         let mut jobs: Vec<SectionRead> = Vec::new();
         for range in ranges {
@@ -268,7 +268,7 @@ impl Files {
             place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
         };
         let bytes = jobs.iter().map(share).sum::<f64>() as u64;
-        // Fresh huge pages cost more than they save on chunks that are soon dropped.
+        // Fresh huge pages cost more than they save on short-lived chunks.
         let arena = if text == TextForm::Plain { Arena::new(bytes) } else { Arena::recycling() };
         let read_one = |place: &StoredSection, rows: &[Range<usize>], arena: &Arena| {
             let chunks = catch_bug(|| {
@@ -300,7 +300,7 @@ impl Files {
             for (place, rows) in run {
                 chunks.extend(read_one(place, rows, &Arena::recycling())?);
             }
-            // The stated size of strings in a dictionary may be far too small.
+            // The stated size of dictionary-encoded strings may be far too small.
             let is_small = chunks.iter().map(decoded_bytes).sum::<u64>() <= MOST_JOINED_BYTES;
             Ok(if is_small && !wanted.fields().is_empty() { vec![concat_batches(wanted, &chunks)?] } else { chunks })
         };

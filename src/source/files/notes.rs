@@ -1,4 +1,4 @@
-//! What `write` notes of a column beside the schema, such as its vocabulary. Only `dataset` knows what a note says.
+//! Notes: the column metadata that `write` stores beside the schema, such as a vocabulary. Only `dataset` parses them.
 
 use std::sync::Arc;
 
@@ -8,17 +8,18 @@ use crate::error::error;
 use crate::source::formats::fragment::Fragment;
 use crate::source::schema::normal::doubtful;
 
-/// The key of a note is this and its column's name.
+/// A note's key is this prefix followed by the column's name.
 pub(crate) const NOTE_PREFIX: &str = "sheaf.column:";
 
-/// Takes the notes of `fields` out of `metadata`, where they would outlive the steps that change their columns.
+/// Removes the notes from `metadata` and returns them. Left there, they would outlive the steps that change their
+/// columns.
 ///
-/// A column whose notes differ among the files is refused once it is read, since its numbers mean different things.
+/// A column whose notes differ between files raises an error when it is read, since its numbers mean different things.
 pub(super) fn take(fragments: &[Fragment], fields: &mut Fields, metadata: &mut Metadata) -> Vec<String> {
     let keys: Vec<String> = metadata.keys().filter(|key| key.starts_with(NOTE_PREFIX)).cloned().collect();
     keys.iter().for_each(|key| _ = metadata.remove(key));
     let has_notes = |own: &Fragment| own.reader.schema().metadata().keys().any(|key| key.starts_with(NOTE_PREFIX));
-    // Data in memory may have been changed since it was read from such a file.
+    // In-memory data may have been modified since it was read from such a file.
     let Some(first) = fragments.iter().find(|own| own.name.is_some() && has_notes(own)) else { return Vec::new() };
     let mut notes = Vec::new();
     let checked = |field: &FieldRef| {

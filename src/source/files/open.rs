@@ -1,4 +1,4 @@
-//! Opens a source's files, and joins their schemas.
+//! Opens a source's files, and unifies their schemas.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
@@ -33,7 +33,7 @@ use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
 const VERSION_IS_FOR_TABLES: &str = "version is for a Delta or Iceberg table, and this source is neither; leave it out";
 const NAMES_ARE_FOR_CSV: &str = "names is for CSV files with no header; leave it out, or rename with columns=";
 
-/// Reads the footers of Parquet and Arrow files, and all of text and streams.
+/// Reads the footers of Parquet and Arrow files. Text files and streams are read in full.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
     let chooser = options.split.as_ref().map(|_| "split").or(options.config.as_ref().map(|_| "config"));
@@ -58,10 +58,11 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
             Threads::shared().run(|| open_places(&places, is_list, options, &cache, None))
         }
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
-        // On the caller's thread, which a reader that calls into Python may need.
+        // Runs on the caller's thread, which a reader that calls into Python may need.
         Input::Stream { reader, resident } => Opened::of_reader(drain(reader, resident, &cache)?),
         Input::Arrays(columns) => Opened::of_reader(Arc::new(Arrays::of_sliced(columns)?)).map(|mut opened| {
-            // Nothing tells whether they have changed since an earlier run, so what that left in the cache is not used.
+            // There is no way to tell whether the arrays changed since an earlier run, so its cache entries are not
+            // reused.
             opened.provenance.stamp = RandomState::new().hash_one(0);
             opened
         }),
@@ -111,7 +112,7 @@ fn open_places(
     let stamp = hash_of(&(stamps, described, choice, options.missing, &options.names, outer_partitions));
     let cache = cache.stamped(|| stamp);
     let has_file_rows = files.iter().any(|(_, format)| format.family() == Family::FilePerRow);
-    // The paths in a metadata file start from its own folder.
+    // The paths in a metadata file are relative to that file's folder.
     let are_metadata = !has_file_rows && files.iter().all(|(file, _)| metadata::is_metadata(file));
     let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
     let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
@@ -160,7 +161,7 @@ fn open_places(
     Ok(opened)
 }
 
-/// From now on, a file behind a network is read through what this gives.
+/// Wraps a remote file's blob in a [`RemoteFile`], through which all later reads go.
 fn share_if_remote(file: &mut FoundFile, disk: Option<&Arc<DiskCache>>) -> Option<Arc<RemoteFile>> {
     RemoteFile::new(&file.blob, disk).inspect(|remote| file.blob = remote.clone())
 }

@@ -1,4 +1,4 @@
-//! Joins the schemas of opened files.
+//! Unifies the schemas of opened files.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,20 +20,21 @@ use crate::source::schema::normal::{check_opened, lacking, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
 
-/// What pandas and Dask call an index with no name, which they store only if it is not simply 0, 1, 2.
+/// The names that pandas and Dask use for an unnamed index, which they store unless it is simply 0, 1, 2.
 const UNNAMED_INDEXES: [&str; 2] = ["__index_level_", "__null_dask_index__"];
 
-/// Files whose schemas are known, and not yet joined.
+/// Files whose schemas are known, but not yet unified.
 pub(crate) struct Opened {
     fragments: Vec<Fragment>,
-    /// The normalized schemas of files that have rows, each with the first of a run of files that share it.
+    /// The normalized schemas of non-empty files, each with the index of the first of the consecutive files that share
+    /// it.
     schemas: Vec<(usize, SchemaRef)>,
     partitions: Vec<HivePartition>,
     pub(super) provenance: Provenance,
     pub(super) options: OpenOptions,
-    /// Whether others wrote the data. What sheaf has spilled is read back as it is.
+    /// Whether another program wrote the data. sheaf's own spill files are read back without conversion.
     pub(super) is_foreign: bool,
-    /// What reading found, which is told only if the column that it concerns is wanted.
+    /// Warnings from reading. A warning about a column is emitted only if that column is selected.
     pub(super) findings: Vec<Warning>,
     pub(super) is_lerobot: bool,
     /// A Delta or Iceberg table, whose files [`Self::select`] opens. Until then, more of them can be skipped.
@@ -61,7 +62,7 @@ impl Opened {
         })
     }
 
-    /// Adds a column with one of `names` for the rows of each member.
+    /// Adds a column whose value for each fragment's rows is the matching item of `names`.
     pub(super) fn add_file_column(&mut self, name: &str, names: Vec<&str>) -> Result<()> {
         if names.len() != self.fragments.len() {
             return Err(error!(
@@ -79,7 +80,7 @@ impl Opened {
         Ok(())
     }
 
-    /// Every path that any file has, parents first.
+    /// Every column path in any file, parents first.
     pub fn paths(&self) -> Vec<Names> {
         let stored = self.schemas.iter().flat_map(|(_, schema)| all_paths(schema.fields()));
         let mut seen = HashSet::new();
@@ -87,12 +88,12 @@ impl Opened {
         all.filter(|path| seen.insert(path.clone())).collect()
     }
 
-    /// What these files add to an error about their columns.
+    /// Hints to add to an error about the columns of these files.
     pub fn advice(&self) -> ColumnHints {
         ColumnHints::new(self.is_lerobot, self.schemas.iter().map(|(_, schema)| &**schema))
     }
 
-    /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
+    /// The files as one table of the `wanted` paths, or of all columns. Other columns may differ between files.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
         if let Some(lake) = self.lake.take() {
             self = lake::open_files(self, &lake, wanted)?;
@@ -135,7 +136,7 @@ impl Opened {
         if is_one { on_this_thread(make) } else { Threads::shared().run(make) }
     }
 
-    /// Leaves out an index with no name that numbers the rows, or that only some of the files store.
+    /// Drops an unnamed index that only numbers the rows, or that only some of the files store.
     fn drop_row_labels(&mut self) {
         let is_stray = |field: &Field| {
             let is_lacking = |(_, schema): &(usize, SchemaRef)| schema.index_of(field.name()).is_err();
@@ -169,7 +170,7 @@ impl Opened {
 }
 
 fn distinct_schemas(fragments: &[Fragment]) -> Result<Vec<(usize, SchemaRef)>> {
-    // Writers guess the types of a file with no rows, so its schema counts only if there is no other.
+    // Writers guess the types of an empty file, so its schema is used only if all files are empty.
     let has_rows = |&index: &usize| !fragments[index].reader.sections(&Schema::empty()).is_empty();
     let mut counted: Vec<usize> = (0..fragments.len()).filter(has_rows).collect();
     if counted.is_empty() {

@@ -13,7 +13,7 @@ use crate::source::rows::table::Section;
 use crate::source::schema::size::array_bytes;
 use crate::source::storage::remote::WAITING;
 
-/// A first pool looks at the pages of this many sections anyway. The pages of more are not looked at beforehand.
+/// The first pool reads the page headers of this many sections anyway. If more are large, none is profiled.
 const MAX_PROFILED_SECTIONS: usize = 64;
 
 impl Files {
@@ -22,7 +22,7 @@ impl Files {
         self.with_partitions(self.fragments.iter().map(|fragment| fragment.reader.sections(&stored)), wanted)
     }
 
-    /// Data that fits in `memory` costs only the headers of dictionaries whose size no footer states.
+    /// For data that fits in `memory`, this reads only the headers of dictionaries whose size is not in the footer.
     pub(super) fn measure(&self, wanted: &SchemaRef, memory: u64) -> Result<Vec<Section>> {
         let stored = self.stored(wanted);
         let of_fragment =
@@ -53,7 +53,7 @@ impl Files {
         Ok(sections.iter().enumerate().flat_map(pieces).collect())
     }
 
-    /// As [`try_map`], for work that is mostly waiting if the files are remote.
+    /// As [`try_map`], but on the I/O threads if the files are remote.
     pub(super) fn ask_each<T: Sync, U: Send>(
         &self,
         items: &[T],
@@ -65,10 +65,10 @@ impl Files {
         }
     }
 
-    /// A dictionary's entries may be used far from equally often.
+    /// Corrects sizes that assumed all dictionary entries to be equally frequent.
     fn correct_by_sample(&self, sections: &mut [Section], wanted: &SchemaRef) -> Result<()> {
         let stated = self.stated_sections(wanted);
-        // Strings that are mostly distinct are stated well enough, and their pages may be large.
+        // The stated size of mostly distinct strings is accurate enough, and sampling their large pages would be slow.
         if total_bytes(sections) < total_bytes(&stated) / 8 * 9 {
             return Ok(());
         }
@@ -81,7 +81,7 @@ impl Files {
         Ok(())
     }
 
-    /// The sections of each member, end to end, with the `wanted` columns that come from folders' names.
+    /// Concatenates the fragments' sections, and adds the size of the `wanted` partition columns.
     fn with_partitions(&self, by_fragment: impl Iterator<Item = Vec<Section>>, wanted: &SchemaRef) -> Vec<Section> {
         let partitions = wanted.fields().iter().filter_map(|field| self.partition(field.name()));
         let partitions: Vec<_> = partitions.filter(|partition| partition.is_counted).collect();

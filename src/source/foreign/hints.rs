@@ -1,4 +1,4 @@
-//! What an error about a column can add, from knowing who wrote the files.
+//! Hints for errors about a column, based on which library wrote the files.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +6,11 @@ use arrow_schema::Schema;
 
 use crate::error::{Error, ErrorKind};
 
-/// Explains why a column that a user expects is not there.
+/// Explains why a column that the user expects is missing.
 #[derive(Clone, Default)]
 pub(crate) struct ColumnHints {
     is_lerobot: bool,
-    /// The names of indexes that pandas describes in the metadata, and does not store.
+    /// The names of indexes that pandas describes in the metadata but does not store.
     range_indexes: BTreeSet<String>,
 }
 

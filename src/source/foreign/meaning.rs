@@ -1,4 +1,4 @@
-//! Recognises the columns whose stored values stand for something else, and turns them into that.
+//! Recognises columns whose stored values encode another logical type, and converts them to that type.
 
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ use crate::source::schema::normal::doubtful;
 const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";
 
-/// What a field stands for.
+/// The logical type of a stored field, and how to convert to it.
 pub(super) struct Meaning {
-    /// The field that it becomes.
+    /// The field after conversion.
     pub field: FieldRef,
     how: Conversion,
 }
@@ -28,14 +28,14 @@ pub(super) struct Meaning {
 enum Conversion {
     Cast,
     Period(Period),
-    /// Flat values and their shapes become lists of this depth.
+    /// Flat values and their shapes become nested lists of this depth.
     Ragged(usize),
     SparkVector,
-    /// What the fields of a struct, or the items of a list, stand for.
+    /// The conversions of a struct's fields, or of a list's items.
     Below(Vec<Option<Meaning>>),
 }
 
-/// What decides whether a field is left as it is stored.
+/// The options that decide whether a field is left as stored.
 pub(super) struct Context<'a> {
     pub options: &'a OpenOptions,
     pub wanted: &'a [Vec<String>],
@@ -43,21 +43,21 @@ pub(super) struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Whether the user names a part of what is stored at `path`.
+    /// Whether the user selects a subfield of `path`.
     pub fn names_below(&self, path: &[String]) -> bool {
         self.wanted.iter().any(|wanted| wanted.len() > path.len() && wanted.starts_with(path))
     }
 
-    /// Whether the user has declared what is stored at `path` to be something that it can be as it is.
+    /// Whether the user declared a spec for `path` that the stored type already fits.
     pub fn declares(&self, path: &[String], stored: &Field) -> bool {
-        // A count of periods is no count of seconds.
+        // A period's ordinal must not be read as a number of seconds.
         let spec = self.options.specs.of(path).filter(|spec| !spec.dtype().is_some_and(|dtype| dtype.is_time()));
         spec.is_some_and(|spec| spec.shape_field(stored).is_ok())
     }
 }
 
 impl Meaning {
-    /// `field` is normalized, and lies at `path`.
+    /// `field` is the normalized field at `path`.
     pub fn of(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {
         let own = Self::of_extension(field).or_else(|| Self::of_unknown_shape(field)).or_else(|| {
             let is_vector = context.has_spark_vectors && vectors::is_vector(field.data_type());
@@ -70,7 +70,7 @@ impl Meaning {
         }
     }
 
-    /// The meaning of flat values in `field` whose shapes have `ndim` axes. [`Self::apply`] takes a struct of both.
+    /// The conversion of flat values in `field` whose shapes have `ndim` axes. [`Self::apply`] takes a struct of both.
     pub fn ragged(field: &Field, values: &FieldRef, ndim: usize) -> Option<Self> {
         Some(Self::new(field, tensors::ragged_type(values, ndim)?, Conversion::Ragged(ndim)))
     }

@@ -1,4 +1,4 @@
-//! What other libraries mean by the columns and the metadata that they write.
+//! Converts the columns and metadata that other libraries write into plain Arrow.
 
 mod hints;
 mod meaning;

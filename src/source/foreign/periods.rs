@@ -1,4 +1,4 @@
-//! pandas' periods, which are stored as their count since 1970.
+//! pandas' `Period`s, which are stored as ordinals counted from 1970.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use crate::error::{Result, error};
 
 #[derive(Clone, Copy)]
 pub(super) enum Period {
-    /// `length` months, of which period 0 starts `first` months after the start of 1970.
+    /// Periods of `length` months. Period 0 starts `first` months after the start of 1970.
     Months {
         length: i64,
         first: i64,
     },
-    /// The same in days.
+    /// As `Months`, in days.
     Days {
         length: i64,
         first: i64,
@@ -31,7 +31,7 @@ pub(super) enum Period {
 }
 
 impl Period {
-    /// From a frequency such as `M`, `Q-DEC` or `15min`. A multiple leaves the count as it is.
+    /// Parses a frequency such as `M`, `Q-DEC` or `15min`. The multiplier does not affect the ordinal.
     pub fn named(frequency: &str) -> Option<Self> {
         let frequency = frequency.trim_start_matches(|c: char| c.is_ascii_digit());
         let (base, end) = frequency.split_once('-').map_or((frequency, None), |(base, end)| (base, Some(end)));

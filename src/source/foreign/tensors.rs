@@ -13,17 +13,17 @@ use crate::error::{Result, bail};
 use crate::memory::reserve;
 use crate::source::schema::conform::conform_array;
 
-/// NumPy's own limit was this for most of its life.
+/// NumPy's limit before version 2.
 const MAX_AXES: usize = 32;
 
-/// Lists of depth `ndim` around the items of `values`, if that is a flat list.
+/// The type of `ndim` nested lists of the items of `values`, if `values` is a flat list.
 pub(super) fn ragged_type(values: &FieldRef, ndim: usize) -> Option<DataType> {
     let item = item_field(values.data_type()).map(|item| item.data_type()).filter(|item| !item.is_nested())?;
     let around = |items, _| DataType::new_large_list(items, true);
     (1..=MAX_AXES).contains(&ndim).then(|| (0..ndim).fold(item.clone(), around))
 }
 
-/// `stored` has the values, and then the shapes.
+/// The fields of `stored` are the values and then the shapes.
 pub(super) fn ragged(stored: &StructArray, ndim: usize) -> Result<ArrayRef> {
     let item = item_field(stored.column(0).data_type()).expect("the values are lists").data_type().clone();
     let data = large_list(stored.column(0), item)?;
@@ -64,7 +64,7 @@ pub(super) fn ragged(stored: &StructArray, ndim: usize) -> Result<ArrayRef> {
     Ok(items)
 }
 
-/// Any kind of list as a large one of `item`.
+/// Casts any kind of list to a large list of `item`.
 pub(super) fn large_list(list: &ArrayRef, item: DataType) -> Result<LargeListArray> {
     Ok(conform_array(list, &DataType::new_large_list(item, true), "")?.as_list().clone())
 }

@@ -1,4 +1,4 @@
-//! A file with some of its columns turned into what they stand for.
+//! A reader that converts some of a file's columns to their logical types.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use crate::source::rows::table::{Section, Statistics};
 use crate::source::schema::conform::conform_array;
 use crate::source::schema::normal::normalize;
 
-/// What GluonTS adds to a column's name, for the column that has its rows' shapes.
+/// The suffix with which GluonTS names the column that stores another column's shapes.
 const SHAPE_SUFFIX: &str = "._np_shape";
 
-/// Makes `fragments` give what their columns stand for. It tells whether any has changed.
+/// Wraps the readers of `fragments` that have columns to convert, and returns whether there were any.
 pub(in crate::source) fn translate(
     fragments: &mut [Fragment],
     wanted: &[Names],
@@ -34,7 +34,7 @@ pub(in crate::source) fn translate(
     for alike in fragments.chunk_by_mut(|a, b| a.reader.schema().fields() == b.reader.schema().fields()) {
         let with_rows = alike.iter().find(|fragment| !fragment.reader.sections(&Schema::empty()).is_empty());
         let first = with_rows.unwrap_or(&alike[0]);
-        // Where that fails, the file's schema has been refused already or does not count.
+        // If this fails, the file's schema has already been rejected or is ignored.
         let Ok(stored) = normalize(first.reader.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
         let plan =
@@ -48,7 +48,7 @@ pub(in crate::source) fn translate(
     Ok(has_changed)
 }
 
-/// Refuses the `values` of Spark's vectors alone, where some may be sparse.
+/// Rejects selecting only the `values` of Spark vectors that may be sparse.
 fn check_sparse_values(stored: &Schema, fragments: &[Fragment], context: &Context) -> Result<()> {
     let is_misread = |field: &&FieldRef| {
         let path = |reader: &str| vec![field.name().clone(), reader.to_owned()];
@@ -78,7 +78,7 @@ struct Translations {
 }
 
 struct Translation {
-    /// The column, and the one that has its shapes if there is one.
+    /// The stored column, followed by its column of shapes if there is one.
     stored: Vec<FieldRef>,
     meaning: Meaning,
 }
@@ -110,7 +110,7 @@ impl Translations {
         self.columns.iter().find(|column| column.stored[0].name() == name)
     }
 
-    /// What must be read to give `wanted`.
+    /// The stored columns that are needed to produce `wanted`.
     fn needs(&self, wanted: &Schema) -> Schema {
         let stored = |field| self.of(Field::name(field)).map(|column| column.stored.clone());
         let fields = wanted.fields().iter().flat_map(|field| stored(field).unwrap_or_else(|| vec![field.clone()]));
@@ -118,7 +118,7 @@ impl Translations {
     }
 }
 
-/// The length of the first of `shapes`, or 0 if there is none.
+/// The length of the first row of `shapes`, or 0 if there are no rows.
 fn axes_in(reader: &dyn FileReader, shapes: &FieldRef) -> Result<usize> {
     let wanted = Schema::new([shapes.clone()]);
     let has_sizes = item_field(shapes.data_type()).is_some_and(|item| item.data_type().is_integer());

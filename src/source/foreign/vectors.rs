@@ -1,4 +1,4 @@
-//! Spark ML's vectors, of which each is stored either whole or as the places and values that are not zero.
+//! Spark ML's vectors. Each is stored dense, or sparse as indices and values.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::column::item_field;
 use crate::error::{Result, error};
 use crate::memory::reserve;
 
-/// The `type` of a vector that is stored whole.
+/// The `type` of a dense vector.
 pub(super) const DENSE: i8 = 1;
 
 pub(super) fn are_declared(schema: &Schema) -> bool {

@@ -1,4 +1,4 @@
-//! What a format's opener is given, and what it gives.
+//! The input and the output of a format's opener.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,19 +17,19 @@ use crate::source::storage::cache::Cache;
 use crate::source::storage::listing::FoundFile;
 use crate::warning::Warning;
 
-/// Files of one format that are to be opened.
+/// The files of one format to open, with the dataset's options.
 #[derive(Clone, Copy)]
 pub(in crate::source) struct OpenContext<'a> {
     pub files: &'a [&'a FoundFile],
     pub format: Format,
-    /// The folder that holds all the dataset's files.
+    /// The folder that contains all the dataset's files.
     pub root: &'a str,
     pub annotations: &'a Annotations,
     pub cache: &'a Cache,
     pub options: &'a OpenOptions,
 }
 
-/// What folders say of files that are a row each.
+/// What the folder layout adds to the data files: class labels, metadata files and other splits.
 #[derive(Default)]
 pub(in crate::source) struct Annotations {
     /// The class of the files in each folder that has one, by [`FoundFile::folder`].
@@ -43,9 +43,9 @@ pub(in crate::source) struct Annotations {
 #[derive(Default)]
 pub(in crate::source) struct Contents {
     pub fragments: Vec<Fragment>,
-    /// What reading found, which is told only if the column that it concerns is wanted.
+    /// Warnings from reading. A warning about a column is emitted only if that column is selected.
     pub warnings: Vec<Warning>,
-    /// The folder under which the paths in its cells lie, if that is not the one that holds the files.
+    /// The folder that the paths in cells are relative to, if it is not the data files' folder.
     pub folder: Option<String>,
 }
 
@@ -54,7 +54,7 @@ impl OpenContext<'_> {
         catch_bug(|| (self.format.entry().open)(self))
     }
 
-    /// One member for each file, which is read in place.
+    /// Opens each file as one fragment, which is read in place.
     pub fn each<P: FileReader + 'static>(&self, open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync) -> Result<Contents> {
         let open_one = |file: &&FoundFile| {
             let reader =

@@ -1,4 +1,4 @@
-//! An opened file, with what a table of many must know of it.
+//! One opened file of a table of many.
 
 use std::sync::Arc;
 
@@ -7,15 +7,15 @@ use crate::error::Error;
 use crate::source::rows::reader::FileReader;
 use crate::source::storage::remote::RemoteFile;
 
-/// One file, or some batches in memory, which have no name.
+/// One file, or some in-memory batches, which have no name.
 pub(in crate::source) struct Fragment {
     pub name: Option<String>,
     pub reader: Arc<dyn FileReader>,
-    /// What a state of format 1 holds in place of the part's fingerprint, unless JSON fields of mixed kinds are read.
+    /// Replaces the reader's fingerprint in a state of format 1, unless JSON fields of mixed types are read.
     pub plain_fingerprint: Option<u64>,
-    /// For a part whose own fingerprint covers only its metadata.
+    /// Set if the reader's own fingerprint covers only metadata.
     pub sample: Option<ByteSample>,
-    /// What the part reads, if that lies behind a network.
+    /// The file that the reader reads, if it is remote.
     pub remote: Option<Arc<RemoteFile>>,
 }
 

@@ -18,7 +18,7 @@ use crate::source::schema::conform::conform;
 use crate::source::schema::normal::normalize;
 use crate::source::schema::size::array_bytes;
 
-/// More ranges of one batch than this are copied together, since each chunk has a cost of its own.
+/// More ranges of one batch than this are copied into one chunk, since each chunk has overhead.
 const MAX_SLICES: usize = 32;
 
 pub(in crate::source) struct InMemoryTable {
@@ -61,7 +61,7 @@ impl FileReader for InMemoryTable {
 
     fn fingerprint(&self) -> u64 {
         let mut digest = Digest::default();
-        // What cannot be normalized cannot be read either, so it need not be told apart.
+        // Data that cannot be normalized cannot be read either, so it needs no distinct hash.
         if let Ok(schema) = normalize(&self.schema).map(Arc::new) {
             self.batches.iter().filter_map(|batch| conform(batch, &schema).ok()).for_each(|batch| digest.add(&batch));
         }
@@ -69,13 +69,13 @@ impl FileReader for InMemoryTable {
     }
 }
 
-/// The places in `schema` of the columns that `wanted` has.
+/// The indices in `schema` of the columns in `wanted`.
 pub(in crate::source) fn wanted_columns(schema: &Schema, wanted: &Schema) -> Vec<usize> {
     let names: HashSet<&String> = wanted.fields().iter().map(|field| field.name()).collect();
     (0..schema.fields().len()).filter(|&column| names.contains(schema.field(column).name())).collect()
 }
 
-/// The `rows` of a batch, in its own memory where they are few ranges.
+/// The `rows` of a batch: zero-copy slices if there are few ranges, and otherwise one copy.
 pub(in crate::source) fn slices(batch: &RecordBatch, rows: &[Range<usize>]) -> Result<Vec<RecordBatch>> {
     match rows.len() > MAX_SLICES {
         true => Ok(vec![copy_rows(batch, rows)?]),
@@ -83,7 +83,7 @@ pub(in crate::source) fn slices(batch: &RecordBatch, rows: &[Range<usize>]) -> R
     }
 }
 
-/// The `rows` of a batch, which are sorted and not empty, in memory of their own.
+/// Copies the `rows` of a batch, which are sorted and not empty.
 pub(in crate::source) fn copy_rows(batch: &RecordBatch, rows: &[Range<usize>]) -> Result<RecordBatch> {
     let bytes_in = |rows: &Range<usize>| -> u64 {
         batch.columns().iter().map(|column| array_bytes(column, rows.clone())).sum::<u64>() + 8 * rows.len() as u64

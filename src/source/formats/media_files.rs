@@ -1,4 +1,4 @@
-//! A folder of images, sounds or videos as rows, as torchvision's `ImageFolder` and the Hub's `imagefolder` read it.
+//! A folder of image, audio or video files as rows, like torchvision's `ImageFolder` and the Hub's `imagefolder`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::source::request::format::Format;
 use crate::source::rows::reader::FileReader;
 use crate::source::storage::listing::FoundFile;
 
-/// `column` is each file's path from the root. The other columns are those of the metadata files, or else `label`.
+/// `column` gets each file's path relative to the root. The other columns come from metadata files, or else are
+/// `label`.
 pub(super) fn open(context: &OpenContext, column: &str) -> Result<Contents> {
     let mut contents = Contents::default();
     let mut described = HashMap::new();
@@ -74,7 +75,7 @@ fn labelled(context: &OpenContext, column: &str) -> Result<Fragment> {
     })
 }
 
-/// The labels that a loader's state of format 1 has a hash of.
+/// The labels that are hashed in a loader's state of format 1.
 fn format_1_labels(files: &[&FoundFile], root: &str) -> Option<StringArray> {
     let label = |file: &&FoundFile| {
         let mut folders = file.below(root).rsplit('/').skip(1);

@@ -1,4 +1,4 @@
-//! The Hub's `metadata.csv` and the like: tables whose column `file_name` names files from the table's own folder.
+//! The Hub's `metadata.csv` and the like: tables whose `file_name` column has paths relative to the table's folder.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(in crate::source) fn names_files(fragment: &Fragment) -> bool {
     normalize(fragment.reader.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| holds_paths(field)))
 }
 
-/// Whether it is a field of paths, or has one at any depth.
+/// Whether `field` contains file paths, at any depth.
 fn holds_paths(field: &Field) -> bool {
     match innermost(field.data_type()) {
         DataType::Struct(fields) => fields.iter().any(|field| holds_paths(field)),
@@ -36,7 +36,7 @@ fn holds_paths(field: &Field) -> bool {
     }
 }
 
-/// What the Hub calls a column of paths: `mask_file_name` is `mask`, and `file_name` is `column`.
+/// The Hub's name for a column of paths: `mask_file_name` becomes `mask`, and `file_name` becomes `column`.
 fn hub_name(name: &str, column: &str) -> Option<String> {
     match name {
         "file_name" => Some(column.to_owned()),
@@ -45,9 +45,9 @@ fn hub_name(name: &str, column: &str) -> Option<String> {
     }
 }
 
-/// The rows of `fragment`, which is the table `file`, without those that name a file of another split.
+/// Rewrites the paths in `fragment`, the table `file`, relative to the root, and drops rows that refer to other splits.
 ///
-/// With a `column`, the paths go by their names on the Hub.
+/// With a `column`, columns of paths are renamed as on the Hub.
 pub(in crate::source) fn with_paths_from_root(
     fragment: Fragment,
     file: &FoundFile,
@@ -87,7 +87,7 @@ pub(in crate::source) fn with_paths_from_root(
     })
 }
 
-/// A field keeps its name where another has the new one.
+/// A field is not renamed if another field already has the new name.
 fn with_hub_names(fields: &Fields, column: &str) -> Fields {
     fn within(data_type: &DataType, column: &str) -> DataType {
         match (data_type, item_field(data_type)) {
@@ -106,7 +106,7 @@ fn with_hub_names(fields: &Fields, column: &str) -> Fields {
     fields.iter().map(of_field).collect()
 }
 
-/// `data` as a type that differs from its own only in the names of fields.
+/// Casts `data` to a type that differs only in its field names.
 fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData> {
     let fields = match to {
         _ if data.data_type() == to => return Ok(data),
@@ -118,7 +118,7 @@ fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData> {
     Ok(data.into_builder().data_type(to.clone()).child_data(children).build()?)
 }
 
-/// Paths, or lists or structs that hold them, with `folder` before each that is relative.
+/// Prepends `folder` to each relative path in `paths`, which may be nested in lists or structs.
 fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
     if paths.data_type().is_nested() {
         let child = |(index, child): (usize, &ArrayData)| match paths.data_type() {
@@ -140,7 +140,7 @@ fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
     Ok(cast(&joined, paths.data_type())?.to_data())
 }
 
-/// For each item of `paths`, whether it names a file of another split.
+/// For each item of `paths`, whether it refers to a file of another split.
 fn are_left_out(paths: &ArrayRef, context: &OpenContext) -> Result<Vec<bool>> {
     if let Some(structs) = paths.as_struct_opt() {
         let mut all = vec![false; paths.len()];

@@ -1,4 +1,4 @@
-//! A reader for each format. Each gives a file as a [`FileReader`](super::rows::part::Part).
+//! A reader for each format. Each opens a file as a [`FileReader`](super::rows::reader::FileReader).
 
 pub(super) mod arrays;
 mod coco;

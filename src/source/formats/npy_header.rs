@@ -5,7 +5,7 @@ use arrow_schema::{DataType, TimeUnit};
 use crate::error::{Result, bail, error};
 use crate::type_name::type_name;
 
-/// NumPy's own limit was this for most of its life.
+/// NumPy's limit before version 2.
 const MAX_AXES: usize = 32;
 
 pub(super) struct NpyHeader {
@@ -29,7 +29,7 @@ pub(super) enum Tick {
 }
 
 impl NpyHeader {
-    /// From the first bytes of a file of numbers or bools.
+    /// Parses the first bytes of a file of numbers or bools.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let header = Self::parse_any(bytes)?;
         if !header.data_type.is_numeric() && header.data_type != DataType::Boolean {
@@ -38,7 +38,7 @@ impl NpyHeader {
         Ok(header)
     }
 
-    /// The same where it may hold times, text or bytes.
+    /// As [`Self::parse`], but also accepts times, text and bytes.
     pub fn parse_any(bytes: &[u8]) -> Result<Self> {
         let (start, len) = match *bytes.strip_prefix(b"\x93NUMPY").unwrap_or_default() {
             [1, _, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
@@ -65,13 +65,13 @@ impl NpyHeader {
         })
     }
 
-    /// The bytes of one value.
+    /// The size of one value in bytes.
     pub fn width(&self) -> usize {
         self.width
     }
 }
 
-/// The type of a value, and its bytes in the file.
+/// The Arrow type of a dtype, and its item size in the file.
 fn element(descr: &str) -> Result<(DataType, usize)> {
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let length = |digits: &str| digits.parse::<u32>().ok().filter(|&length| length > 0).map(|length| length as usize);

@@ -8,10 +8,10 @@ use crate::error::Result;
 use crate::source::digest::hash_all;
 use crate::source::storage::blob::Blob;
 
-// Saved states hold these hashes, so the three numbers are part of their format.
+// Saved states contain these hashes, so the three constants are part of their format.
 const WINDOW_BYTES: u64 = 4 << 10;
 const MAX_WINDOWS_A_FILE: u64 = 32;
-/// The files of a dataset share so many, though each has at least two.
+/// The total for all files of a dataset, though each file gets at least two.
 const MAX_WINDOWS: u64 = 256;
 
 pub(in crate::source) struct ByteSample {
@@ -21,11 +21,11 @@ pub(in crate::source) struct ByteSample {
 }
 
 impl ByteSample {
-    /// The sample of one of so many `files`.
+    /// The sample of one file in a dataset of `files` files.
     pub fn of_opened(blob: &Arc<dyn Blob>, files: usize) -> Result<Self> {
         let windows = (MAX_WINDOWS / files as u64).clamp(2, MAX_WINDOWS_A_FILE);
         let sample = Self { blob: blob.clone(), windows, hash: OnceLock::new() };
-        // Taken now where that is cheap, so that saving a state does not depend on the file any more.
+        // Hash a local file now, so that saving a state later does not need the file.
         if !blob.open()?.is_slow() {
             sample.hash()?;
         }

@@ -1,4 +1,4 @@
-//! Rewrites rows once as an Arrow file, which can then be read in pieces.
+//! Spills rows to an Arrow file, which can then be read in pieces.
 
 use std::ops::Range;
 
@@ -13,12 +13,12 @@ use crate::source::storage::cache::{Cache, Draft, unwritable};
 
 const KIND: &str = "rows";
 
-/// Text and streams that are larger than this are not held in memory.
+/// Text and streams larger than this are spilled to disk.
 pub(in crate::source) const MAX_HELD_BYTES: u64 = 32 << 20;
-/// About the most that is written as one section.
+/// The approximate size limit of one section.
 pub(in crate::source) const SECTION_BYTES: u64 = 4 << 20;
 
-/// A batch of that many decoded `bytes`, cut evenly into pieces of about [`SECTION_BYTES`].
+/// Splits a batch of `bytes` decoded bytes evenly into sections of about [`SECTION_BYTES`].
 pub(in crate::source) fn sections_of(batch: &RecordBatch, bytes: u64) -> impl Iterator<Item = RecordBatch> {
     let rows = batch.num_rows();
     let step = rows.div_ceil((bytes / SECTION_BYTES).max(1) as usize).max(1);
@@ -32,7 +32,7 @@ pub(crate) struct Spill {
 }
 
 impl Spill {
-    /// Starts a file for batches of `schema`. With a `key` and a cache folder, it is kept for [`Self::find_file`].
+    /// Starts a file for batches of `schema`. With a `key` and a cache folder, it is cached for [`Self::find_file`].
     pub fn create(cache: &Cache, key: Option<u64>, schema: &Schema) -> Result<Self> {
         let draft = cache.draft(key, KIND)?;
         let folder = draft.folder().to_owned();
@@ -40,7 +40,7 @@ impl Spill {
         Ok(Self { writer, sections: 0 })
     }
 
-    /// Adds the rows of `batch`, and gives the numbers of the sections that they became.
+    /// Appends the rows of `batch`, and returns the indices of the new sections.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<Range<usize>> {
         let first = self.sections;
         for section in sections_of(batch, decoded_bytes(batch)) {
@@ -50,14 +50,14 @@ impl Spill {
         Ok(first..self.sections)
     }
 
-    /// Ends the file, with a `note` in its footer.
+    /// Finishes the file, with `note` in its footer.
     pub(in crate::source) fn into_file(mut self, note: &str) -> Result<IpcFile> {
         self.writer.write_metadata(NOTE, note);
         let folder = self.writer.get_ref().folder().to_owned();
         IpcFile::open(self.writer.into_inner().map_err(|cause| unwritable(&folder, cause))?.finish()?)
     }
 
-    /// What was written under `key`, by this process or another, unless it is missing or its index is damaged.
+    /// The file that any process wrote under `key`, unless it is missing or its index is damaged.
     pub(in crate::source) fn find_file(cache: &Cache, key: u64) -> Option<IpcFile> {
         IpcFile::open(cache.open(key, KIND)?).ok()
     }

@@ -1,4 +1,4 @@
-//! A table that came from memory, and is read from a file since it is too large to copy.
+//! An in-memory table that was spilled to a file because it is too large to copy.
 
 use std::ops::Range;
 
@@ -13,18 +13,18 @@ use crate::memory::Arena;
 use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
 
-/// A table that is too large to copy in memory. It has the sections of a [`InMemoryTable`], and so gives the same batches.
+/// Has the same sections as an [`InMemoryTable`] of the same rows, and so produces the same batches.
 pub(in crate::source) struct SpilledTable {
     file: IpcFile,
-    /// Of the file's own sections.
+    /// The first row of each of the file's own sections.
     starts: Starts,
-    /// With no column, and with each one alone.
+    /// The sections with no columns, and with each column alone.
     sections: Vec<Section>,
     columns: Vec<Vec<Section>>,
 }
 
 impl SpilledTable {
-    /// The same part as `resident`, read from `file`, which has its rows and its fingerprint.
+    /// A reader equivalent to `resident` that reads from `file`, which has the same rows and fingerprint.
     pub fn new(resident: &InMemoryTable, file: IpcFile) -> Self {
         let starts = Starts::new(file.sections(&Schema::empty()).iter().map(|section| section.rows as usize));
         let columns = (0..resident.schema().fields().len()).map(|column| resident.sections_of(&[column])).collect();

@@ -1,4 +1,4 @@
-//! Cuts rows into sections of a fixed length, however they are chunked.
+//! Splits rows into sections of a fixed length, however they are chunked.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 /// Sections have a fixed length, so that the order of batches does not depend on how a table is chunked.
 pub(super) const SECTION_ROWS: usize = 1 << 16;
 
-/// Where each of some consecutive runs of rows starts, and then the number of rows.
+/// The first row of each of several consecutive runs, followed by the total number of rows.
 pub(super) struct Starts(Vec<usize>);
 
 impl Starts {
@@ -23,7 +23,7 @@ impl Starts {
         self.0[self.0.len() - 1]
     }
 
-    /// The runs that hold `rows`, each with its own rows among them.
+    /// The runs that overlap `rows`, each with the overlap relative to the run's start.
     pub fn overlaps(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let first = self.0.partition_point(|&start| start <= rows.start) - 1;
         (first..self.0.len() - 1).take_while(move |&run| self.0[run] < rows.end).map(move |run| {
@@ -33,7 +33,7 @@ impl Starts {
         })
     }
 
-    /// Gives `read` each run that holds some of a section's `rows`, with its own rows among them.
+    /// Calls `read` for each run that overlaps a section's `rows`, with the overlap relative to the run's start.
     pub fn read(
         &self,
         section: usize,

@@ -1,4 +1,4 @@
-//! Takes in Arrow data that comes from another library.
+//! Imports Arrow data from another library.
 
 use std::sync::Arc;
 
@@ -20,12 +20,13 @@ use crate::source::schema::normal::normalize;
 use crate::source::schema::size::decoded_bytes;
 use crate::source::storage::cache::Cache;
 
-/// A larger table is copied to a file, since it may be a mapping that is larger than memory.
+/// A larger table is copied to a file, since it may be memory-mapped and larger than RAM.
 const MAX_COPIED_BYTES: u64 = 1 << 30;
 
-/// Reads `reader` to its end, and keeps a copy, since its memory may be an array's or a file's that is written to later.
+/// Reads `reader` to its end and copies the data, since its memory may belong to an array or file that is modified
+/// later.
 ///
-/// The batches of a `resident` table are all there at once. Those of a stream may take turns in one buffer.
+/// The batches of a `resident` table all exist at once. A stream's batches may reuse one buffer.
 pub(in crate::source) fn drain(
     reader: Box<dyn RecordBatchReader + Send>,
     resident: bool,
@@ -69,7 +70,7 @@ fn copy_table(
     normal: &SchemaRef,
     cache: &Cache,
 ) -> Result<Arc<dyn FileReader>> {
-    // Arrays that come over the C interface have had no check, so even measuring them may fail.
+    // Arrays imported through the C interface are not validated, so even measuring them may fail.
     let sizes: Vec<u64> = catch_decoder_panic(|| Ok(batches.iter().map(decoded_bytes).collect()))?;
     let total = sizes.iter().fold(0u64, |total, &size| total.saturating_add(size));
     if total <= MAX_COPIED_BYTES {

@@ -13,14 +13,14 @@ use crate::source::request::format::Format;
 use crate::source::request::text_options::{CsvOptions, JsonOptions, TextOptions};
 use crate::source::request::vision_options::{CocoOptions, WebDatasetOptions};
 
-/// What formats have in common, which decides how their files are found.
+/// A group of formats whose files are found in the same way.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::source) enum Family {
     /// A table that is read in place.
     Columnar,
     /// A table as text, which may be compressed.
     TextTable,
-    /// An archive that is read in place. Beside a table it is mostly that table's download.
+    /// An archive that is read in place. Next to a table, it is usually just the download that the table came from.
     Archive,
     /// Files with any suffix, which are read only on request.
     PlainText,
@@ -29,13 +29,13 @@ pub(in crate::source) enum Family {
 }
 
 pub(in crate::source) struct FormatEntry {
-    /// What `format=` calls it. A suffix will do too, unless each file is a row.
+    /// The name for `format=`. A suffix is accepted too, unless each file is a row.
     pub name: &'static str,
     pub family: Family,
-    /// With no options.
+    /// The format with default options.
     plain: fn() -> Format,
     suffixes: &'static [&'static str],
-    /// How its files can start.
+    /// The magic bytes that its files can start with.
     magic: &'static [&'static [u8]],
     pub open: fn(&OpenContext) -> Result<Contents>,
 }
@@ -142,7 +142,7 @@ const FORMATS: &[FormatEntry] = &[
     },
 ];
 
-/// Parquet is often named for the codec of its pages. Text that is compressed with these cannot be read.
+/// Parquet files often have their page codec as a suffix. Text that is compressed with these cannot be read.
 const PAGE_CODECS: [&str; 5] = ["snappy", "sz", "lz4", "br", "brotli"];
 
 fn open_text(context: &OpenContext) -> Result<Contents> {
@@ -157,7 +157,7 @@ impl FormatEntry {
 }
 
 impl Format {
-    /// How many of a file's first bytes [`Self::of_magic`] looks at.
+    /// How many of a file's first bytes [`Self::of_magic`] needs.
     pub(in crate::source) const MAGIC_BYTES: u64 = 8;
 
     pub(in crate::source) fn entry(self) -> &'static FormatEntry {
@@ -177,7 +177,7 @@ impl Format {
         FORMATS.iter().find(|entry| entry.has_suffix(suffix)).map(|entry| (entry.plain)())
     }
 
-    /// The format that a file's name tells. `.txt` tells none, since it is as often a table or a note.
+    /// Infers the format from a file's name. `.txt` implies none, since it is as often a table or a readme.
     pub(in crate::source) fn of_name(path: &str) -> Option<Self> {
         let (stem, last) = path.rsplit_once('.')?;
         if PAGE_CODECS.iter().any(|codec| last.eq_ignore_ascii_case(codec)) {
@@ -221,7 +221,7 @@ impl FromStr for Format {
     }
 }
 
-/// The last suffix of a path's file name, under any that stands for compression.
+/// The last suffix of a path's file name, ignoring a compression suffix.
 pub(in crate::source) fn suffix(path: &str) -> Option<&str> {
     without_compression(path.rsplit('/').next()?).rsplit_once('.').map(|(_, suffix)| suffix)
 }

@@ -1,20 +1,20 @@
-//! Files that have the name of data and hold something else.
+//! Detects files that are named like data but contain something else.
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::source::formats::compression::decompressed_start;
 use crate::source::storage::blob::{Blob, start_of};
 use crate::source::storage::listing::FoundFile;
 
-/// How many of a file's first bytes [`check`] looks at.
+/// How many of a file's first bytes [`check`] needs.
 pub(in crate::source) const START_BYTES: u64 = 512;
-/// Where a tar archive has its sign, after the name of its first file.
+/// The offset of a tar archive's magic bytes, after the name of its first file.
 const TAR_SIGN_AT: usize = 257;
 
 const POINTER: &str = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`";
 const ANNEXED: &str = "a git-annex pointer, and not the data; fetch that with `git annex get`";
 const WEB_PAGE: &str = "a web page, and not the data; download the raw file, having signed in if that is needed";
 
-/// How each starts, and what it is.
+/// The magic bytes of each file type, and its description.
 const SIGNS: [(&[u8], &str); 16] = [
     (b"\x89HDF\r\n", "HDF5; open it with h5py, as in Dataset(h5py.File(path))"),
     (b"version https://git-lfs.", POINTER),
@@ -34,7 +34,7 @@ const SIGNS: [(&[u8], &str); 16] = [
     (b"\x28\xb5\x2f\xfd", "packed with Zstandard; unpack it"),
 ];
 
-/// Refuses a file with this `start`, which is unpacked if it is text.
+/// Rejects a file of the wrong type, given its `start`. For a text format, pass the decompressed start.
 pub(in crate::source) fn check(start: &[u8]) -> Result<()> {
     if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
         && start[..TAR_SIGN_AT].contains(&0)
@@ -53,17 +53,17 @@ fn check_magic(start: &[u8]) -> Result<()> {
     }
 }
 
-/// What a file of no known format is, if it is not text.
+/// Describes a file of unknown format, unless it is text.
 pub(in crate::source) fn describe(file: &FoundFile) -> Option<String> {
     let start = decompressed_start(&*file.blob).ok()?;
     let by_start = || check(&start).err().map(|error| error.message().trim_start_matches("the file is ").to_owned());
-    // UTF-16 has zeros too, but not in a row.
+    // UTF-16 has zero bytes too, but not three in a row.
     let is_binary = start.windows(3).any(|bytes| bytes == [0; 3]);
     let binary = || is_binary.then(|| "neither text nor of a format that is read; save it as Parquet".to_owned());
     by_start().or_else(binary)
 }
 
-/// What the file is, if that explains the `error` in opening it.
+/// Replaces an `error` from opening the file with the file's real type, if that explains the error.
 pub(in crate::source) fn explain(error: Error, blob: &dyn Blob) -> Error {
     let start = (error.kind() == ErrorKind::Damaged).then(|| start_of(blob, START_BYTES).ok()).flatten();
     start.and_then(|start| check(&start).err()).unwrap_or(error)

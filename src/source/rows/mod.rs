@@ -1,4 +1,4 @@
-//! What a file and a table are to those who read their rows.
+//! The traits through which rows are read from a file or a table.
 
 pub(super) mod reader;
 pub(super) mod sizing;

@@ -1,4 +1,4 @@
-//! What every format gives: one file's rows, in that file's own types.
+//! The interface of every format: one file's rows, in that file's own types.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,32 +14,32 @@ use crate::memory::Arena;
 
 pub(crate) struct Measured {
     pub sections: Vec<Section>,
-    /// Whether each entry of some dictionary is taken to be used equally often.
+    /// Whether the sizes assume that all entries of some dictionary are equally frequent.
     pub is_guess: bool,
 }
 
-/// One opened file, or one Arrow object in memory.
+/// Reads one opened file, or one in-memory Arrow object.
 ///
-/// `wanted` names columns and fields, matched by name. Its types may be wider than the part's own, and
-/// it may have columns that the part lacks. Errors need not name the file: the caller adds that.
+/// `wanted` selects columns and fields by name. Its types may be wider than the file's, and it may have columns that
+/// the file lacks. Errors need not name the file: the caller adds that.
 pub(crate) trait FileReader: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
-    /// A part to use in its place, once it is known that only the `wanted` paths are read, or else all.
+    /// A replacement reader that is specialised to the `wanted` paths, or to all columns if there are none.
     fn narrowed(&self, _wanted: Option<&[Names]>) -> Result<Option<Arc<dyn FileReader>>> {
         Ok(None)
     }
 
-    /// All the rows, in order, with the size of their `wanted` columns.
+    /// All sections in order, with the size of their `wanted` columns.
     fn sections(&self, wanted: &Schema) -> Vec<Section>;
 
-    /// The same sections, where reading a little tells their sizes better than the metadata does.
+    /// As [`Self::sections`], but may read a little of the file for more accurate sizes.
     fn measure(&self, wanted: &Schema) -> Result<Measured> {
         Ok(Measured { sections: self.sections(wanted), is_guess: false })
     }
 
-    /// How the measured size of one section is spread over its rows. None if it is even, or cannot be told.
-    /// A remote file has an `limit`, as for [`Self::find_pages`].
+    /// How the measured size of one section is distributed over its rows. None if it is even or unknown. A remote file
+    /// gets a `limit`, as in [`Self::find_pages`].
     fn profile(
         &self,
         _section: usize,
@@ -49,26 +49,26 @@ pub(crate) trait FileReader: Send + Sync {
         Ok(None)
     }
 
-    /// Whether a few rows of a section cost about as much to read as all of it.
+    /// Whether reading a few rows of a section costs about as much as reading the whole section.
     fn is_read_in_bulk(&self) -> bool {
         false
     }
 
-    /// Whether any row is read without its neighbours, so that there are no pages to spill.
+    /// Whether a row can be read without its neighbours, so that there are no pages to spill.
     fn reads_single_rows(&self) -> bool {
         false
     }
 
-    /// Whether passing over some dozens of rows costs less than decoding them.
+    /// Whether skipping a few dozen rows is cheaper than decoding them.
     fn skips_quickly(&self) -> bool {
         false
     }
 
-    /// The `rows` of one section, which are sorted, apart and not empty, with at least the `wanted`
-    /// columns that the part has.
+    /// Reads the `rows` of one section, which are sorted, disjoint and not empty. The chunks have at least the `wanted`
+    /// columns that the file has.
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;
 
-    /// As [`Self::read`], but it leaves the dictionaries of text unexpanded even if its schema has none.
+    /// As [`Self::read`], but dictionary-encoded text may stay encoded, even if the schema has no dictionary.
     fn read_encoded(
         &self,
         section: usize,
@@ -79,8 +79,8 @@ pub(crate) trait FileReader: Send + Sync {
         self.read(section, rows, wanted, arena)
     }
 
-    /// For a remote file, how to [`Self::read`] those rows a few at a time, with downloads of about `bytes`. It makes no
-    /// request, so it may not know until [`Self::find_pages`] has run.
+    /// Splits a [`Self::read`] of a remote file into downloads of about `bytes` each. This makes no request, so it may
+    /// return None until [`Self::find_pages`] has run.
     fn downloads(
         &self,
         _section: usize,
@@ -91,22 +91,22 @@ pub(crate) trait FileReader: Send + Sync {
         Ok(None)
     }
 
-    /// Finds out where the rows of a section lie in a remote file. Each round trip asks for about `limit`.
+    /// Locates the rows of a section in a remote file. Each round trip requests about `limit`.
     fn find_pages(&self, _section: usize, _wanted: &Schema, _allowance: RequestLimit) -> Result<()> {
         Ok(())
     }
 
-    /// What is known of a scalar column in a section, without reading it.
+    /// The statistics of a scalar column in a section, without reading its values.
     fn statistics(&self, _section: usize, _path: &[String]) -> Statistics {
         Statistics::default()
     }
 
-    /// The lists of categories that it has for the column at `path`, if that is an ordered categorical.
+    /// The file's category lists for the column at `path`, if it is an ordered categorical.
     fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
         in_dictionaries(self, path)
     }
 
-    /// Appends the length of each row's list at `path`, and says whether it knows them without reading the lists.
+    /// Appends the length of each row's list at `path`. Returns false if that would need reading the lists.
     fn list_lengths(&self, _path: &[String], _lengths: &mut Vec<u32>) -> Result<bool> {
         Ok(false)
     }
@@ -116,11 +116,11 @@ pub(crate) trait FileReader: Send + Sync {
         row
     }
 
-    /// A hash of the contents or of metadata that stands for them. Names and dates play no part.
+    /// A hash of the contents, or of metadata that identifies them. It ignores names and modification times.
     fn fingerprint(&self) -> u64;
 }
 
-/// Some rows of a section, and the ranges of the file that reading them asks for.
+/// Some rows of a section, and the byte ranges that are needed to read them.
 pub(crate) struct Download {
     pub rows: Vec<Range<usize>>,
     pub ranges: Vec<Range<u64>>,
@@ -132,7 +132,7 @@ impl Download {
     }
 }
 
-/// How much may be asked of a server at once.
+/// The most that may be requested from a server at once.
 #[derive(Clone, Copy)]
 pub(crate) struct RequestLimit {
     pub bytes: u64,
@@ -145,7 +145,7 @@ impl RequestLimit {
     }
 }
 
-/// The lists of a part whose arrays keep their dictionaries.
+/// The category lists of a reader that returns dictionary arrays.
 fn in_dictionaries(reader: &(impl FileReader + ?Sized), path: &[String]) -> Result<Vec<ArrayRef>> {
     let mut lists: Vec<ArrayRef> = Vec::new();
     if field_at(reader.schema().fields(), path).and_then(|field| field.dict_is_ordered()) != Some(true) {

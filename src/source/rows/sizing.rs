@@ -1,4 +1,4 @@
-//! How large rows really are once decoded, where the metadata understates that.
+//! Estimates the real decoded size of rows, where the metadata understates it.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::table::{Section, Table};
 use crate::error::Result;
 use crate::source::schema::size::decoded_bytes;
 
-/// The places from which a sample is taken, and the most rows and bytes of each.
+/// The number of positions that are sampled, and the most rows and bytes read at each.
 const SAMPLE_PLACES: u64 = 16;
 const SAMPLE_ROWS: u64 = 32;
 const SAMPLE_BYTES: u64 = 256 << 10;
@@ -17,7 +17,7 @@ pub(crate) fn total_bytes(sections: &[Section]) -> u64 {
     sections.iter().fold(0, |bytes, section| bytes.saturating_add(section.bytes))
 }
 
-/// The sizes of two sets of columns of the same rows, added. A section ends wherever one of either does.
+/// Adds the sizes of two sets of columns of the same rows. The result has the section boundaries of both.
 pub(crate) fn added(first: &[Section], second: &[Section]) -> Vec<Section> {
     let mut sum = Vec::with_capacity(first.len());
     let mut second = second.iter().copied();
@@ -35,7 +35,7 @@ pub(crate) fn added(first: &[Section], second: &[Section]) -> Vec<Section> {
 }
 
 impl Section {
-    /// Removes its first `rows`, and gives their share of its bytes.
+    /// Removes the first `rows`, and returns their share of the bytes.
     fn take(&mut self, rows: u64) -> u64 {
         let bytes = self.bytes_of(rows);
         *self = Self { rows: self.rows - rows, bytes: self.bytes - bytes };
@@ -47,7 +47,7 @@ impl Section {
     }
 }
 
-/// Sections with these rows, which share `bytes` in proportion to their weights.
+/// Sections with the rows of `weights`, with `bytes` distributed in proportion to their weights.
 pub(in crate::source) fn in_proportion(weights: &[Section], bytes: u64) -> Vec<Section> {
     let whole = total_bytes(weights).max(1);
     let mut weight = 0u64;
@@ -61,9 +61,9 @@ pub(in crate::source) fn in_proportion(weights: &[Section], bytes: u64) -> Vec<S
     sections
 }
 
-/// `whole` cut where the size of its rows changes, unless taking them to be alike errs by less than `tolerance`.
+/// Splits `whole` where its row size changes, unless assuming equal rows is wrong by less than `tolerance` bytes.
 ///
-/// `profile` has the same rows in small steps.
+/// `profile` covers the same rows in small steps.
 pub(in crate::source) fn cut_where_uneven(whole: Section, profile: &[Section], tolerance: u64) -> Vec<Section> {
     let excess = |step: &Section| step.bytes.saturating_sub(whole.bytes_of(step.rows).saturating_mul(2));
     if profile.iter().map(excess).fold(0, u64::saturating_add) <= tolerance {
@@ -83,7 +83,7 @@ pub(in crate::source) fn cut_where_uneven(whole: Section, profile: &[Section], t
     sections
 }
 
-/// How many times their size in `sections` a few rows from all over the table really have.
+/// The ratio of real size to the size in `sections`, for a sample of rows from all over the table.
 pub(crate) fn sampled_ratio(table: &dyn Table, wanted: &SchemaRef, sections: &[Section]) -> Result<f64> {
     let all = total_bytes(sections);
     let mut places = (0..SAMPLE_PLACES).map(|place| all / (2 * SAMPLE_PLACES) * (2 * place + 1)).peekable();

@@ -1,4 +1,4 @@
-//! What every layer of a dataset is: rows that can be counted, sized and read by range.
+//! The interface of every layer of a dataset: rows that can be counted, sized and read by range.
 
 use std::ops::Range;
 
@@ -14,16 +14,16 @@ use crate::source::schema::conform::conform;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Section {
     pub rows: u64,
-    /// Their decoded size, by the formula in docs/streaming.md.
+    /// The decoded size, by the formula in docs/streaming.md.
     pub bytes: u64,
 }
 
-/// What a file's metadata says of one scalar column in one section.
+/// A file's statistics for one scalar column in one section.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Statistics {
-    /// One value that no other is below, not counting nulls and NaN.
+    /// A lower bound, as an array of one value. Nulls and NaN are ignored.
     pub min: Option<ArrayRef>,
-    /// One value that no other is above, not counting nulls and NaN.
+    /// An upper bound, as an array of one value. Nulls and NaN are ignored.
     pub max: Option<ArrayRef>,
     pub nulls: Option<u64>,
 }
@@ -35,23 +35,23 @@ pub(crate) struct Statistics {
 pub(crate) trait Table: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
-    /// All the rows, in order, with the size of their `wanted` columns.
+    /// All sections in order, with the size of their `wanted` columns.
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>>;
 
-    /// The sections as the metadata states them. Those of files are their row groups or batches.
+    /// The sections as the metadata states them. For files, these are the row groups or batches.
     fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
         self.sections_by(wanted, Sizing::Stated).expect("stated sizes read nothing")
     }
 
-    /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
+    /// The rows in `ranges`, which are sorted, disjoint and not empty, as chunks of schema `wanted`.
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;
 
-    /// As [`Self::read`], for a pass that soon drops the chunks. Text that is stored as a dictionary may stay one.
+    /// As [`Self::read`], for a scan that soon drops the chunks. Dictionary-encoded text may stay encoded.
     fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         self.read(ranges, wanted)
     }
 
-    /// Those of the rows in `ranges` that `mask` has set.
+    /// The rows in `ranges` for which `mask` is set.
     fn read_where(&self, ranges: &[Range<u64>], mask: &BooleanBuffer, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         if mask.count_set_bits() == mask.len() {
             return self.read(ranges, wanted);
@@ -70,38 +70,38 @@ pub(crate) trait Table: Send + Sync {
         Ok(kept)
     }
 
-    /// A row of a table of series, once for each of `steps` with only those time steps, which are not none.
+    /// Reads one series once for each range in `steps`, with only those time steps. No range is empty.
     ///
-    /// They may overlap. Reading them together decodes no page twice.
+    /// The ranges may overlap. Reading them together decodes no page twice.
     fn read_slices(&self, _row: u64, _steps: &[Range<u64>], _wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         bail!(Bug, "a slice was asked of rows that are not series")
     }
 
-    /// [`Self::read_slices`] for one.
+    /// [`Self::read_slices`] for a single range.
     fn read_slice(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
         Ok(self.read_slices(row, &[steps], wanted)?.remove(0))
     }
 
-    /// Makes it cheap to read a few rows at a time, using about `memory` meanwhile: runs the passes that reading
-    /// depends on, and rewrites rows that lie scattered.
+    /// Makes it cheap to read a few rows at a time, using about `memory` while it runs: runs the passes that reading
+    /// depends on, and rewrites rows that are scattered.
     fn materialize(&self, _wanted: &SchemaRef, _memory: u64) -> Result<()> {
         Ok(())
     }
 
-    /// Whether [`Self::read`] passes over some dozens of `rows` for less than decoding them costs.
+    /// Whether [`Self::read`] skips a few dozen of `rows` faster than it decodes them.
     fn skips_quickly(&self, _rows: &Range<u64>) -> bool {
         false
     }
 
-    /// Whether reading a few rows costs about as much as reading all, until it is materialized.
+    /// Whether reading a few rows costs about as much as reading all rows, until the table is materialized.
     fn is_scattered(&self) -> bool {
         false
     }
 
-    /// Where `row` of this table comes from, or one time step of it.
+    /// Where `row` of this table, or one time step of it, comes from.
     fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_>;
 
-    /// Names in `error` the file that `row` of this table comes from, and its row there.
+    /// Adds to `error` the file that `row` of this table comes from, and its row number in that file.
     fn locate(&self, row: u64, error: Error) -> Error {
         let RowSource { file, row, group, .. } = self.source_of(row, error.item());
         let error = match group.map(|name| name()) {
@@ -115,7 +115,7 @@ pub(crate) trait Table: Send + Sync {
     }
 }
 
-/// Tells one opened source from every other that lives.
+/// Distinguishes one opened source from all others that are alive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct FilesId(pub usize);
 
@@ -123,18 +123,18 @@ pub(crate) struct FilesId(pub usize);
 pub(crate) struct RowSource<'a> {
     pub files: Option<FilesId>,
     pub file: Option<&'a str>,
-    /// Within the file, or within data in memory.
+    /// The row number within the file, or within in-memory data.
     pub row: Option<u64>,
-    /// Reads the keys of the group that it was put in, such as `store=3`.
+    /// Reads the keys of the row's group, such as `store=3`.
     pub group: Option<Box<dyn Fn() -> Option<String> + 'a>>,
 }
 
-/// How the size of rows is found. Both ways give the same on every machine, since streamed orders follow from them.
+/// How the size of rows is estimated. Both ways are the same on every machine, since streamed orders depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sizing {
-    /// From the metadata alone, which reads nothing. Version 1 of the order is planned from it.
+    /// From the metadata alone, with no reads. Version 1 of the order is planned from this.
     Stated,
-    /// Never less than stated, and as exact as staying within this much memory needs.
+    /// At least the stated size, and accurate enough to stay within this much memory.
     Measured { memory: u64 },
 }
 
@@ -142,7 +142,7 @@ impl Sizing {
     /// For work that holds a few pieces at a time.
     pub const FOR_PIECES: Self = Self::Measured { memory: 32 << 20 };
 
-    /// For one of several tables that share the memory.
+    /// The sizing for one of several tables that share the memory.
     pub fn shared_by(self, tables: usize) -> Self {
         match self {
             Self::Stated => self,

@@ -1,4 +1,4 @@
-//! Gives one file's arrays the types of the joined schema, copying only what must change.
+//! Casts one file's arrays to the unified schema, copying only what must change.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::column::item_field;
 use crate::error::{Result, bail, error};
 use crate::memory::check_available;
 
-/// The `wanted` columns and fields of `batch`, matched by name. Those that it lacks are null.
+/// The `wanted` columns and fields of `batch`, matched by name. Missing ones are null.
 pub(crate) fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let columns = conform_fields(batch.schema_ref().fields(), batch.columns(), batch.num_rows(), wanted.fields(), "")?;
     let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
@@ -63,7 +63,7 @@ pub(crate) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Resu
         (DataType::Null, _) | (_, DataType::Null) => new_null_array(to, array.len()),
         (DataType::Dictionary(..), _) => {
             let dictionary = array.as_any_dictionary();
-            // Arrow's kernels abort if there is no memory, and a dictionary can expand without bound.
+            // Arrow's kernels abort when out of memory, and a dictionary can expand without bound.
             check_available(array_bytes(array, 0..array.len()) as usize)?;
             conform_array(&take(dictionary.values(), dictionary.keys(), None)?, to, path)?
         }
@@ -102,7 +102,7 @@ fn conform_list<O: OffsetSizeTrait>(
     item: &FieldRef,
     path: &str,
 ) -> Result<GenericListArray<O>> {
-    // A slice keeps its whole child, of which only its own part is converted.
+    // A slice shares its whole child array, so convert only the range that it uses.
     let first = list.value_offsets()[0];
     let last = list.value_offsets()[list.len()];
     let values = list.values().slice(first.as_usize(), (last - first).as_usize());
@@ -123,7 +123,7 @@ fn map_as_list(map: &MapArray) -> Result<ListArray> {
     Ok(ListArray::try_new(item.into(), map.offsets().clone(), Arc::new(entries), map.nulls().cloned())?)
 }
 
-/// A cast that loses nothing, or fails.
+/// A lossless cast, or an error.
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let is_inexact = |value: &i128| *value as f64 as i128 != *value;
     let inexact = match (array.data_type(), to) {

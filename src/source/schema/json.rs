@@ -1,4 +1,4 @@
-//! Fields of JSON text, which hold values that no one Arrow type does.
+//! Fields of JSON text, for values that no single Arrow type can represent.
 
 use std::sync::Arc;
 
@@ -31,9 +31,9 @@ pub(super) fn to_json_text(array: &ArrayRef, field: &Field) -> Result<ArrayRef> 
     Ok(Arc::new((0..array.len()).map(text).collect::<Result<LargeStringArray>>()?))
 }
 
-/// One value as the JSON that it was probably read from.
+/// Converts one value back to the JSON that it was probably read from.
 ///
-/// A struct has the fields of all rows, so those that are null in this one are left out.
+/// A struct has the fields of all rows, so fields that are null in this row are omitted.
 pub(crate) fn json_at(array: &ArrayRef, field: &Field, row: usize) -> Result<Value> {
     if array.is_null(row) {
         return Ok(Value::Null);

@@ -1,12 +1,12 @@
-//! Whole numbers past 64 bits, which serde_json would round. In its values they are strings of a mark and their digits.
+//! Integers beyond 64 bits, which serde_json would round. In its values they are strings of a marker and the digits.
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
-/// A code point that Unicode keeps for a program's own use, and out of all text.
+/// A Unicode noncharacter, which is reserved for internal use and does not occur in text.
 const MARK: char = '\u{fdd0}';
-/// 64 bits hold every number with fewer.
+/// Every number with fewer digits fits in 64 bits.
 const MIN_DIGITS: usize = 19;
 
 pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
@@ -14,12 +14,12 @@ pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
     if has_large_float(&value) { serde_json::from_str(&marked(text)) } else { Ok(value) }
 }
 
-/// The number that `text` stands for, if it is no string.
+/// The digits of `text`, if it is a marked integer and not a real string.
 pub(crate) fn digits(text: &str) -> Option<&str> {
     text.strip_prefix(MARK).filter(|rest| is_long(rest))
 }
 
-/// JSON text that serde_json wrote, with these numbers as numbers again.
+/// Turns the marked integers in serde_json's output back into numbers.
 pub(crate) fn unmarked(json: String) -> String {
     if !json.contains(MARK) {
         return json;
@@ -52,7 +52,7 @@ fn is_long(token: &str) -> bool {
         && token.parse::<u64>().is_err()
 }
 
-/// Valid JSON, cut into its strings, its numbers and each other character.
+/// Splits valid JSON into strings, numbers and single other characters.
 fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let mut is_escaped = false;

@@ -1,4 +1,4 @@
-//! The few Arrow types that the engine knows: how to reach them, join them and tell their size.
+//! The few Arrow types that the engine supports: converting to them, unifying schemas, and measuring sizes.
 
 pub(super) mod conform;
 pub(super) mod json;

@@ -1,4 +1,4 @@
-//! Brings one file's schema to the few types that the rest of the engine knows.
+//! Normalizes one file's schema to the few types that the rest of the engine supports.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,17 +10,17 @@ use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
 use crate::type_name::type_name;
 
-/// Metadata on a column of text that cannot be typed. It is an error only for those who want the column.
+/// Metadata on a text column whose type cannot be inferred. It is an error only if the column is selected.
 const UNREADABLE: &str = "sheaf:unreadable";
 
-/// The same for a fault in its values, for which opening does not fail, since a step may still drop the column.
+/// Metadata on a column with bad or ambiguous values. Opening succeeds, since a later step may still drop the column.
 const DOUBTFUL: &str = "sheaf:doubtful";
 /// Metadata on JSON text in a chat, whose strings would keep their quotes in a batch.
 const UNBATCHABLE: &str = "sheaf:unbatchable";
 /// Metadata on times in seconds that `write` stored as milliseconds, which is Parquet's coarsest unit.
 pub(crate) const WHOLE_SECONDS: &str = "sheaf:whole_seconds";
 
-/// The schema without views, dictionaries and run ends, and with the usual names in maps.
+/// The schema without views, dictionaries and run ends, and with the standard field names in maps.
 pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
     let column = |field: &FieldRef| normal_field(field, 0).map_err(|error| error.in_column(field.name()));
     let fields: Fields = schema.fields().iter().map(column).collect::<Result<_>>()?;
@@ -32,7 +32,7 @@ pub(in crate::source) fn too_deep() -> Error {
 }
 
 fn normal_field(field: &Field, depth: usize) -> Result<FieldRef> {
-    // The values of a dictionary or of runs can be null where the field itself says not.
+    // Dictionary and run-end values can be null even if the field is not nullable.
     let encoded = matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..));
     let mut metadata = field.metadata().clone();
     let data_type = match (normal_type(field.data_type(), depth)?, metadata.remove(WHOLE_SECONDS)) {
@@ -67,27 +67,27 @@ fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {
     })
 }
 
-/// The error for a file without a column that the file named `has` has.
+/// The error for a file that lacks a column of the file named `has`.
 pub(in crate::source) fn lacking(has: &str) -> Error {
     error!(Value, "it lacks this column, which {has} has; leave it out with columns=, or pass missing='null'")
 }
 
-/// A field that stands for one that cannot be read, for this `reason`.
+/// A placeholder for a field that cannot be read, for this `reason`.
 pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
     marked(Field::new(name, DataType::Null, true), UNREADABLE, reason)
 }
 
-/// A field of text that is refused for this `reason`, unless a spec or a step asks for text.
+/// A text field that is rejected for this `reason`, unless a spec or a step asks for text.
 pub(in crate::source) fn doubtful_text(name: &str, reason: &Error) -> Field {
     doubtful(Field::new(name, DataType::Utf8, true), reason)
 }
 
-/// `field`, refused for this `reason` only once it is read.
+/// Marks `field` so that reading it fails with this `reason`.
 pub(in crate::source) fn doubtful(field: Field, reason: &Error) -> Field {
     marked(field, DOUBTFUL, reason)
 }
 
-/// `field`, which a step may read but a batch must not hold, for this `reason`.
+/// Marks `field` so that a step may read it, but batching it fails with this `reason`.
 pub(in crate::source) fn unbatchable(field: Field, reason: &Error) -> Field {
     marked(field, UNBATCHABLE, reason)
 }
@@ -99,7 +99,7 @@ fn marked(field: Field, key: &str, reason: &Error) -> Field {
     field.with_metadata(metadata)
 }
 
-/// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
+/// Returns an error if any of `fields`, whose paths start with `prefix`, cannot be read.
 pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
     check_fields(fields, prefix, Use::Read)
 }
@@ -109,12 +109,12 @@ pub(crate) fn check_column(field: &Field, path: &str) -> Result<()> {
     check_field(field, path, Use::Read).map_err(|error| error.in_column(path))
 }
 
-/// As [`check`], for the fields of a file that is only opened.
+/// As [`check`], for the fields of a file that is opened but not yet read.
 pub(in crate::source) fn check_opened(fields: &Fields) -> Result<()> {
     check_fields(fields, "", Use::Opened)
 }
 
-/// As [`check`], for the fields that batches hold.
+/// As [`check`], for the fields that go into batches.
 pub(crate) fn check_batched(fields: &Fields) -> Result<()> {
     check_fields(fields, "", Use::Batched)
 }
@@ -158,7 +158,7 @@ fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
     }
 }
 
-/// What a fixed-shape tensor's field says of it, or null for any other field.
+/// The extension metadata of a fixed-shape tensor field, or null for any other field.
 pub(in crate::source) fn tensor_metadata(field: &Field) -> serde_json::Value {
     let is_tensor = field.extension_type_name() == Some("arrow.fixed_shape_tensor");
     let text = field.extension_type_metadata().filter(|_| is_tensor);

@@ -1,8 +1,8 @@
-//! Reads the numbers in a pickle, and runs nothing.
+//! Reads the numbers in a pickle without executing it.
 
 use serde_json::Value;
 
-/// The integer, or the flat tuple or list of integers and `None`, that `bytes` hold, if that is all they hold.
+/// Parses a pickled integer, or a flat tuple or list of integers and `None`. Returns None for any other pickle.
 pub(in crate::source) fn unpickled_shape(mut bytes: &[u8]) -> Option<Value> {
     let mut sizes = Vec::new();
     let mut is_sequence = false;

@@ -14,7 +14,7 @@ pub(crate) fn decoded_bytes(batch: &RecordBatch) -> u64 {
     batch.columns().iter().map(|column| array_bytes(column, 0..column.len())).sum()
 }
 
-/// The bytes of one value, not counting what lies below it.
+/// The size of one value, not counting its children.
 pub(crate) fn value_bytes(data_type: &DataType) -> u64 {
     match data_type {
         DataType::Null | DataType::Struct(_) | DataType::FixedSizeList(..) => 0,
@@ -26,7 +26,7 @@ pub(crate) fn value_bytes(data_type: &DataType) -> u64 {
     }
 }
 
-/// The bytes of a value of this type, if all have the same.
+/// The size of a value of this type, if the size is fixed.
 pub(crate) fn fixed_bytes(data_type: &DataType) -> Option<u64> {
     match data_type {
         DataType::FixedSizeList(item, size) => Some(fixed_bytes(item.data_type())? * u64::from(size.unsigned_abs())),
@@ -41,7 +41,7 @@ pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> u64 {
         offsets[rows.start].as_usize()..offsets[rows.end].as_usize()
     }
     let in_views = |views: &[u128]| views[rows.clone()].iter().map(|&view| u64::from(view as u32)).sum();
-    // What rows share is counted at its mean size.
+    // Values that rows share are counted at their mean size.
     let shared = |values: &dyn Array, each: u64, count: usize| {
         let all = array_bytes(values, 0..values.len()) - each * values.len() as u64;
         (u128::from(all) * rows.len() as u128 / count.max(1) as u128) as u64

@@ -1,4 +1,4 @@
-//! Joins the schemas of two files into one that holds the values of both.
+//! Unifies the schemas of two files into one that can represent the values of both.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use crate::column::{Names, item_field, with_item};
 use crate::source::request::options::Missing;
 use crate::type_name::type_name;
 
-/// Where two schemas cannot be joined.
+/// A column at which two schemas cannot be unified.
 pub(crate) struct Conflict {
     pub path: Names,
-    /// The type that each has there, or none if it lacks the column.
+    /// The column's type in each schema, or None where it is missing.
     pub found: [Option<String>; 2],
 }
 
-/// The fields of `a`, in its order, made wide enough for those of `b`. Both are normalized.
+/// The fields of `a`, in order, widened to also fit the fields of `b`. Both are normalized.
 pub(crate) fn widen_fields(a: &Fields, b: &Fields) -> Result<Fields, Conflict> {
     join_fields(a, b, Missing::Error)
 }
@@ -86,7 +86,7 @@ fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef,
     Ok(Arc::new(widened.with_nullable(a.is_nullable() || b.is_nullable())))
 }
 
-/// Whether both list a chat's tools or calls, under types of which a common one would change what a template gets.
+/// Whether both fields list a chat's tools or tool calls, and unifying their types would change what a template sees.
 fn are_other_tools(a: &FieldRef, b: &FieldRef) -> bool {
     fn differ(a: &DataType, b: &DataType) -> bool {
         match (a, b, item_field(a).zip(item_field(b))) {
@@ -107,7 +107,7 @@ fn are_other_tools(a: &FieldRef, b: &FieldRef) -> bool {
         && differ(a.data_type(), b.data_type())
 }
 
-/// A type for the values of both. It is asked in both orders.
+/// A type that fits the values of both. The caller tries both argument orders.
 fn widen_leaf(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
     let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
@@ -127,7 +127,7 @@ fn widen_leaf(a: &DataType, b: &DataType) -> Option<DataType> {
         _ if a.is_unsigned_integer() && b.is_signed_integer() => {
             [Int16, Int32, Int64].into_iter().find(|signed| width(signed) >= width(b).max(2 * width(a)))?
         }
-        // A 64-bit integer that a float cannot hold is refused when it is read.
+        // A 64-bit integer that a float cannot represent is rejected when it is read.
         _ if a.is_integer() && b.is_floating() => {
             [Float16, Float32].into_iter().find(|float| width(float) >= width(b).max(2 * width(a))).unwrap_or(Float64)
         }

@@ -1,4 +1,4 @@
-//! The bytes of one file, wherever it is kept.
+//! The bytes of one file, wherever it is stored.
 
 use std::fs::Metadata;
 use std::ops::Range;
@@ -10,20 +10,21 @@ use crate::memory::Block;
 use crate::source::digest::hash_of;
 use crate::system::{self, FileExt};
 
-/// A local file or a stored object. It holds no descriptor, so a dataset can have any number.
+/// A local file or a remote object. It keeps no file descriptor open, so a dataset can have any number of them.
 pub(crate) trait Blob: Send + Sync {
-    /// Its size when it was found.
+    /// The size when the file was listed.
     fn size(&self) -> u64;
 
-    /// Opens it for reading. It is an error if it has changed since it was found.
+    /// Opens the file for reading. Fails if it has changed since it was listed.
     fn open(&self) -> Result<Access<'_>>;
 
-    /// An error if it has changed since it was found. A local file can change while it is open, so ask after reading.
+    /// Fails if the file has changed since it was listed. A local file can change while open, so call this after
+    /// reading.
     fn check_unchanged(&self) -> Result<()> {
         Ok(())
     }
 
-    /// If it lies behind a network, a hash of where it is and of which version was found. Its bytes are kept under it.
+    /// For a remote file, a hash of its location and listed version, which is the cache key of its bytes.
     fn remote_version(&self) -> Option<u64> {
         None
     }
@@ -37,13 +38,13 @@ pub(in crate::source) fn changed() -> Error {
 pub(crate) enum Access<'a> {
     /// Small positioned reads are cheap.
     Local(std::fs::File),
-    /// Each request is slow, so ask for much at once.
+    /// Each request is slow, so request many ranges at once.
     Remote(&'a dyn Remote),
 }
 
-/// A file that is read through something else, such as an object in a store.
+/// A file that is not read through a file descriptor, such as an object in a store.
 pub(crate) trait Remote: Send + Sync {
-    /// Fetches the ranges concurrently. It is an error if the object has changed since it was found.
+    /// Fetches the ranges concurrently. Fails if the object has changed since it was listed.
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
 
     /// Whether each fetch waits for a network.
@@ -53,7 +54,7 @@ pub(crate) trait Remote: Send + Sync {
 }
 
 impl Access<'_> {
-    /// The bytes of each range, which must lie within the file.
+    /// The bytes of each range, which must be within the file.
     pub fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let file = match self {
             Self::Local(file) => file,
@@ -67,7 +68,7 @@ impl Access<'_> {
         ranges.iter().map(read_one).collect()
     }
 
-    /// Fills `out` with the bytes from `start` on, which must lie within the file.
+    /// Fills `out` with the bytes from `start` on, which must be within the file.
     pub fn read_into(&self, start: u64, out: &mut [u8]) -> Result<()> {
         match self {
             Self::Local(file) => file.read_exact_at(out, start)?,
@@ -90,12 +91,12 @@ pub(in crate::source) fn start_of(blob: &dyn Blob, len: u64) -> Result<Bytes> {
     blob.open()?.read_range(0..len.min(blob.size()))
 }
 
-/// What the system notes of a file when it is written.
+/// The file system metadata that changes when a file is written.
 #[derive(Clone, Copy)]
 pub(in crate::source) struct Version {
     size: u64,
     modified: (i64, i64),
-    /// Shows a change by a program that sets the date back, as `cp -p` and `rsync -t` do.
+    /// Detects a change by a program that restores the modification time, as `cp -p` and `rsync -t` do.
     status_changed: (i64, i64),
     status: (u32, u32, u32, u64),
 }
@@ -118,7 +119,7 @@ impl Version {
         hash_of(&(self.size, self.modified, self.status_changed))
     }
 
-    /// An error if the file has been written since.
+    /// Fails if the file has been written since this version.
     pub fn check(&self, now: &Metadata) -> Result<()> {
         let now = Self::of(now);
         let is_rewritten = now.status_changed != self.status_changed && now.status == self.status;

@@ -1,4 +1,4 @@
-//! Braces in a place, as a shell expands them: `{00..12}.tar` and `{train,val}.csv`.
+//! Shell-style brace expansion of paths and URLs: `{00..12}.tar` and `{train,val}.csv`.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 const MAX_PLACES: usize = 1 << 20;
 
-/// The places that each of `places` stands for, in order. A local one that exists is meant as it is.
+/// Expands each of `places`, in order. A local path that exists is taken literally.
 pub(in crate::source) fn expand_all(places: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut all = Vec::new();
     for place in places {
@@ -27,7 +27,7 @@ fn exists(place: &Path) -> bool {
 }
 
 fn expand(place: &str) -> Result<Vec<String>> {
-    // A query may be signed, or hold JSON.
+    // A query may be signed, or contain JSON.
     let query_at = place.find('?').filter(|_| place.starts_with("http://") || place.starts_with("https://"));
     let (path, query) = place.split_at(query_at.unwrap_or(place.len()));
     let mut pending = vec![path.to_owned()];
@@ -46,7 +46,7 @@ fn expand(place: &str) -> Result<Vec<String>> {
     Ok(done)
 }
 
-/// The first braces that hold a range or a list, with the text around them.
+/// The first braces that contain a range or a list: the text before them, the alternatives, and the text after them.
 fn first_group(text: &str) -> Option<(&str, Vec<String>, &str)> {
     text.match_indices('{').find_map(|(open, _)| {
         let mut cuts = vec![open];
@@ -69,7 +69,7 @@ fn first_group(text: &str) -> Option<(&str, Vec<String>, &str)> {
     })
 }
 
-/// Those of `first..last` or `first..last..step`, up to one more than the limit.
+/// Expands `first..last` or `first..last..step`, stopping at one more than the limit.
 fn numbers(range: &str) -> Option<Vec<String>> {
     let (first, rest) = range.split_once("..")?;
     let (last, step) = rest.split_once("..").unwrap_or((rest, "1"));

@@ -1,4 +1,4 @@
-//! What the environment and Hugging Face's own tools say about using the Hub.
+//! Hub settings from the environment and from Hugging Face's own tools.
 
 use std::env;
 use std::path::PathBuf;

@@ -1,23 +1,23 @@
-//! The files that a path, a glob or a URL reaches.
+//! The files that a path, a glob or a URL matches.
 
 use std::sync::Arc;
 
 use super::blob::Blob;
 
-/// A file that a source reaches.
+/// A file that a source matches.
 #[derive(Clone)]
 pub(in crate::source) struct FoundFile {
-    /// What messages call it. It holds no secret.
+    /// The name for messages, with no secrets.
     pub name: String,
-    /// Where it is, in full, with `/` between folders.
+    /// The full path or URL, with `/` between folders.
     pub path: String,
-    /// A hash of its size and its date or version.
+    /// A hash of the size and the modification time or version.
     pub stamp: u64,
     pub blob: Arc<dyn Blob>,
 }
 
 impl FoundFile {
-    /// Its path from `folder`, which holds it.
+    /// The path relative to `folder`, which must contain the file.
     pub fn below(&self, folder: &str) -> &str {
         self.path.strip_prefix(folder).unwrap_or(&self.path).trim_start_matches('/')
     }
@@ -26,12 +26,12 @@ impl FoundFile {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Its folder and all those above it, each with a `/` at the end.
+    /// The file's folder and all its ancestors, each with a trailing `/`.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.path.match_indices('/').map(|(slash, _)| &self.path[..=slash])
     }
 
-    /// Its folder, with a `/` at the end.
+    /// The file's folder, with a trailing `/`.
     pub fn folder(&self) -> &str {
         &self.path[..self.path.len() - self.file_name().len()]
     }
@@ -44,10 +44,10 @@ pub(in crate::source) enum PlaceKind {
     Glob,
 }
 
-/// The files at one place.
+/// The files that one path, glob or URL matches.
 pub(in crate::source) struct Listing {
     pub kind: PlaceKind,
-    /// The folder that was searched, spelled as the start of each file's `path`.
+    /// The folder that was searched, which is a prefix of each file's `path`.
     pub base: String,
     pub files: Vec<FoundFile>,
 }

@@ -12,7 +12,7 @@ use super::names::{Hidden, split_glob};
 use crate::error::{Error, Result, bail, error};
 
 pub(in crate::source) struct LocalFile {
-    /// Absolute, so that the process may change its folder.
+    /// Absolute, so that the process may change its working directory.
     path: PathBuf,
     version: Version,
 }
@@ -44,7 +44,7 @@ impl Blob for LocalFile {
     }
 }
 
-/// The path that a `file://` URL, or a path that starts with `~`, stands for.
+/// Expands a `file://` URL or a leading `~` to a plain path.
 pub(in crate::source) fn expanded(place: &Path) -> PathBuf {
     let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
     let place = of_url.map_or_else(|| place.to_owned(), |path| PathBuf::from(&*path.decode_utf8_lossy()));
@@ -54,7 +54,7 @@ pub(in crate::source) fn expanded(place: &Path) -> PathBuf {
     }
 }
 
-/// Every file that `place` reaches.
+/// Every file that `place` matches.
 pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
     let place = &*expanded(place);
     let text = slashed(place);
@@ -70,7 +70,7 @@ pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
         }
         (Ok(_), _) => bail!(Io, "expected a file or a folder, found a pipe or a device; save the data to a file first"),
         (Err(_), Some((base, pattern))) => {
-            // A folder that exists is meant as it is, though its name may hold brackets.
+            // A folder that exists is taken literally, even if its name contains brackets.
             let literal = place.ancestors().skip(1).find(|folder| folder.is_dir() && folder.starts_with(base));
             let base = literal.unwrap_or(Path::new(base));
             let pattern = place.strip_prefix(base).map_or(pattern.into(), slashed);
@@ -86,7 +86,7 @@ fn whole_path(path: &Path) -> Result<String> {
     Ok(slashed(&std::path::absolute(path)?).trim_end_matches('/').to_owned())
 }
 
-/// With `/` between folders, on any system.
+/// The path with `/` between folders, on any system.
 fn slashed(path: &Path) -> String {
     path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
@@ -94,7 +94,7 @@ fn slashed(path: &Path) -> String {
 struct Walk {
     hidden: Hidden,
     files: Vec<FoundFile>,
-    /// The folders being searched, so that a link back to one of them is not followed.
+    /// The folders being searched, to avoid following a symbolic link cycle.
     inside: Vec<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! Where bytes are kept: on this machine, behind a network or in the cache. It knows no format.
+//! Where bytes are stored: locally, remotely or in the cache. This module is independent of file formats.
 
 pub(super) mod blob;
 pub(super) mod braces;

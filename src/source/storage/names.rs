@@ -1,21 +1,21 @@
-//! What a place's or a file's name says by itself.
+//! Classifies paths, URLs and file names by their text alone.
 
 use std::path::Path;
 
 use super::cache::ENTRY_PREFIX;
 use crate::error::{Error, error};
 
-/// The place as a URL, unless it is on this machine.
+/// `place` as a URL, unless it is local.
 pub(crate) fn as_url(place: &Path) -> Option<&str> {
     let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
     place.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }
 
-/// Which names a search passes over.
+/// Which names a listing skips.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::source) enum Hidden {
     Dots,
-    /// By the custom of Spark and Hive.
+    /// The convention of Spark and Hive.
     DotsAndUnderscores,
 }
 
@@ -25,7 +25,7 @@ impl Hidden {
         is_marked || name.starts_with('.') || name.starts_with("~$") || name.starts_with(ENTRY_PREFIX)
     }
 
-    /// Whether the search of a folder takes in this name. A table's log is listed, since it shows what the folder is.
+    /// Whether listing a folder includes this name. A table's log is included, since it identifies the kind of folder.
     pub fn is_searched(self, name: &str) -> bool {
         !self.has(name) || is_log(name)
     }
@@ -41,7 +41,7 @@ pub(crate) fn split_glob(place: &str) -> Option<(&str, &str)> {
     Some(place.split_at(place[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
 }
 
-/// The folders and the file that a relative path goes through, unless it climbs above its start.
+/// The components of a relative path with `.` and `..` resolved, or None if it escapes its starting folder.
 pub(in crate::source) fn names_below(path: &str) -> Option<Vec<&str>> {
     let mut names = Vec::new();
     for name in path.split('/') {

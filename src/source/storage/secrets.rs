@@ -1,6 +1,6 @@
 //! Keeps the passwords and signatures of URLs out of messages and reprs.
 
-/// A path as it is, or a URL without its user, password and query.
+/// Returns a path unchanged, or a URL without its user, password and query.
 ///
 /// ```
 /// assert_eq!(sheaf::without_secrets("https://me:sesame@host/a.csv?signature=1"), "https://host/a.csv");
@@ -12,9 +12,9 @@ pub fn without_secrets(place: &str) -> String {
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let is_port = |text: &str| text.parse::<u16>().is_ok() || text.ends_with(']');
     let user_end = match (authority.rfind('@'), authority.rsplit_once(':')) {
-        // Azure spells a container as `container@account`.
+        // Azure writes a container as `container@account`.
         (Some(at), _) => Some(at).filter(|_| is_web || authority.contains(':')),
-        // A password with a slash that is not escaped.
+        // A password with an unescaped slash.
         (None, Some((_, port))) if !is_port(port) => rest.rfind('@'),
         (None, _) => None,
     };

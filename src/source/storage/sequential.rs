@@ -1,4 +1,4 @@
-//! Reads a file from start to end, in requests that suit where it is kept.
+//! Reads a file sequentially, in request sizes that suit local or remote storage.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
@@ -9,10 +9,11 @@ use bytes::{Buf, Bytes};
 use super::blob::{Access, Blob};
 use crate::error::{Error, Result, error};
 
-/// The first read is small, since only the start may be wanted. A local file's reads never grow past it.
+/// The first read is small, since only the start may be needed. A local file's reads never exceed this size.
 const FIRST_BYTES: u64 = 256 << 10;
 const MAX_REMOTE_BYTES: u64 = 16 << 20;
-/// What is read after a long skip, and how long that is. Reading through a shorter one costs less than another request.
+/// The read size after a long skip, and the shortest skip that counts as long. Reading through a shorter gap costs less
+/// than another request.
 const LOCAL_SKIP: Skip = Skip { then_read: 8 << 10, from_bytes: 8 << 10 };
 const REMOTE_SKIP: Skip = Skip { then_read: 64 << 10, from_bytes: 1 << 20 };
 
@@ -21,17 +22,17 @@ struct Skip {
     from_bytes: u64,
 }
 
-/// A blob's bytes, in order. Its errors go through [`unreadable`].
+/// Reads a blob's bytes in order. Convert its errors with [`unreadable`].
 pub(in crate::source) struct SequentialReader {
     blob: Arc<dyn Blob>,
     fetched: Bytes,
-    /// Where `fetched` ends.
+    /// The file offset at which `fetched` ends.
     end: u64,
     is_slow: bool,
     max_remote_bytes: u64,
-    /// Where the last long skip led.
+    /// The target of the last long skip.
     skipped_to: Option<u64>,
-    /// A local file stays open once it is read in small pieces.
+    /// A local file stays open once it is read in small steps.
     file: Option<File>,
 }
 
@@ -41,7 +42,7 @@ impl SequentialReader {
         Self { blob, fetched: Bytes::new(), end: 0, is_slow: false, max_remote_bytes, skipped_to: None, file: None }
     }
 
-    /// For one of many files that are read at once.
+    /// Limits the request size, for when many files are read concurrently.
     pub fn with_requests_up_to(self, max_remote_bytes: u64) -> Self {
         Self { max_remote_bytes, ..self }
     }
@@ -50,7 +51,7 @@ impl SequentialReader {
         self.end - self.fetched.len() as u64
     }
 
-    /// Passes over `len` bytes, without reading those that have not been fetched.
+    /// Skips `len` bytes without fetching them.
     pub fn skip(&mut self, len: u64) -> io::Result<()> {
         if len > self.blob.size() - self.position() {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -104,7 +105,7 @@ impl Read for SequentialReader {
     }
 }
 
-/// The storage's own error, or else that of a decompressor or of an early end.
+/// Returns the storage's own error, or else reports a decompression error or an early end as damage.
 pub(in crate::source) fn unreadable(cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| error!(Damaged, "the file is cut short or damaged: {cause}"))
 }

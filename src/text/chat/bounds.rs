@@ -1,7 +1,7 @@
-//! Keeps a template from exhausting the stack or the memory, which minijinja's fuel alone does not.
+//! Stops a template from exhausting the stack or the memory, which minijinja's fuel alone does not prevent.
 //!
-//! Fuel does not see how deep a value is, nor how large one is that holds another many times. So each expression that
-//! builds a container is rewritten to pass through a filter that measures it.
+//! Fuel does not limit a value's depth, or the size of a value that contains another many times. So each expression
+//! that builds a container is rewritten to pass through a filter that measures it.
 
 use minijinja::machinery::{Token, parse, tokenize};
 use minijinja::syntax::SyntaxConfig;
@@ -13,7 +13,7 @@ const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// The parser and the compiler recurse for each operator of a tag, and for each `elif`.
 const MAX_TAG_TOKENS: usize = 2000;
 const MAX_BRANCHES: usize = 1000;
-/// Enough for a template at those limits. Only what is used is ever touched.
+/// Enough for a template at those limits. Only the pages that are used take memory.
 pub(super) const COMPILER_STACK_BYTES: usize = 256 << 20;
 const MAX_DEPTH: usize = 150;
 /// An item counts as one, and so do 64 bytes of text.
@@ -25,12 +25,12 @@ pub(super) fn add_filters(environment: &mut Environment<'static>) {
         refuse_mutable(&value)?;
         bounded(state, value)
     });
-    // Jinja has neither, and they nest lazily.
+    // Jinja has neither filter, and they can build deeply nested lazy iterators.
     environment.remove_filter("zip");
     environment.remove_filter("chain");
 }
 
-/// `source` with the filters `bounded` and `stored` put in, and `printable` for what `~` turns into text.
+/// Inserts the filters `bounded` and `stored` into `source`, and `printable` for the operands of `~`.
 pub(super) fn guarded(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
     check_length(source, syntax)?;
     let tree = serde_json::to_value(parse(source, "chat", syntax.clone())?).unwrap_or_default();
@@ -96,7 +96,7 @@ impl Guards<'_> {
         match (kind(node), fields["op"].as_str().or(fields["name"].as_str()).unwrap_or_default()) {
             ("List", _) if fields["items"].as_array().is_some_and(|items| items.iter().all(is_scalar)) => {}
             ("List" | "Map", _) | ("Var", "varargs" | "kwargs") => self.wrap(start, end, ")|bounded)"),
-            // The span of a tuple with no brackets starts too late. Only `set` takes one.
+            // The span of a tuple with no brackets starts too late. Only `set` accepts such a tuple.
             ("Tuple", _) if span(&fields["items"][0]).0 > start => self.wrap(start, end, ")|bounded)"),
             ("BinOp", "Add" | "Mul") if !is_scalar(node) => self.wrap(start, end, ")|bounded)"),
             ("BinOp", "Concat") => {
@@ -136,13 +136,13 @@ fn span(node: &Node) -> (usize, usize) {
     (offset("start_offset"), offset("end_offset"))
 }
 
-/// Whether it is a constant, or a sum with one, which no container can be.
+/// Whether the node is a constant, or a sum that includes a constant, and so cannot be a container.
 fn is_scalar(node: &Node) -> bool {
     let fields = &node["inner"][0];
     kind(node) == "Const" || (fields["op"] == "Add" && (is_scalar(&fields["right"]) || is_scalar(&fields["left"])))
 }
 
-/// `value` if it is within the limits. A lazy sequence becomes a list, so that no chain of them builds up.
+/// Returns `value` if it is within the limits. A lazy sequence becomes a list, so that they cannot be chained.
 fn bounded(state: &State, value: Value) -> Result<Value, Error> {
     let mut size = 0;
     measure(&value, 0, &mut size)?;
@@ -169,7 +169,7 @@ fn measure(value: &Value, depth: usize, size: &mut usize) -> Result<(), Error> {
     object.try_iter().into_iter().flatten().try_for_each(|item| measure(&item, depth + 1, size))
 }
 
-/// These change after they were measured, and could come to hold themselves.
+/// Namespaces and loops can change after they are measured, and could come to contain themselves.
 fn refuse_mutable(value: &Value) -> Result<(), Error> {
     match value.as_object().map(|object| object.type_name()) {
         Some(name) if name.ends_with("::Namespace") || name.ends_with("::Loop") => {
@@ -179,7 +179,7 @@ fn refuse_mutable(value: &Value) -> Result<(), Error> {
     }
 }
 
-/// Pays beforehand for the methods of a string whose result can be far larger than their arguments.
+/// Charges fuel in advance for string methods whose result can be far larger than their arguments.
 pub(super) fn check_method(state: &State, text: &str, method: &str, arguments: &[Value]) -> Result<(), Error> {
     let bytes = match (method, arguments) {
         ("replace", [old, new, ..]) => {

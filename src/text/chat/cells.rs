@@ -1,4 +1,4 @@
-//! Makes a chat of several columns: a prompt and its completion, or a text for each role.
+//! Builds a chat from several columns: a prompt and its completion, or a text for each role.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,7 @@ use super::messages::ROLES;
 use crate::error::{Result, bail};
 use crate::source::long_integers;
 
-/// What one column holds of a chat.
+/// One column's contribution to a chat.
 pub(crate) enum ChatCell {
     Null,
     Text(String),
@@ -26,7 +26,7 @@ impl From<Value> for ChatCell {
 }
 
 impl ChatCell {
-    /// Its messages, where a text is one of `role`.
+    /// The cell's messages. Plain text becomes one message of `role`.
     pub fn into_messages(self, role: &str) -> Vec<Value> {
         match self {
             Self::Null => Vec::new(),
@@ -36,7 +36,7 @@ impl ChatCell {
     }
 }
 
-/// The messages that `text` spells in JSON, if it does. A reply may be other JSON with a key `role` or `from`.
+/// Parses `text` as a JSON list of messages, if it is one. A reply may be other JSON with a key `role` or `from`.
 pub(in crate::text) fn parse_messages(text: &str) -> Option<Vec<Value>> {
     let opens_objects = text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
     let Value::Array(messages) = opens_objects.then(|| long_integers::parse(text))?.ok()? else { return None };
@@ -55,7 +55,7 @@ pub(in crate::text) fn is_reply(message: &Value) -> bool {
     matches!(speaker(message), Some("assistant" | "gpt"))
 }
 
-/// Whether a chat may start with it, as no reply does.
+/// Whether a chat can start with this message, which excludes replies.
 pub(in crate::text) fn opens_chat(message: &Value) -> bool {
     matches!(speaker(message), Some("system" | "developer" | "user" | "human"))
 }
@@ -67,7 +67,8 @@ fn into_text(scalar: Value) -> String {
     }
 }
 
-/// The messages of all the cells, and how many of them the last gave. Texts are the user's and then the assistant's.
+/// Concatenates the messages of all cells, and returns how many came from the last cell. Plain text is the assistant's
+/// in the last cell, and otherwise the user's.
 pub(crate) fn joined(cells: Vec<Value>) -> Result<(Vec<Value>, usize)> {
     let count = cells.len();
     let mut messages = Vec::new();
@@ -87,7 +88,7 @@ pub(crate) fn joined(cells: Vec<Value>) -> Result<(Vec<Value>, usize)> {
     Ok((messages, completion))
 }
 
-/// The message of `role` whose paragraphs are the cells that are not empty. There is none if all are null.
+/// Builds one message of `role`, with each non-empty cell as a paragraph. Returns None if all cells are null.
 pub(crate) fn message_of(role: &str, cells: impl Iterator<Item = Value>) -> Result<Option<Value>> {
     let mut content: Option<String> = None;
     for cell in cells.filter(|cell| !cell.is_null()) {

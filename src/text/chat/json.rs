@@ -1,4 +1,4 @@
-//! The `tojson` filter, which writes what Python's `json.dumps` does.
+//! The `tojson` filter, which matches Python's `json.dumps`.
 
 use std::fmt::Write;
 
@@ -35,9 +35,9 @@ pub(super) fn to_json(
     Ok(writer.text)
 }
 
-/// What `json.dumps` gives with its default separators.
+/// The output of `json.dumps` with its default separators.
 pub(super) fn dumps(value: &serde_json::Value) -> String {
-    // No line break is left within a string, so each is one of the indentation's.
+    // Line breaks inside strings are escaped, so every line break here is indentation.
     let indented = long_integers::unmarked(format!("{value:#}"));
     indented
         .lines()

@@ -1,4 +1,4 @@
-//! Checks a row's messages, and brings the ways that people write them to the one that templates read.
+//! Validates a row's messages, and normalizes the common formats to the one that templates read.
 
 use minijinja::value::Value as Jinja;
 use serde_json::{Map, Value, json};
@@ -10,24 +10,24 @@ use crate::error::{Error, Result, bail, error};
 use crate::source::long_integers;
 
 pub(super) const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
-/// The names under which a message may hold its reasoning.
+/// The keys under which a message may store its reasoning.
 const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
-/// A character that no chat holds.
+/// A private-use character that does not occur in chats.
 const STRANGER: char = '\u{10fffd}';
 
-/// The cells of one row. Null stands for no tools, no system prompt and no variables.
+/// The cells of one row. Null means no tools, no system prompt or no variables.
 #[derive(Clone, Default)]
 pub(crate) struct ChatRow {
     pub messages: Value,
     pub tools: Value,
     pub system: Value,
     pub variables: Value,
-    /// How many of the last messages complete a prompt, if the row tells the two apart.
+    /// How many of the last messages are the completion, if the row separates prompt and completion.
     pub completion: Option<usize>,
 }
 
-/// Where in a message's text a character is put. Templates test its ends, so the middle changes the least.
+/// Where a probe character is inserted in a message. Templates test a text's ends, so the middle disturbs them least.
 #[derive(Clone, Copy)]
 pub(super) enum Place {
     Start,
@@ -38,7 +38,7 @@ pub(super) enum Place {
 pub(super) struct Conversation {
     plain: Vec<Map<String, Value>>,
     pub messages: Vec<Jinja>,
-    /// The positions of the assistant's messages that are learned, and of those that have a weight of 0.
+    /// The positions of the assistant's messages that are trained on, and of those with a weight of 0.
     pub replies: Vec<usize>,
     pub unlearned_replies: Vec<usize>,
     pub context: ChatContext,
@@ -64,7 +64,7 @@ impl Conversation {
         Ok(Self { plain, messages, replies, unlearned_replies, context })
     }
 
-    /// The position of the last result of a reply's calls, if it has those and text too.
+    /// The position of the last tool result for a reply, if the reply has both tool calls and text.
     pub fn last_result(&self, reply: usize) -> Option<usize> {
         let own = &self.plain[reply];
         let has_both = own.contains_key("tool_calls") && own.get("content").is_some_and(|content| content != "");
@@ -73,7 +73,7 @@ impl Conversation {
         (reply + 1..self.plain.len()).take_while(is_result).last().filter(|_| has_both)
     }
 
-    /// The message at `at` with one more character in its text.
+    /// The message at `at` with a probe character inserted in its text.
     pub fn altered(&self, at: usize, place: Place) -> Option<Jinja> {
         let mut message = self.plain[at].clone();
         let content = message.get_mut("content")?;
@@ -94,7 +94,7 @@ impl Conversation {
         Some(to_jinja_map(&message))
     }
 
-    /// The messages without their tool calls, if they have any that their text does not spell out.
+    /// The messages without their tool calls, if any call is not also mentioned in its message's text.
     pub fn without_calls(&self) -> Option<Vec<Jinja>> {
         let is_spelled = |message: &Map<String, Value>, call: &Value| {
             let name = call.get("function").unwrap_or(call)["name"].as_str();
@@ -143,7 +143,7 @@ pub(super) fn read_variables(variables: Value) -> Result<Option<Jinja>> {
     read().map_err(|error: Error| error!(Value, "{}; template_kwargs=False leaves their column out", error.message()))
 }
 
-/// Files whose rows differ in shape often hold them as JSON text. Empty text stands for none.
+/// Files whose rows differ in structure often store them as JSON text. Empty text means null.
 fn parse_if_text(value: Value, what: &str) -> Result<Value> {
     match value {
         Value::String(text) if text.is_empty() => Ok(Value::Null),
@@ -153,7 +153,7 @@ fn parse_if_text(value: Value, what: &str) -> Result<Value> {
     }
 }
 
-/// Its errors go on from "message 3".
+/// Error messages continue a sentence that starts like "message 3".
 fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, Value>> {
     let Value::Object(mut message) = message else {
         bail!(Value, "is {}, and should have a role and content", kind_of(&message));
@@ -197,7 +197,7 @@ fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, V
     Ok(message)
 }
 
-/// Brings ShareGPT's and OpenAI's older function calls to `tool_calls`, and those to the form that `template` writes.
+/// Converts ShareGPT's and OpenAI's older function calls to `tool_calls`, in the form that `template` expects.
 fn read_tool_calls(message: &mut Map<String, Value>, template: &ChatTemplate) -> Result<()> {
     let mut functions = None;
     if message.get("role").is_some_and(|role| role == "function_call") && !template.names("function_call") {
@@ -222,7 +222,7 @@ fn read_tool_calls(message: &mut Map<String, Value>, template: &ChatTemplate) ->
         other => bail!(Value, "has tool calls that are {}, and should be a list", kind_of(&other)),
     };
     if calls.is_empty() {
-        // Many templates take a message that has the key for a call.
+        // Many templates treat any message with this key as a tool call.
         message.shift_remove("tool_calls");
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Turns a chat into ids, and into labels that mark what a model is to learn.
+//! Encodes a chat as token ids, and as labels that mark the tokens to train on.
 
 mod bounds;
 mod cells;
@@ -25,22 +25,22 @@ pub(crate) use messages::ChatRow;
 use messages::{Conversation, read_tools, read_variables};
 use template::{ChatContext, ChatTemplate, Rendered};
 
-/// The label that PyTorch's loss leaves out.
+/// The label that PyTorch's loss ignores.
 pub(crate) const IGNORED: i32 = crate::meaning::IGNORED_LABEL as i32;
 
-/// Which tokens of a chat a model learns.
+/// Which tokens of a chat the loss is computed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Labels {
-    /// Those of the assistant's turns.
+    /// The tokens of the assistant's turns.
     #[default]
     Assistant,
-    /// Every one.
+    /// All tokens.
     All,
-    /// Those of the assistant's last turn.
+    /// The tokens of the assistant's last turn.
     Last,
-    /// All that follow the prompt, in a chat of several columns. The last column is the completion.
+    /// All tokens after the prompt, in a chat of several columns. The last column is the completion.
     Completion,
 }
 
@@ -55,13 +55,13 @@ pub(crate) struct ChatOptions {
     pub max_length: Option<usize>,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub variables: Map<String, Value>,
-    /// As `2026-01-31`. By default today.
+    /// Such as `2026-01-31`. The default is today.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub date: Option<String>,
 }
 
 impl ChatOptions {
-    /// Makes them as they are stored: with the text of a template's file, and with the day only if it is written.
+    /// Prepares the options for storing: inlines a template file, and sets the date only if the template uses it.
     pub fn pin(&mut self, tokenizer: &Tokenizer) -> Result<()> {
         let is_file = |template: &&mut String| template.ends_with(".jinja") && !template.contains('{');
         if let Some(template) = self.template.as_mut().filter(is_file) {
@@ -88,13 +88,13 @@ pub(crate) struct ChatEncoder {
     max_length: usize,
     adds_prompt: bool,
     pub padding_id: Option<u32>,
-    /// The day, if a template writes it.
+    /// The date, if a template uses it.
     pub date: Option<NaiveDate>,
-    /// Stands for all that decides the ids and labels.
+    /// Identifies everything that determines the ids and labels.
     pub fingerprint: String,
 }
 
-/// The ids and labels of rows, end to end.
+/// The ids and labels of several rows, concatenated.
 #[derive(Default)]
 pub(crate) struct EncodedChats {
     pub ids: Vec<i32>,
@@ -123,7 +123,7 @@ impl ChatEncoder {
         variables.extend(options.variables.clone());
         let template = ChatTemplate::compile(source, &variables, date)?;
         let tool_template = tool_source.map(|source| ChatTemplate::compile(source, &variables, date)).transpose()?;
-        // Jinja prints nothing for a name that it lacks, and a model would then never learn to stop.
+        // Jinja prints nothing for an undefined variable, and a model would then never learn to stop.
         if template.uses("eos_token") && !variables.contains_key("eos_token") {
             bail!(
                 Value,
@@ -163,7 +163,7 @@ impl ChatEncoder {
 
     fn render(&self, row: ChatRow, adds_prompt: bool) -> Result<RenderedChat<'_>> {
         let mut tools = read_tools(row.tools)?;
-        // TRL takes an empty list for none. Llama's templates would announce the tools.
+        // TRL treats an empty list as no tools. Llama's templates would otherwise announce the tools.
         if row.completion.is_some() && tools.len() == Some(0) {
             tools = ().into();
         }
@@ -189,7 +189,7 @@ impl ChatEncoder {
         Ok(tokens.iter().map(|token| token.id() as i32).collect())
     }
 
-    /// How many of `tokens` are the prompt's, in a chat whose last `completion` messages complete it.
+    /// How many of `tokens` belong to the prompt, in a chat whose last `completion` messages are the completion.
     fn prompt_length(&self, chat: &RenderedChat, completion: usize, tokens: &[Token]) -> Result<usize> {
         let Conversation { messages, context, .. } = &chat.conversation;
         let prompt = match &messages[..messages.len() - completion] {
@@ -231,7 +231,7 @@ impl ChatEncoder {
     }
 }
 
-/// The template for every chat, and the one that takes its place where there are tools.
+/// The main template, and the template to use instead for chats with tools.
 fn choose_templates<'a>(tokenizer: &'a Tokenizer, asked: Option<&'a str>) -> Result<(&'a str, Option<&'a str>)> {
     let config = tokenizer.config();
     match asked {
@@ -252,7 +252,7 @@ fn parse_date(date: Option<&str>) -> Result<NaiveDate> {
     date.parse().map_err(|_| error!(Value, "expected a date such as 2026-01-31, found '{date}'"))
 }
 
-/// For each token, whether it shares a byte with one of `spans`. Both lists are in order.
+/// For each token, whether it overlaps one of `spans`. Both lists are sorted.
 fn overlaps(tokens: &[Range<usize>], spans: &[Range<usize>]) -> Vec<bool> {
     let mut spans = spans.iter().peekable();
     let overlaps_next = |token: &Range<usize>| {

@@ -1,4 +1,4 @@
-//! Where minijinja differs from the Python that templates are written for.
+//! Makes minijinja behave like the Python that templates are written for.
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(super) fn imitate(environment: &mut Environment<'static>) {
     });
 }
 
-/// Rust and Python turn to an exponent at the same sizes, but Python gives it a sign and two digits.
+/// Rust and Python switch to an exponent at the same magnitudes, but Python writes it with a sign and two digits.
 pub(super) fn float_text(number: f64) -> String {
     let shortest = format!("{number:?}").to_lowercase();
     match shortest.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
@@ -53,7 +53,7 @@ impl Object for PrintedFloat {
     }
 }
 
-/// The digits of a whole number that no type of minijinja's holds.
+/// The digits of an integer that is too large for minijinja's types.
 #[derive(Debug)]
 pub(super) struct LongInteger(String);
 
@@ -67,7 +67,7 @@ impl Object for LongInteger {
     }
 }
 
-/// Whole numbers keep all their digits, as Python's do.
+/// Integers keep all their digits, as in Python.
 pub(super) fn to_jinja(value: &Json) -> Value {
     match value {
         Json::String(text) if let Some(digits) = long_integers::digits(text) => {
@@ -83,7 +83,7 @@ pub(super) fn to_jinja_map(members: &Map<String, Json>) -> Value {
     Value::from_pairs(members.iter().map(|(key, member)| (Value::from(key.as_str()), to_jinja(member))))
 }
 
-/// A value that prints as `value` does in Python, where floats look otherwise.
+/// Wraps the floats in `value`, so that it prints as in Python.
 fn printable(value: &Value) -> Value {
     match (value.kind(), value.as_object()) {
         (ValueKind::Number, _) if !value.is_integer() => f64::try_from(value.clone())
@@ -98,7 +98,7 @@ fn printable(value: &Value) -> Value {
     }
 }
 
-/// Python also counts four separators as space.
+/// Python also treats four separator characters as whitespace.
 fn is_space(c: char) -> bool {
     c.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&c)
 }

@@ -1,4 +1,4 @@
-//! What a template takes and how it ends a turn, found by rendering small chats.
+//! Detects which inputs a template accepts and how it ends a turn, by rendering small chats.
 
 use minijinja::value::{Serde, Value as Jinja};
 use serde_json::{Value, json};
@@ -13,28 +13,28 @@ const ARGUMENTS: &str = r#"{"a_key":"a-value"}"#;
 
 #[derive(Default)]
 pub(super) struct Style {
-    /// Whether it reads content that is a list of parts.
+    /// Whether the template accepts content that is a list of parts.
     pub takes_parts: bool,
-    /// Whether it reads no other, as those of models for images do.
+    /// Whether the template accepts only such content, as vision models' templates do.
     pub needs_parts: bool,
-    /// Whether it is known to write tool calls.
+    /// Whether the template is known to render tool calls.
     pub writes_calls: bool,
-    /// Whether it writes a call's arguments that are JSON text as they are.
+    /// Whether the template renders a call's arguments unchanged if they are JSON text.
     pub takes_text_arguments: bool,
-    /// Whether it writes no others.
+    /// Whether the template accepts arguments only as JSON text.
     pub needs_text_arguments: bool,
-    /// The ways to say that a call has no content under which the call is written. None stands for no such key.
+    /// The forms of empty content with which the template renders a tool call. None means that the key is absent.
     pub empty_contents: Vec<Option<Value>>,
-    /// What it writes after the last reply, and not after one in the middle.
+    /// The text that the template appends after the last reply, but not after earlier replies.
     pub finale: String,
-    /// Whether that is the generation prompt, which it adds unasked.
+    /// Whether that text is the generation prompt, which the template adds even when it is not requested.
     pub always_prompts: bool,
-    /// Whether no mark of its own ends a reply, so that a model stops by writing the next speaker's.
+    /// Whether a reply has no end marker, so that a model stops by generating the next speaker's marker.
     pub is_open_ended: bool,
 }
 
 impl Style {
-    /// It fails for a template that exceeds the limits on the smallest chat.
+    /// Fails for a template that exceeds the limits on the smallest chat.
     pub fn of(template: &ChatTemplate) -> Result<Self> {
         let with_text =
             match try_render(template, &[message("user", QUESTION.into()), message("assistant", ANSWER.into())]) {
@@ -43,7 +43,7 @@ impl Style {
             };
         let mut style = Self::default();
         let parts = |text| json!([{"type": "text", "text": text}]);
-        // A template for plain text fails on parts, leaves them out, or prints the list itself.
+        // A template for plain text fails on parts, omits them, or prints the list itself.
         let with_parts = render(template, &[message("user", parts(QUESTION)), message("assistant", parts(ANSWER))]);
         style.takes_parts = [QUESTION, ANSWER].iter().all(|said| {
             with_parts.contains(said) && ['\'', '"'].iter().all(|quote| !with_parts.contains(&format!("{said}{quote}")))
@@ -103,7 +103,7 @@ fn message(role: &str, content: Value) -> Value {
     json!({"role": role, "content": content})
 }
 
-/// Empty if the template refuses these messages.
+/// Returns empty text if the template rejects these messages.
 fn render(template: &ChatTemplate, messages: &[Value]) -> String {
     try_render(template, messages).unwrap_or_default()
 }

@@ -1,4 +1,5 @@
-//! A compiled chat template. It has no loader, so it reads no file, and fuel and `bounds` limit its time and memory.
+//! A compiled chat template. It has no loader, so it cannot read files, and fuel and `bounds` limit its time and
+//! memory.
 
 use std::collections::HashSet;
 use std::fmt::Write as _;
@@ -17,10 +18,10 @@ use super::{bounds, python};
 use crate::error::{Error, Result, error};
 
 const NAME: &str = "chat";
-/// A step costs one, and so do 64 bytes of text.
+/// An instruction costs one unit, and so do 64 bytes of text.
 const FUEL: u64 = 10_000_000;
 const MAX_DEPTH: usize = 150;
-/// The variable through which `{% generation %}` blocks tell where they are.
+/// The variable through which `{% generation %}` blocks report their positions.
 const TRACKER: &str = "generation_tracker";
 
 pub(super) struct ChatTemplate {
@@ -30,7 +31,7 @@ pub(super) struct ChatTemplate {
     pub style: Style,
 }
 
-/// What a template gets of one chat beside its messages.
+/// A template's inputs for one chat, other than the messages.
 pub(super) struct ChatContext {
     pub tools: Value,
     /// A map of the chat's own variables.
@@ -39,7 +40,7 @@ pub(super) struct ChatContext {
 
 pub(super) struct Rendered {
     pub text: String,
-    /// The bytes that `{% generation %}` blocks wrote.
+    /// The byte ranges that `{% generation %}` blocks wrote.
     pub generated: Vec<Range<usize>>,
 }
 
@@ -69,7 +70,7 @@ impl ChatTemplate {
         for (name, value) in variables {
             environment.add_global(name.clone(), Serde(value));
         }
-        // Jinja reads every kind of line end as \n.
+        // Jinja normalizes all line endings to \n.
         let source = replace_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
         environment.add_template_owned(NAME, bounds::guarded(&source, &syntax).map_err(failed)?).map_err(failed)?;
         let variables_used = environment.get_template(NAME).map_err(failed)?.undeclared_variables(false);
@@ -88,7 +89,7 @@ impl ChatTemplate {
         self.source.contains(text)
     }
 
-    /// Whether `word` stands in it in quotes, as a role that it knows would.
+    /// Whether `word` appears in quotes in the template, as a role that it supports would.
     pub fn names(&self, word: &str) -> bool {
         !word.is_empty() && ['\'', '"'].iter().any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
     }
@@ -114,7 +115,7 @@ impl ChatTemplate {
     }
 }
 
-/// Jinja as transformers sets it up.
+/// A Jinja environment that is configured as in transformers.
 fn environment(syntax: SyntaxConfig, date: NaiveDate) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_syntax(syntax);
@@ -155,7 +156,7 @@ fn failed(cause: minijinja::Error) -> Error {
     error.caused_by(cause)
 }
 
-/// Writes transformers' own tag with Jinja's. The marks that control the space around it stay.
+/// Rewrites transformers' `generation` tag with standard Jinja tags, preserving whitespace control.
 fn replace_generation_tags(source: &str) -> String {
     let replace = |after_opening: &str| {
         let inside = after_opening.split_once("%}").map_or("", |(inside, _)| inside);

@@ -1,8 +1,8 @@
 //! Finds the assistant's turns in a rendered chat.
 //!
-//! A turn is what its message adds to the earlier ones and their generation prompt. Many templates write those
-//! otherwise once the chat goes on: they drop old thoughts, or move the system prompt. The turn is then looked for
-//! between the messages around it.
+//! A turn is the text that its message adds to the earlier messages and their generation prompt. Many templates render
+//! earlier messages differently once the chat continues: they drop old reasoning, or move the system prompt. The turn
+//! is then searched for between the neighbouring messages.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -11,10 +11,10 @@ use super::messages::{Conversation, Place};
 use super::template::{ChatTemplate, Rendered};
 use crate::error::{Result, bail};
 
-/// No mark such as `<|im_start|>` is longer.
+/// The longest marker, such as `<|im_start|>`.
 const MAX_MARK_BYTES: usize = 48;
 
-/// The bytes of `whole` that are learned, in order: those of all replies, or of the last.
+/// The byte ranges of `whole` to train on, in order: all replies, or only the last.
 pub(super) fn of_assistant(
     template: &ChatTemplate,
     chat: &Conversation,
@@ -41,7 +41,7 @@ struct Turns<'a> {
     template: &'a ChatTemplate,
     chat: &'a Conversation,
     whole: &'a str,
-    /// For each message, a place within its text in `whole`, if the template writes it.
+    /// For each message, an offset within its text in `whole`, if the template renders it.
     anchors: Vec<OnceCell<Option<usize>>>,
 }
 
@@ -56,7 +56,8 @@ impl Turns<'_> {
         Ok(spans)
     }
 
-    /// The text of a reply with its closing mark, if that comes after the results of its calls, as in Gemma's templates.
+    /// A reply's text with its end marker, if it is rendered after the results of its tool calls, as in Gemma's
+    /// templates.
     fn late_text(&self, reply: usize, end_of_calls: usize) -> Result<Option<Range<usize>>> {
         let Some(result) = self.chat.last_result(reply) else { return Ok(None) };
         let find = |place| self.find_change(reply, place, self.chat.messages.len(), false, self.whole);
@@ -95,7 +96,7 @@ impl Turns<'_> {
         Ok(in_prompt.map(|in_prompt| in_whole + shared_start(&prompt[in_prompt..], &self.whole[in_whole..])))
     }
 
-    /// Most templates fail on no messages, so where the assistant speaks first its prompt is looked for.
+    /// Most templates fail on an empty chat, so if the assistant speaks first, its generation prompt is searched for.
     fn end_of_first_prompt(&self) -> Result<Option<usize>> {
         let plain = self.render(1, false)?;
         let prompted = self.render(1, true)?;
@@ -136,7 +137,8 @@ impl Turns<'_> {
             .get_or_init(|| self.find_change(message, Place::Middle, self.chat.messages.len(), false, self.whole))
     }
 
-    /// Where `text`, which the first `count` messages give, changes when a character is put into that of `message`.
+    /// The offset at which `text`, rendered from the first `count` messages, changes when a probe is inserted in
+    /// `message`.
     fn find_change(&self, message: usize, place: Place, count: usize, is_prompted: bool, text: &str) -> Option<usize> {
         let mut messages = self.chat.messages[..count].to_vec();
         messages[message] = self.chat.altered(message, place)?;
@@ -149,7 +151,8 @@ impl Turns<'_> {
     }
 }
 
-/// The greatest length up to `most` that `holds`, which all shorter ones do too. It has no answer within a character.
+/// Binary search for the greatest length up to `most` that `holds`, which must also be true for all shorter lengths.
+/// `holds` returns None for a length inside a character.
 fn longest(most: usize, holds: impl Fn(usize) -> Option<bool>) -> usize {
     let whole = |length: usize| (0..=length).rev().find_map(|length| Some((length, holds(length)?)));
     let mut low = 0;
@@ -165,15 +168,15 @@ fn common_prefix(a: &str, b: &str) -> usize {
     a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
 }
 
-/// How many bytes of `expected` `text` starts with, leaving out a mark that only begins alike, as `<think>` and
-/// `</think>` do.
+/// The length of the common prefix of `expected` and `text`, excluding a marker that matches only in part, as `<think>`
+/// and `</think>` do.
 pub(super) fn shared_start(expected: &str, text: &str) -> usize {
     let shared = common_prefix(expected, text);
     let opening = expected[..shared].rfind(['<', '[']);
     opening.filter(|&at| at + leading_mark(&expected[at..]) > shared).unwrap_or(shared)
 }
 
-/// The length of a mark such as `<|user|>` or `[INST]` that `text` starts with, with the space before it, or else 0.
+/// The length of a leading marker such as `<|user|>` or `[INST]` in `text`, including whitespace before it, or else 0.
 pub(super) fn leading_mark(text: &str) -> usize {
     let mark = text.trim_start();
     let closing = match mark.as_bytes().first() {

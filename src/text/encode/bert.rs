@@ -1,4 +1,4 @@
-//! BERT's normaliser with a shortcut for ASCII. The library looks each character up in several Unicode tables.
+//! BERT's normaliser with a fast path for ASCII. The library looks up each character in several Unicode tables.
 
 use serde_json::Value;
 use tokenizers::normalizers::BertNormalizer;
@@ -6,18 +6,18 @@ use tokenizers::pipeline::Normalize;
 
 use super::description::added_tokens;
 
-/// With more, looking for them one by one would cost more than the shortcut saves.
+/// With more added tokens, a linear search would cost more than the fast path saves.
 const MAX_ADDED: usize = 256;
 
 pub(super) struct Bert {
     normalizer: BertNormalizer,
-    /// They are found before the text is normalised, and stay as they are. Longest first.
+    /// The added tokens, longest first. They are matched before normalisation, and left unchanged.
     added: Vec<String>,
     starts_added: [bool; 256],
 }
 
 impl Bert {
-    /// None for other normalisers, and where added tokens are not simply matched as they are written.
+    /// Returns None for other normalisers, and if added tokens are not matched literally.
     pub fn of(description: &Value, splits_special: bool) -> Option<Self> {
         let own = &description["normalizer"];
         let tokens = added_tokens(description);
@@ -46,7 +46,8 @@ impl Bert {
         Some(Self { normalizer, added, starts_added })
     }
 
-    /// The text for an engine that has no normaliser. None if that would find other added tokens in it.
+    /// Normalises text for an engine without a normaliser. Returns None if the result would match different added
+    /// tokens.
     pub fn normalize(&self, text: &str) -> Option<String> {
         let mut out = String::with_capacity(text.len());
         let mut places = Vec::new();
@@ -81,7 +82,7 @@ impl Bert {
         Some(())
     }
 
-    /// Each added token with its place, from the left.
+    /// Each added token in `text` with its offset, from left to right.
     fn added_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
         let mut at = 0;
         std::iter::from_fn(move || {

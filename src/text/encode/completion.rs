@@ -9,18 +9,18 @@ use crate::text::{IGNORED, Tokenizer};
 pub(crate) enum Truncation {
     Whole,
     Cut,
-    /// Nothing to learn was left, so the row has no ids.
+    /// Truncation left no token to train on, so the row has no ids.
     Emptied,
 }
 
 pub(crate) struct CompletionEncoder {
     prompt: TextEncoder,
-    /// For the two as one text, with what is appended.
+    /// Encodes the prompt and the completion as one text, with any appended token.
     pub whole: TextEncoder,
     max_length: usize,
 }
 
-/// Where a completion starts. Tokens may merge across the end of its prompt, so that is where the ids first differ.
+/// Where a completion starts. Tokens may merge across the end of the prompt, so this is where the ids first differ.
 pub(in crate::text) fn shared_length<T: PartialEq>(prompt: &[T], whole: &[T]) -> usize {
     prompt.iter().zip(whole).take_while(|(ours, theirs)| ours == theirs).count()
 }
@@ -39,7 +39,7 @@ impl CompletionEncoder {
         })
     }
 
-    /// The ids of a prompt alone, or with a completion. Nothing is cut.
+    /// The ids of a prompt, alone or with a completion, without truncation.
     pub fn ids(&self, prompt: &str, completion: Option<&str>) -> Result<Vec<i32>> {
         let mut row = EncodedTexts::default();
         match completion {
@@ -49,7 +49,7 @@ impl CompletionEncoder {
         Ok(row.ids)
     }
 
-    /// Adds one row to `rows`. One that is cut loses its end token too, since its text does not end there.
+    /// Adds one row to `rows`. A truncated row loses its end token too, since its text does not end there.
     pub fn encode(&self, prompt: &str, completion: Option<&str>, rows: &mut EncodedTexts) -> Result<Truncation> {
         let ids = self.ids(prompt, completion)?;
         let kept = self.whole.encoder.kept(ids.len(), self.max_length);

@@ -1,4 +1,4 @@
-//! A `tokenizer.json`, checked, and changed as its settings say.
+//! A validated `tokenizer.json`, with its settings applied.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,9 +9,9 @@ use crate::error::{Result, bail};
 use crate::text::config::Config;
 
 pub(super) struct Description {
-    /// Without padding and truncation, and without dropout, which would draw other ids at each run.
+    /// The JSON without padding and truncation, and without dropout, which would make the ids nondeterministic.
     pub parts: Value,
-    /// The parts that the settings may have changed, as the fingerprint of a chat holds them.
+    /// The components that the settings may have changed, as they go into a chat's fingerprint.
     pub settled: Value,
     /// One past the largest id.
     pub id_count: u32,
@@ -62,7 +62,7 @@ fn count_ids(parts: &Value) -> Result<u32> {
     }
 }
 
-/// A table of SentencePiece's starts with the size of its trie, which `tokenizers` allocates unchecked.
+/// A SentencePiece character map starts with the size of its trie, which `tokenizers` allocates unchecked.
 fn check_tables(normalizer: &Value) -> Result<()> {
     if normalizer["type"] == "Precompiled" {
         let table = normalizer["precompiled_charsmap"].as_str().and_then(|text| STANDARD.decode(text).ok());

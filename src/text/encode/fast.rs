@@ -12,22 +12,22 @@ use super::bert::Bert;
 use super::description::added_tokens;
 use crate::panics::catch_decoder_panic;
 
-/// No vocabulary is near this. The engine's tables have a slot for every id up to the largest.
+/// Far larger than any real vocabulary. The engine's tables have a slot for every id up to the largest.
 const MAX_IDS: u32 = 1 << 24;
 
 pub(super) struct Fast {
     tokenizer: Tokenizer,
-    /// Takes the place of the engine's own normaliser.
+    /// Replaces the engine's own normaliser.
     bert: Option<Bert>,
     options: EncodeOptions,
     added: HashSet<u32>,
     is_byte_level: bool,
-    /// Whether 0.23 would leave the spaces at a token's ends out of its offsets.
+    /// Whether 0.23 would exclude leading and trailing spaces from a token's offsets.
     trims_offsets: bool,
-    /// One past the largest real id. Those from here on stand in for bytes that the vocabulary lacks.
+    /// One past the largest real id. Higher ids are placeholders for bytes that the vocabulary lacks.
     id_count: u32,
     has_stand_ins: bool,
-    /// By id, made when offsets are first wanted.
+    /// Indexed by id, and built when offsets are first needed.
     spellings: OnceLock<Vec<TokenSpelling>>,
 }
 
@@ -38,7 +38,7 @@ struct TokenSpelling {
 }
 
 impl Fast {
-    /// Nothing if the engine refuses this tokenizer, or is known to differ on it.
+    /// Returns None if the engine rejects this tokenizer, or is known to give different ids for it.
     pub fn new(mut description: Value, id_count: u32, splits_special: bool) -> Option<Self> {
         if id_count > MAX_IDS || is_known_to_differ(&description) {
             return None;
@@ -61,11 +61,11 @@ impl Fast {
         let spellings = OnceLock::new();
         let fast =
             Self { tokenizer, bert, options, added, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings };
-        // A pattern that the engine does not know fails only when it is run.
+        // An unsupported pattern fails only when it is run.
         fast.encode("a", &mut Vec::new()).then_some(fast)
     }
 
-    /// Replaces `tokens` by those of `text`, and tells whether it could.
+    /// Replaces `tokens` with the tokens of `text`, and returns whether that succeeded.
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         tokens.clear();
         match &self.bert {
@@ -79,7 +79,7 @@ impl Fast {
             && !(self.has_stand_ins && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
     }
 
-    /// Finds the offsets by laying the tokens' spellings over the text. That fails where the text was normalised.
+    /// Computes offsets by matching the tokens' bytes against the text. This fails if normalisation changed the text.
     pub fn encode_with_offsets(&self, text: &str, tokens: &mut Vec<Token>) -> Option<Vec<Range<usize>>> {
         if self.trims_offsets || !self.encode(text, tokens) {
             return None;
@@ -96,7 +96,7 @@ impl Fast {
             let rest = &text.as_bytes()[at..];
             let mut bytes = &bytes[..];
             if opens_stretch && !self.is_byte_level && !rest.starts_with(b" ") {
-                // SentencePiece puts a space before a stretch of text, and counts it to the first character.
+                // SentencePiece prepends a space to each text segment, and attributes it to the first character.
                 bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
             }
             if !rest.starts_with(bytes) {
@@ -133,7 +133,8 @@ impl Fast {
     }
 }
 
-/// The character that stands for each byte in a byte-level vocabulary: itself if it is visible, and else one past 255.
+/// The character that represents each byte in a byte-level vocabulary: the byte itself if printable, or else one above
+/// 255.
 fn byte_characters() -> impl Iterator<Item = char> {
     let mut spare = '\u{100}'..;
     (0..=u8::MAX).filter_map(move |byte| match byte {
@@ -142,24 +143,24 @@ fn byte_characters() -> impl Iterator<Item = char> {
     })
 }
 
-/// The kinds of tokenizer on which the engine is known to give other ids than 0.23.
+/// Whether the engine is known to produce different ids than 0.23 for this kind of tokenizer.
 fn is_known_to_differ(description: &Value) -> bool {
     let model = &description["model"];
     let splitter = description["pre_tokenizer"].to_string();
-    // It takes a word that is in the vocabulary as it stands, without the mark of its end.
+    // The engine matches a whole word in the vocabulary without its end-of-word suffix.
     let is_set = |affix: &str| model[affix].as_str().is_some_and(|text| !text.is_empty());
     let has_affixes =
         !model["merges"].is_null() && (is_set("continuing_subword_prefix") || is_set("end_of_word_suffix"));
-    // It puts in SentencePiece's `▁` before it looks for normalised added tokens, and not after.
+    // The engine inserts SentencePiece's `▁` before it matches normalised added tokens, and not after.
     let adds_normalised = added_tokens(description).iter().any(|token| token["normalized"] == true);
-    // It takes a text's first character to be the first that is left after normalising.
+    // The engine treats the first character that survives normalisation as the start of the text.
     let loses_start = splitter.contains("\"first\"") && !description["normalizer"].is_null();
     has_affixes || (splitter.contains("Metaspace") && (adds_normalised || loses_start))
 }
 
-/// Gives an id from `first` on to each byte that the vocabulary lacks, since the engine wants them all.
+/// Adds each byte that the vocabulary lacks, with ids from `first` on, since the engine requires all bytes.
 ///
-/// It tells whether there were any, or gives nothing where that would move the ids of added tokens.
+/// Returns whether any were missing, or None if adding them would shift the ids of added tokens.
 fn add_missing_bytes(description: &mut Value, first: u32) -> Option<bool> {
     let vocabulary: &Map<String, Value> = description["model"]["vocab"].as_object()?;
     let in_utf8 = byte_characters().enumerate().filter(|(byte, _)| matches!(byte, 0x00..=0xbf | 0xc2..=0xf4));

@@ -8,7 +8,7 @@ use crate::error::{Result, bail, error};
 use crate::panics::catch_decoder_panic;
 use crate::text::Tokenizer;
 
-/// One stretch of the result, with its `token_type_ids`.
+/// One element of the output, a special token or a text, with its `token_type_ids`.
 #[derive(Clone, Copy)]
 pub(super) struct FrameSlot {
     pub content: SlotContent,
@@ -22,7 +22,8 @@ pub(super) enum SlotContent {
     Text(usize),
 }
 
-/// Asks the post-processor what it makes of `texts` texts, each of one token with an id that no vocabulary has.
+/// Finds the frame by running the post-processor on `texts` texts, each a single token with an id outside any
+/// vocabulary.
 pub(super) fn frame(post_processor: &Value, texts: usize, special_tokens: bool) -> Result<Vec<FrameSlot>> {
     if post_processor.is_null() {
         return Ok((0..texts)
@@ -43,7 +44,8 @@ pub(super) fn frame(post_processor: &Value, texts: usize, special_tokens: bool) 
     Ok(framed.get_ids().iter().zip(framed.get_type_ids()).map(slot).collect())
 }
 
-/// The frame of a tokenizer for translation, which marks the language. Its file holds at most that of a source.
+/// The frame of a translation tokenizer, which has a language token. `tokenizer.json` stores at most the source's
+/// frame.
 pub(super) fn language_frame(
     tokenizer: &Tokenizer,
     encoder: &Encoder,

@@ -1,7 +1,7 @@
 //! Turns text into ids, with two engines.
 //!
-//! Version 1 of `tokenizers` is many times faster than 0.23, but takes only the usual tokenizers and gives no offsets.
-//! Whatever it cannot do exactly goes to 0.23, which is the code that Python runs.
+//! Version 1 of `tokenizers` is many times faster than 0.23, but supports only common tokenizers and returns no
+//! offsets. Anything that it cannot encode exactly falls back to 0.23, which is the code that Python runs.
 
 mod bert;
 mod completion;
@@ -29,21 +29,21 @@ pub(crate) use texts::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions}
 
 type Reference = tokenizers_stable::Tokenizer;
 
-/// A built tokenizer. It neither pads nor cuts, and puts no special token around a text.
+/// A built tokenizer. It does not pad, truncate or add special tokens.
 pub(super) struct Encoder {
     json: Arc<str>,
     config: Config,
     post_processor: Value,
-    /// The parts of the `tokenizer.json` that `config` may have changed.
+    /// The components of the `tokenizer.json` that `config` may have changed.
     pub settled: Value,
     /// The id that the `tokenizer.json` pads with.
     pub padding_id: Option<u32>,
-    /// Whether a text that is too long loses its start.
+    /// Whether truncation removes the start of a text.
     pub cuts_left: bool,
     id_count: u32,
     special_ids: Vec<u32>,
     fast: Option<Fast>,
-    /// Built when it is first needed.
+    /// Built on first use.
     reference: OnceLock<Result<Reference>>,
 }
 
@@ -53,7 +53,7 @@ impl Encoder {
         let post_processor = parts["post_processor"].clone();
         let special_ids = description::special_ids(&parts);
         let splits_special = config.is_set("split_special_tokens");
-        // Its hash tables are built with rayon, whose global pool would not survive a fork.
+        // The engine builds its hash tables with rayon, whose global pool would not survive a fork.
         let fast = Threads::shared().run(|| Ok(Fast::new(parts, id_count, splits_special)))?;
         let reference = OnceLock::new();
         let encoder = Self {
@@ -74,7 +74,7 @@ impl Encoder {
         Ok(encoder)
     }
 
-    /// Replaces `tokens` by those of `text`.
+    /// Replaces `tokens` with the tokens of `text`.
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
         if !self.fast.as_ref().is_some_and(|fast| fast.encode(text, tokens)) {
             let encoding = self.run(|reference| reference.encode_fast(text, false))?;
@@ -83,7 +83,7 @@ impl Encoder {
         Ok(())
     }
 
-    /// The same, and gives the bytes of `text` that each token stands for.
+    /// As [`Self::encode`], and also returns each token's byte range in `text`.
     pub fn encode_with_offsets(&self, text: &str, tokens: &mut Vec<Token>) -> Result<Vec<Range<usize>>> {
         if let Some(offsets) = self.fast.as_ref().and_then(|fast| fast.encode_with_offsets(text, tokens)) {
             return Ok(offsets);
@@ -109,7 +109,7 @@ impl Encoder {
         }
     }
 
-    /// The part of `length` tokens that a limit of `room` leaves.
+    /// The range of `length` tokens that remains after truncating to `room`.
     pub fn kept(&self, length: usize, room: usize) -> Range<usize> {
         if self.cuts_left { length.saturating_sub(room)..length } else { 0..length.min(room) }
     }
@@ -119,7 +119,7 @@ impl Encoder {
         self.run(|reference| reference.decode(&ids, false))
     }
 
-    /// It panics on a damaged table of characters, and on a pattern that backtracks too far.
+    /// Runs the reference engine, which panics on a damaged character map and on a pattern that backtracks too far.
     fn run<T>(&self, work: impl FnOnce(&Reference) -> tokenizers_stable::Result<T>) -> Result<T> {
         let reference = self.reference()?;
         let outcome = catch_decoder_panic(|| Ok(work(reference)));
@@ -150,7 +150,7 @@ fn failed(cause: tokenizers_stable::Error) -> Error {
 mod tests {
     use crate::text::Tokenizer;
 
-    /// The other engine gives the same ids, so nothing else would notice.
+    /// The fallback engine returns the same ids, so no other test would notice.
     #[test]
     fn a_usual_tokenizer_runs_on_the_fast_engine() {
         let encoder = Tokenizer::open("data/tokenizer").unwrap().for_chats().unwrap();

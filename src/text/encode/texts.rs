@@ -1,4 +1,4 @@
-//! Encodes a text or a pair as `tokenizers` does: cut to a length, and framed by special tokens.
+//! Encodes a text or a pair as `tokenizers` does: truncated to a length, and framed by special tokens.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ impl Default for TextOptions {
     }
 }
 
-/// What is put after each text.
+/// The token to append to each text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Append {
@@ -60,33 +60,33 @@ impl Append {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TextKind {
     pub is_pair: bool,
-    /// Whether the texts are what a model is to write, which a tokenizer for translation marks with their language.
+    /// Whether the texts are targets, which a translation tokenizer marks with the target language.
     pub is_target: bool,
-    /// Whether text is split as the tokenizer's class in transformers splits it, where its file says otherwise.
+    /// Whether the tokenizer's class in transformers overrides `tokenizer.json` in how text is split.
     pub follows_class: bool,
 }
 
 pub(crate) struct TextEncoder {
     pub(super) encoder: Arc<Encoder>,
     slots: Vec<FrameSlot>,
-    /// What `max_length` leaves for the texts' own tokens.
+    /// `max_length` minus the special tokens.
     room: usize,
-    /// The start token and the end token that are put around a text, and so are taken off one that has them.
+    /// The start and end tokens that are added. A text that already has them is stripped of them first.
     start: Option<u32>,
     end: Option<u32>,
     pub gives_type_ids: bool,
     pub padding_id: Option<u32>,
-    /// Whether nothing ends a text although the tokenizer has an end token, and the user did not say so.
+    /// Whether texts get no end token although the tokenizer has one, and the user did not choose that.
     pub is_unended: bool,
-    /// Stands for all that decides the ids.
+    /// Identifies everything that determines the ids.
     pub fingerprint: String,
 }
 
-/// The ids of rows, end to end.
+/// The ids of several rows, concatenated.
 #[derive(Default)]
 pub(crate) struct EncodedTexts {
     pub ids: Vec<i32>,
-    /// Only for pairs, and only if the tokenizer gives them.
+    /// Only for pairs, and only if the tokenizer produces them.
     pub type_ids: Vec<i32>,
     /// Only for words and completions.
     pub labels: Vec<i32>,
@@ -135,7 +135,7 @@ impl TextEncoder {
         Ok(Self { encoder, slots, room, start, end, gives_type_ids, padding_id, is_unended, fingerprint })
     }
 
-    /// Adds one row to `rows`, and tells whether it was cut.
+    /// Adds one row to `rows`, and returns whether it was truncated.
     pub fn encode(&self, first: &str, second: Option<&str>, rows: &mut EncodedTexts) -> Result<bool> {
         let [first_tokens, second_tokens] = &mut rows.scratch;
         self.encoder.encode(first, first_tokens)?;
@@ -164,7 +164,7 @@ impl TextEncoder {
         Ok(kept != whole)
     }
 
-    /// Adds one row of words to `rows`, with each word's tag on its first token, and tells whether it was cut.
+    /// Adds one row of words to `rows`, with each word's tag on its first token, and returns whether it was truncated.
     pub fn encode_words<'a>(
         &self,
         words: impl Iterator<Item = Result<(&'a str, i32)>>,
@@ -191,7 +191,7 @@ impl TextEncoder {
     }
 }
 
-/// Cuts the longer text first. If both must be cut, an odd token goes to the longer, or to the second of two as long.
+/// Truncates the longer text first. If both are truncated, an odd token goes to the longer, or on a tie to the second.
 fn share_room([first, second]: [usize; 2], room: usize) -> [usize; 2] {
     if first + second <= room {
         return [first, second];

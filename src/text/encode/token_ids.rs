@@ -1,4 +1,4 @@
-//! Which of a tokenizer's ids are special, and which is its mask.
+//! Finds a tokenizer's special ids and its mask token.
 
 use super::frame::{SlotContent, frame};
 use crate::error::Result;

@@ -1,4 +1,4 @@
-//! The lists of an annotation file, in any order, with numbers in place of their ids.
+//! Parses the lists of an annotation file, in any order, and replaces their ids with consecutive numbers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Id {
     }
 }
 
-/// As JSON spells it.
+/// Formats the id as JSON.
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -42,7 +42,7 @@ impl fmt::Display for Id {
     }
 }
 
-/// Numbers ids from 0 as they are first met.
+/// Numbers ids from 0 in order of first appearance.
 #[derive(Default)]
 pub(super) struct Ids(AHashMap<Id, u32>);
 
@@ -55,7 +55,7 @@ impl Ids {
         self.0.get(id).map(|&number| number as usize)
     }
 
-    /// For a message.
+    /// A linear search, for error messages only.
     pub fn id_of(&self, number: u32) -> &Id {
         self.0.iter().find(|(_, own)| **own == number).expect("it was given out").0
     }
@@ -77,16 +77,16 @@ pub(super) struct Image {
 pub(super) struct Object {
     pub image: u32,
     pub category: Option<u32>,
-    /// NaN where there is none, as for `area`.
+    /// NaN if missing, as is `area`.
     pub bbox: [f64; 4],
     pub area: f64,
     pub is_crowd: bool,
     pub details: Option<Box<Details>>,
 }
 
-/// What only some files have, or only some users ask for.
+/// The optional fields of an object, which few files have or few users ask for.
 pub(super) struct Details {
-    /// Each with its visibility.
+    /// Each keypoint's x, y and visibility.
     pub keypoints: Option<Box<[[f32; 3]]>>,
     pub segmentation: Segmentation,
 }
@@ -94,23 +94,23 @@ pub(super) struct Details {
 #[derive(Default)]
 pub(super) struct Annotations {
     pub images: Vec<Image>,
-    /// Each with its name.
+    /// Each category's id and name.
     pub categories: Vec<(Id, Option<String>)>,
     pub objects: Vec<Object>,
-    /// Each with its image.
+    /// Each caption's image and text.
     pub captions: Vec<(u32, Box<str>)>,
-    /// Those that annotations name.
+    /// The ids that annotations refer to.
     pub image_ids: Ids,
     pub category_ids: Ids,
-    /// A test set has no such list.
+    /// False for a test set, which has no `annotations` list.
     pub is_annotated: bool,
     pub has_keypoints: bool,
-    /// The image of the first annotation whose `bbox` or `keypoints` has a wrong length, with that length.
+    /// The image and the length of the first `bbox` or `keypoints` whose length is wrong.
     pub bad_bbox: Option<(u32, usize)>,
     pub bad_keypoints: Option<(u32, usize)>,
 }
 
-/// An annotation as it is written.
+/// An annotation as it appears in the file.
 #[derive(Default)]
 struct Written {
     image: Option<Id>,
@@ -121,7 +121,7 @@ struct Written {
     is_crowd: bool,
     keypoints: Option<Vec<f64>>,
     segmentation: Segmentation,
-    /// A panoptic annotation has all the objects of its image.
+    /// A panoptic annotation contains all the objects of its image.
     segments: Option<Vec<Written>>,
 }
 
@@ -141,7 +141,7 @@ impl Written {
                 "segmentation" => own.segmentation = Segmentation::parse(jiter, options)?,
                 "keypoints" => own.keypoints = Some(list(jiter, number)?),
                 "caption" => own.caption = Some(jiter.next_str()?.into()),
-                // They have no segments of their own.
+                // Segments do not nest.
                 _ => own.segments = Some(list(jiter, |jiter| Self::parse(jiter, options, &keys[..keys.len() - 1]))?),
             }
             Ok(())
@@ -176,7 +176,7 @@ impl Annotations {
         if has_images { Ok(all) } else { Err(error!(Value, "{NOT_COCO}")) }
     }
 
-    /// What it annotates, unless it is empty.
+    /// The kind of annotations in the file, unless it has none.
     pub fn task(&self) -> Option<&'static str> {
         let tasks = [
             (self.has_keypoints, "keypoints"),
@@ -193,7 +193,7 @@ impl Annotations {
             each_of(jiter, &["id", "file_name", "height", "width", "coco_url"], |jiter, key| {
                 match key {
                     "id" => id = Some(Id::parse(jiter)?),
-                    // Tools on Windows write their own separator.
+                    // Tools on Windows write backslashes.
                     "file_name" => image.file_name = Some(jiter.next_str()?.replace('\\', "/")),
                     "height" => image.height = Some(number(jiter)? as i64),
                     "width" => image.width = Some(number(jiter)? as i64),

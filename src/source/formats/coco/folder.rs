@@ -1,4 +1,4 @@
-//! Finds the folder that an annotation file's `file_name`s start from, which the file itself does not say.
+//! Finds the folder that an annotation file's `file_name`s are relative to, which the file does not record.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use crate::source::formats::context::OpenContext;
 use crate::source::storage::listing::FoundFile;
 use crate::source::storage::location::Root;
 
-/// The folder of all images, if any is found, and for each file the way from there to its own images' folder.
+/// Returns the common folder of all images, if one is found, and each file's image folder relative to it.
 pub(super) fn of_images(all: &[Annotations], context: &OpenContext) -> (Option<String>, Vec<String>) {
     let find = |(annotations, file): (&Annotations, &&FoundFile)| {
         let first = annotations.images.first()?.file_name.as_deref()?;
@@ -26,13 +26,14 @@ pub(super) fn of_images(all: &[Annotations], context: &OpenContext) -> (Option<S
     (common.map(str::to_owned), found.iter().map(|folder| prefix(folder).unwrap_or_default()).collect())
 }
 
-/// For `coco/annotations/instances_val2017.json`, they include `coco/val2017` and `coco/images/val2017`.
+/// Candidate folders. For `coco/annotations/instances_val2017.json`, they include `coco/val2017` and
+/// `coco/images/val2017`.
 fn usual_folders(file: &FoundFile) -> Vec<String> {
     let own = file.folder().trim_end_matches('/');
     let stem = file.file_name().split('.').next().unwrap_or_default();
     let split = stem.rsplit('_').next().unwrap_or_default();
     let parent = own.rsplit_once('/').filter(|(_, name)| name.eq_ignore_ascii_case("annotations"));
-    // A split's own folder comes first, since the splits may have files of the same names.
+    // A split's own folder comes first, since different splits may use the same file names.
     let below = [format!("/{split}"), format!("/images/{split}"), String::new(), "/images".into(), "/data".into()];
     let below = &below[if split.is_empty() { 2 } else { 0 }..];
     let bases = parent.map(|(parent, _)| parent).into_iter().chain([own]);

@@ -1,4 +1,4 @@
-//! The column `mask`, which is drawn when its rows are read.
+//! The column `mask`, which is rasterized when its rows are read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,17 +19,17 @@ use crate::source::schema::normal::doubtful;
 const MASK: &str = "mask";
 const MAX_PIXELS: usize = 1 << 28;
 
-/// What one image's mask is drawn from.
+/// The regions from which one image's mask is drawn.
 #[derive(Default)]
 pub(super) struct Drawing {
     height: usize,
     width: usize,
-    /// Each with its value, in the order of drawing.
+    /// Each region with its pixel value, in drawing order.
     regions: Vec<(u16, Region)>,
 }
 
 impl Drawing {
-    /// From each object's area and region. Smaller objects are drawn later, so that they are not hidden.
+    /// Takes each object's area and region. Smaller objects are drawn later, so that they are not hidden.
     pub fn new(height: Option<i64>, width: Option<i64>, objects: Vec<(f64, Region)>) -> Result<Self> {
         let side = |side: Option<i64>| usize::try_from(side?).ok().filter(|&side| side > 0);
         let (height, width) = side(height).zip(side(width)).ok_or_else(|| error!(Value, "the image has no size"))?;
@@ -87,7 +87,7 @@ fn encode(_pixels: &[u8], _size: [u32; 2], _is_wide: bool) -> Result<Vec<u8>> {
 /// The rows of a file, with their masks as the last column.
 pub(super) struct WithMasks {
     rows: InMemoryTable,
-    /// One for each row, or the first reason why one cannot be drawn.
+    /// One drawing for each row, or the first error.
     drawings: Result<Vec<Drawing>>,
     schema: SchemaRef,
 }
@@ -107,7 +107,8 @@ impl FileReader for WithMasks {
         &self.schema
     }
 
-    /// A mask counts a byte for each pixel. So a large set streams, and its first batch does not wait for all masks.
+    /// A mask is sized at one byte per pixel, so a large dataset streams and its first batch does not wait for all
+    /// masks.
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         let mut sections = self.rows.sections(wanted);
         if let (Ok(drawings), Some(_)) = (&self.drawings, wanted.fields().find(MASK)) {

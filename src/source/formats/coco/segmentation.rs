@@ -1,4 +1,4 @@
-//! An object's `segmentation`, and the pixels that it covers. They are those that COCO's evaluation counts.
+//! An object's `segmentation`, rasterized to the same pixels as in COCO's evaluation.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ use crate::source::request::vision_options::CocoOptions;
 
 /// Outlines are traced on a grid that is this much finer than the pixels.
 const STEPS_IN_PIXEL: i32 = 5;
-/// How far a corner may lie from the image's origin, in pixels.
+/// The largest distance of a polygon's corner from the image's origin, in pixels.
 const MAX_COORDINATE: u32 = 1 << 17;
 
-/// As much of it as the options ask for.
+/// Only the forms that the options ask for are filled in.
 #[derive(Default)]
 pub(super) struct Segmentation {
-    /// None for run lengths.
+    /// None for a run-length encoding.
     pub polygons: Option<Vec<Box<[[f32; 2]]>>>,
     pub region: Region,
 }
@@ -28,7 +28,7 @@ pub(super) enum Region {
     Unknown,
     /// Corners on the finer grid.
     Polygons(Vec<Box<[[i32; 2]]>>),
-    /// The lengths of runs down the columns, outside and inside in turn, in an image of that height and width.
+    /// Run lengths in column-major order, alternating background and foreground, and the image's height and width.
     Runs { size: Vec<f64>, lengths: Vec<i64> },
 }
 
@@ -56,7 +56,7 @@ impl Segmentation {
         self.polygons.is_none() && matches!(self.region, Region::Unknown)
     }
 
-    /// About the memory that it takes.
+    /// The approximate size in memory.
     pub fn bytes(&self) -> usize {
         let of_region = match &self.region {
             Region::Unknown => 0,
@@ -67,7 +67,7 @@ impl Segmentation {
     }
 }
 
-/// Some tools write a single outline with no list around it.
+/// Some tools write a single polygon with no list around it.
 fn outlines(jiter: &mut Jiter) -> Parsed<Vec<Vec<f64>>> {
     let mut flat = Vec::new();
     let mut outlines = Vec::new();
@@ -100,8 +100,8 @@ fn runs(jiter: &mut Jiter) -> Parsed<Region> {
     Ok(Region::Runs { size, lengths })
 }
 
-/// Each character has five bits of a signed number, lowest first, and one that says whether more follow. From the fourth
-/// on, a number is the difference from the one two before it.
+/// Decodes COCO's compressed run lengths. Each character has five bits of a signed number, lowest first, and a
+/// continuation bit. From the fourth on, each number is a delta from the number two before it.
 fn from_text(text: &str) -> Vec<i64> {
     const MORE: u8 = 0x20;
     let mut lengths: Vec<i64> = Vec::new();
@@ -116,7 +116,7 @@ fn from_text(text: &str) -> Vec<i64> {
 }
 
 impl Region {
-    /// An error unless it can be drawn in an image of that size.
+    /// Returns an error unless the region can be drawn in an image of this size.
     pub fn check(&self, height: usize, width: usize) -> Result<()> {
         match self {
             Self::Unknown => bail!(Value, "an object has no 'segmentation'"),
@@ -136,7 +136,8 @@ impl Region {
         Ok(())
     }
 
-    /// Calls `paint` with runs of its pixels, which are numbered down the columns. It has been checked.
+    /// Calls `paint` with each run of pixels, numbered in column-major order. The region must have passed
+    /// [`Self::check`].
     pub fn each_run(&self, height: usize, width: usize, mut paint: impl FnMut(Range<usize>)) {
         match self {
             Self::Unknown => {}
@@ -168,7 +169,7 @@ impl Region {
     }
 }
 
-/// The first pixel below each place where the outline crosses the middle of a column.
+/// The first pixel below each point where the outline crosses the middle of a column.
 fn crossings(corners: &[[i32; 2]], height: usize, width: usize) -> Vec<usize> {
     let middle = STEPS_IN_PIXEL / 2;
     let ends = corners.iter().cycle().skip(1);
@@ -184,7 +185,8 @@ fn crossings(corners: &[[i32; 2]], height: usize, width: usize) -> Vec<usize> {
     trace.filter_map(crossing).collect()
 }
 
-/// A point for each step along its longer axis. They are rounded from its lower end, so both directions give the same.
+/// One point for each step along the line's longer axis. Rounding starts at the lower end, so direction does not
+/// matter.
 fn line(from: [i32; 2], to: [i32; 2]) -> impl Iterator<Item = [i32; 2]> {
     let along = usize::from(from[0].abs_diff(to[0]) < from[1].abs_diff(to[1]));
     let across = 1 - along;

@@ -1,4 +1,4 @@
-//! Reads a JSON file of any size a value at a time, holding only a window of its text.
+//! Reads a JSON file of any size one value at a time, buffering only a window of its text.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::source::storage::blob::Blob;
 use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 const WINDOW_BYTES: usize = 1 << 20;
-/// A word or an escape that the window's end cuts gives an error at most this far before that end.
+/// A token that is truncated by the window's end causes an error at most this far before that end.
 const LONGEST_TOKEN: usize = 16;
 
 pub(super) type Parsed<T> = std::result::Result<T, JiterError>;
@@ -21,7 +21,7 @@ pub(super) type Parsed<T> = std::result::Result<T, JiterError>;
 pub(super) struct JsonStream {
     source: Box<dyn Read + Send>,
     window: Vec<u8>,
-    /// How much of the window has been consumed, and how much text came before it.
+    /// The bytes of the window that have been consumed, and the window's offset in the text.
     at: usize,
     before: u64,
     has_ended: bool,
@@ -36,7 +36,7 @@ impl JsonStream {
         Ok(stream)
     }
 
-    /// Passes over spaces, and shows the next byte.
+    /// Skips whitespace, and returns the next byte without consuming it.
     pub fn peek(&mut self) -> Result<Option<u8>> {
         loop {
             self.at = self.window.len() - self.window[self.at..].trim_ascii_start().len();
@@ -61,7 +61,7 @@ impl JsonStream {
         self.each_between(*b"[]", item)
     }
 
-    /// The next value. `parse` is called again, with more text, if the value goes past the window.
+    /// Parses the next value. If it extends past the window, `parse` is called again with more text.
     pub fn value<T>(&mut self, mut parse: impl FnMut(&mut Jiter) -> Parsed<T>) -> Result<T> {
         loop {
             let text = &self.window[self.at..];
@@ -79,7 +79,7 @@ impl JsonStream {
         }
     }
 
-    /// Passes over a value, which may be an array of any size.
+    /// Skips a value, which may be an array of any size.
     pub fn skip(&mut self) -> Result<()> {
         match self.peek()? {
             Some(b'[') => self.each_item(|stream| stream.value(|jiter| jiter.next_skip())),
@@ -110,7 +110,7 @@ impl JsonStream {
         Ok(())
     }
 
-    /// At least doubles what is not consumed, so that a long value is parsed only a few times.
+    /// At least doubles the unconsumed text, so that a long value is parsed only a few times.
     fn read_more(&mut self) -> Result<()> {
         self.window.drain(..self.at);
         self.before += std::mem::take(&mut self.at) as u64;
@@ -135,7 +135,7 @@ fn may_be_cut(cause: &JiterError, len: usize) -> bool {
         || matches!(cause.error_type, JiterErrorType::JsonError(JsonErrorType::EofWhileParsingString))
 }
 
-/// Calls `member` to consume the value of each of `keys` that an object has and that is not null. Others are skipped.
+/// Calls `member` to consume the value of each of `keys` that the object has, unless it is null. Skips other keys.
 pub(super) fn each_of(
     jiter: &mut Jiter,
     keys: &[&'static str],
@@ -153,7 +153,7 @@ pub(super) fn each_of(
     Ok(())
 }
 
-/// The items of an array, each as `item` reads it.
+/// Parses an array, with `item` for each element.
 pub(super) fn list<T>(jiter: &mut Jiter, mut item: impl FnMut(&mut Jiter) -> Parsed<T>) -> Parsed<Vec<T>> {
     let mut items = Vec::new();
     let mut next = jiter.next_array()?;
@@ -164,7 +164,7 @@ pub(super) fn list<T>(jiter: &mut Jiter, mut item: impl FnMut(&mut Jiter) -> Par
     Ok(items)
 }
 
-/// A number, which some tools write as a string or a bool.
+/// Parses a number, which some tools write as a string or a bool.
 pub(super) fn number(jiter: &mut Jiter) -> Parsed<f64> {
     match jiter.peek()? {
         jiter::Peek::String => {

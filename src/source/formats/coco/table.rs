@@ -1,4 +1,4 @@
-//! Groups a file's annotations by image, as Arrow arrays. A fault spoils only its own column.
+//! Groups a file's annotations by image, as Arrow arrays. A bad value makes only its own column unreadable.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -42,7 +42,8 @@ pub(super) fn rows(
         let fields = object_fields(&all, &objects, &codes, options, &at_image)?;
         let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = fields.into_iter().unzip();
         columns.push(column("objects", objects.lists(Arc::new(StructArray::try_new(fields.into(), arrays, None)?))?));
-        // As Hugging Face's datasets note class names, so that several files are matched by name too.
+        // Class names are stored as Hugging Face's `datasets` stores them, so that several files are matched by name
+        // too.
         let features = json!({"objects": [{"category": {"_type": "ClassLabel", "names": names}}]});
         schema.metadata.insert("huggingface", json!({"info": {"features": features}}).to_string());
     }
@@ -64,20 +65,20 @@ pub(super) fn rows(
     Ok(Box::new(WithMasks::new(resident, drawings)))
 }
 
-/// The row of each image that annotations name.
+/// The row of each image that annotations refer to.
 struct ImageRows {
     by_number: Vec<Option<u32>>,
     count: usize,
 }
 
-/// Annotations in the order of their images' rows, and in the file's order within one.
+/// Annotations sorted by their image's row, and in file order within an image.
 struct Grouped {
     order: Vec<u32>,
     offsets: OffsetBuffer<i32>,
 }
 
 impl ImageRows {
-    /// It leaves one of the entries that list the same file under the same id.
+    /// Also deduplicates entries that list the same file under the same id.
     fn of(all: &mut Annotations, options: CocoOptions) -> Result<Self> {
         let mut is_first = Vec::with_capacity(all.images.len());
         let mut seen = ahash::AHashMap::new();
@@ -112,7 +113,7 @@ impl ImageRows {
         self.by_number[image as usize].into_iter().fold(error, |error, row| error.at_row(row.into()))
     }
 
-    /// From the image of each annotation.
+    /// Groups annotations, given the image of each.
     fn group(&self, images: impl Iterator<Item = u32> + Clone) -> Result<Grouped> {
         let rows =
             (0..).zip(images).filter_map(|(number, image)| Some((number, self.by_number[image as usize]? as usize)));
@@ -163,7 +164,7 @@ fn image_columns(images: &[Image], prefix: &str) -> Vec<Column> {
     ]
 }
 
-/// The names in the order of their ids, and the code of each category that annotations name.
+/// Returns the class names sorted by id, and the code of each category that annotations refer to.
 fn categories(all: &Annotations) -> (Vec<String>, Vec<Option<i64>>) {
     let mut sorted: Vec<_> = all.categories.iter().collect();
     sorted.sort_by_key(|(id, _)| id);

@@ -1,6 +1,6 @@
-//! Reads some rows of some arrays of one batch, and no other bytes of it.
+//! Reads selected rows of selected arrays of one batch, without reading its other bytes.
 //!
-//! The file is read and not mapped, since a mapping shows later writes, and kills the process if the file shrinks.
+//! The file is not memory-mapped, since a mapping shows later writes, and kills the process if the file shrinks.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -25,19 +25,19 @@ use crate::source::storage::blob::Access;
 
 /// A remote batch up to this size is fetched in one request, and a larger one buffer by buffer.
 pub(super) const MAX_FETCHED_BYTES: u64 = 32 << 20;
-/// A compressed buffer starts with its decoded size.
+/// A compressed buffer starts with its decompressed size.
 const CLAIM_BYTES: u64 = 8;
 
 pub(super) struct BatchBody<'a> {
     access: Access<'a>,
-    /// Its place in the file, and its bytes if they have been fetched.
+    /// The body's file offset and bytes, if it has been prefetched.
     fetched: Option<(u64, Bytes)>,
     layout: BatchLayout,
     dictionaries: &'a HashMap<i64, ArrayRef>,
 }
 
 impl<'a> BatchBody<'a> {
-    /// If most of it will be read, it is told its `place` in the file.
+    /// Pass the body's `place` in the file if most of it will be read, so that it can be prefetched.
     pub fn new(
         access: Access<'a>,
         place: Option<Range<u64>>,
@@ -67,7 +67,7 @@ impl<'a> BatchBody<'a> {
         }
     }
 
-    /// The decoded bytes at `range` of the buffer that lies at `place` in the file.
+    /// The decompressed bytes at `range` of the buffer that is stored at `place` in the file.
     fn bytes(&self, place: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<Plot> {
         if range.is_empty() {
             return arena.take(0);
@@ -114,7 +114,7 @@ fn decompress(codec: CompressionType, packed: &[u8], out: &mut [u8]) -> Result<(
     if is_exact { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
 }
 
-/// Fills `out` with what follows the first `skip` of the `len` decoded bytes, and never holds them all.
+/// Fills `out` with the bytes after the first `skip` of `len` decompressed bytes, without buffering them all.
 fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64), out: &mut [u8]) -> Result<()> {
     let found = catch_decoder_panic(|| {
         let mut decoder: Box<dyn Read> = match codec {
@@ -125,14 +125,14 @@ fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64
         let pass = |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
         let before = pass(&mut decoder, skip).map_err(damaged)?;
         decoder.read_exact(out).map_err(damaged)?;
-        // Only its end shows that a buffer is whole.
+        // Only reading to the end verifies that the buffer is intact.
         let after = pass(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
         Ok(before + out.len() as u64 + after)
     })?;
     if found == len { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
 }
 
-/// One array of a batch, as it lies in the file.
+/// One array of a batch, as stored in the file.
 pub(super) struct StoredArray<'a> {
     body: &'a BatchBody<'a>,
     node: &'a FieldNode,
@@ -172,7 +172,7 @@ impl Original for StoredArray<'_> {
     fn dictionary(&self) -> Result<ArrayData> {
         match (dictionary_of(&self.node.field, self.body.dictionaries), self.data_type()) {
             (Some(values), _) => Ok(values.to_data()),
-            // A writer may leave out the dictionary of a column that is all null.
+            // A writer may omit the dictionary of an all-null column.
             (None, DataType::Dictionary(_, values)) => Ok(ArrayData::new_empty(values)),
             (None, _) => Err(damaged("a dictionary is missing")),
         }

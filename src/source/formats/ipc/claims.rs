@@ -1,4 +1,4 @@
-//! The sizes that compressed buffers claim, which are checked before memory is taken for them.
+//! Validates the decompressed sizes that buffers declare, before memory is allocated for them.
 
 use arrow::ipc::RecordBatch as Header;
 
@@ -6,12 +6,12 @@ use crate::error::{Result, bail};
 use crate::limits::MAX_BATCH_BYTES;
 use crate::memory::check_available;
 
-/// The size that a compressed buffer claims, unless it is stored as it is.
+/// The decompressed size that a buffer declares, or None if it is stored uncompressed.
 pub(super) fn claimed_len(buffer: &[u8]) -> Option<u64> {
     u64::try_from(i64::from_le_bytes(*buffer.first_chunk()?)).ok()
 }
 
-/// Refuses compressed data that claims too much, since that memory is taken on trust.
+/// Rejects a declared size above the limit, since it is allocated before it can be verified.
 pub(super) fn check_claim(bytes: u64) -> Result<()> {
     if bytes > MAX_BATCH_BYTES as u64 {
         bail!(Limit, "a compressed batch claims {bytes} bytes, past the limit of 4 GiB; the file may be damaged");
@@ -19,7 +19,7 @@ pub(super) fn check_claim(bytes: u64) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a compressed dictionary for which Arrow's decoder would take more memory than there is.
+/// Rejects a compressed dictionary for which Arrow's decoder would allocate more memory than is available.
 pub(super) fn check_expansion(header: &Header, body: &[u8]) -> Result<()> {
     let buffers = header.compression().and(header.buffers()).into_iter().flatten().filter(|buffer| buffer.length() > 0);
     let claims = buffers.filter_map(|buffer| claimed_len(body.get(buffer.offset() as usize..)?));

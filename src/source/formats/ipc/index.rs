@@ -53,7 +53,7 @@ fn unverified(cause: InvalidFlatbuffer) -> Error {
     }
 }
 
-/// Deep enough for any schema within the limit, in which a map takes two levels.
+/// Allows any schema within the depth limit, where a map counts as two levels.
 fn verifier() -> VerifierOptions {
     VerifierOptions { max_depth: 2 * MAX_DEPTH + 8, ..Default::default() }
 }
@@ -83,7 +83,7 @@ fn header_within(start: i64, len: i32, size: u64) -> Result<Range<u64>> {
     })
 }
 
-/// The bytes that the length of a header takes, and that length. Old writers put no marker before it.
+/// Returns the size of a header's length prefix, and that length. Old writers omit the continuation marker.
 fn prefix(bytes: &[u8]) -> Result<(usize, i32)> {
     let skip = if bytes.starts_with(&CONTINUATION) { 4 } else { 0 };
     Ok((skip + 4, i32::from_le_bytes(*bytes[skip..].first_chunk().ok_or_else(cut_short)?)))
@@ -137,7 +137,7 @@ fn read_file(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)>
 fn read_stream(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)> {
     let mut frames = Vec::new();
     let mut at = 0;
-    // The format lets a stream end without its closing marker.
+    // The format allows a stream to end without its end-of-stream marker.
     while at < size {
         let ahead = access.read_range(at..size.min(at + 1024))?;
         let (skip, len) = prefix(&ahead)?;
@@ -159,5 +159,5 @@ fn read_stream(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String
     Ok((schema_of(first.message()?.header_as_schema())?, frames, String::new()))
 }
 
-/// The key in a footer under which the project keeps notes on a file of its own.
+/// The footer key under which sheaf stores metadata in its own files.
 pub(in crate::source) const NOTE: &str = "sheaf:note";

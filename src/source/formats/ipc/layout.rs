@@ -1,4 +1,4 @@
-//! Where each array of a batch lies in the file.
+//! Where each array of a batch is stored in the file.
 
 use std::ops::Range;
 
@@ -9,11 +9,11 @@ use super::index::{Frame, damaged};
 use crate::column::{Names, item_field};
 use crate::error::Result;
 
-/// One array of every batch: a column, or something below one.
+/// One array of every batch: a column or one of its descendants.
 pub(super) struct FieldNode {
     pub field: FieldRef,
     pub path: Names,
-    /// Its place among all the nodes, in the order of the format.
+    /// The node's index in depth-first order, as the format lists nodes.
     pub index: usize,
     pub children: Vec<FieldNode>,
 }
@@ -43,7 +43,7 @@ impl FieldNode {
     }
 }
 
-/// The nodes and all that lie below them, in the order of the format.
+/// The nodes and all their descendants, in depth-first order.
 pub(super) fn flattened(nodes: &[FieldNode]) -> Vec<&FieldNode> {
     let mut all = Vec::new();
     let mut unseen = nodes.iter().rev().collect::<Vec<_>>();
@@ -54,7 +54,7 @@ pub(super) fn flattened(nodes: &[FieldNode]) -> Vec<&FieldNode> {
     all
 }
 
-/// The arrays of one batch. Every buffer lies within the batch's body.
+/// The arrays of one batch. Every buffer is within the batch's body.
 pub(super) struct BatchLayout {
     pub rows: u64,
     pub compression: Option<CompressionType>,

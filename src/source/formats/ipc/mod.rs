@@ -34,9 +34,9 @@ use crate::source::rows::table::Section;
 use crate::source::schema::normal::normalize;
 use crate::source::storage::blob::Blob;
 
-/// Unwanted rows of up to this many bytes are read along with their neighbours, which is quicker than skipping them.
+/// Gaps of up to this many bytes between wanted rows are read too, which is faster than skipping them.
 const MAX_GAP_BYTES: f64 = (64 << 10) as f64;
-/// About the most that is read at once only to keep some of it.
+/// The approximate limit on one read that includes gaps.
 const MAX_SPAN_BYTES: f64 = (8 << 20) as f64;
 /// From this size on, columns are read in parallel.
 const MIN_PARALLEL_BYTES: f64 = (1 << 20) as f64;
@@ -49,7 +49,7 @@ pub(in crate::source) struct IpcFile {
     schema: SchemaRef,
     columns: Arc<[FieldNode]>,
     batches: Vec<Arc<StoredBatch>>,
-    /// Unless it is given, it is the digest of the rows, found when it is first asked for.
+    /// If not set, the digest of the rows is computed on first use.
     fingerprint: OnceLock<u64>,
     note: Arc<str>,
 }
@@ -115,7 +115,7 @@ impl IpcFile {
         &self.note
     }
 
-    /// Some of the sections as a file of their own, if there are such.
+    /// A view of some of the sections as a separate file, or None if an index is out of range.
     pub fn excerpt(&self, sections: &[usize], fingerprint: Option<u64>) -> Option<Self> {
         let batches = sections.iter().map(|&section| self.batches.get(section).cloned()).collect::<Option<_>>()?;
         let blob = self.blob.clone();
@@ -187,7 +187,7 @@ impl FileReader for IpcFile {
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunks = self.read_rows(&self.batches[section], rows, wanted, arena);
-        // A change while it was read may have left it valid, or may be why it was not.
+        // A change during the read may have gone unnoticed, or may have caused the error.
         self.blob.check_unchanged().and(chunks)
     }
 
@@ -202,7 +202,7 @@ impl FileReader for IpcFile {
             let mut digest = Digest::default();
             for (section, batch) in self.batches.iter().enumerate() {
                 let all = 0..batch.rows as usize;
-                // Rows that cannot be read back give their error to whoever reads them.
+                // Unreadable rows are ignored here. Reading them later returns the error.
                 let chunks = self.read(section, &[all], &self.schema, &Arena::recycling()).unwrap_or_default();
                 chunks.iter().for_each(|chunk| digest.add(chunk));
             }
@@ -211,7 +211,7 @@ impl FileReader for IpcFile {
     }
 }
 
-/// `rows` in groups that are best read as one range each.
+/// Groups `rows` so that each group is best read as one range.
 fn neighbours(rows: &[Range<usize>], row_bytes: f64) -> Vec<&[Range<usize>]> {
     let bytes = |rows: Range<usize>| rows.len() as f64 * row_bytes;
     let mut groups = Vec::new();
@@ -228,7 +228,7 @@ fn neighbours(rows: &[Range<usize>], row_bytes: f64) -> Vec<&[Range<usize>]> {
     groups
 }
 
-/// The `rows` of each column, with the fields of its wanted type.
+/// Reads the `rows` of each column, with only the fields of its wanted type.
 fn read_columns(
     body: &BatchBody,
     columns: &[(&FieldNode, &DataType)],

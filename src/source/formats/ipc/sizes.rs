@@ -1,4 +1,4 @@
-//! What a batch's header says of its size.
+//! The decoded size of a batch, from its header.
 
 use std::collections::HashMap;
 
@@ -48,7 +48,7 @@ pub(super) fn node_bytes(
     Ok(bytes)
 }
 
-/// How the `bytes` of the arrays of `columns` are spread over a batch's rows, by their outermost offsets.
+/// How the `bytes` of `columns` are distributed over a batch's rows, estimated from their outermost offsets.
 pub(super) fn profile(
     body: &BatchBody,
     mut columns: Vec<&FieldNode>,

@@ -15,7 +15,7 @@ use super::schema::SchemaNode;
 use crate::error::Result;
 use crate::memory::{Arena, typed_mut};
 
-/// The array of each of `nodes`, from their leaves in order.
+/// Builds the array of each of `nodes` from their leaves, which are in order.
 pub(super) fn assemble(nodes: &[SchemaNode], leaves: Vec<Decoded>, arena: &Arena) -> Result<Vec<ArrayRef>> {
     let mut assembly = Assembly { leaves: leaves.into_iter(), arena, last_offsets: None };
     let column =
@@ -26,7 +26,7 @@ pub(super) fn assemble(nodes: &[SchemaNode], leaves: Vec<Decoded>, arena: &Arena
 struct Assembly<'a> {
     leaves: std::vec::IntoIter<Decoded>,
     arena: &'a Arena,
-    /// Neighbouring lists often have the same lengths, and then share their offsets.
+    /// Neighbouring list columns often have the same lengths, and then share one offsets buffer.
     last_offsets: Option<(Vec<i32>, Buffer)>,
 }
 

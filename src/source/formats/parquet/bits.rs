@@ -1,10 +1,10 @@
-//! Sets of a page's entries.
+//! Bitmasks over a page's entries.
 
 use std::ops::Range;
 
 use crate::memory::with_best_instructions;
 
-/// Some of the entries of a page, a bit for each. Bits past the last entry mean nothing.
+/// A set of a page's entries, with one bit for each. Bits past the last entry are unspecified.
 #[derive(Clone)]
 pub(super) enum Mask {
     All,
@@ -73,7 +73,7 @@ impl Mask {
         }
     }
 
-    /// The first of `entries` in the set after passing `skip` of them, or else their end.
+    /// The position of the first set bit in `entries` after skipping `skip` set bits, or else the end of `entries`.
     pub fn find(&self, entries: Range<usize>, mut skip: usize) -> usize {
         if let Self::All = self {
             return entries.end.min(entries.start + skip);
@@ -91,7 +91,7 @@ impl Mask {
     }
 }
 
-/// The index of each word that `bits` touch, and its bits among them.
+/// The index of each word that `bits` overlaps, with a mask of the overlap.
 #[inline(always)]
 pub(super) fn words_of(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     let first = bits.start / 64;
@@ -103,7 +103,7 @@ pub(super) fn words_of(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)>
     })
 }
 
-/// The lowest `count` bits, from 1 to 64 of them.
+/// A mask of the lowest `count` bits, where `count` is from 1 to 64.
 #[inline(always)]
 pub(super) fn low_bits(count: usize) -> u64 {
     u64::MAX >> (64 - count)

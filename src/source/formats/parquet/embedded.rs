@@ -1,4 +1,4 @@
-//! The Arrow schema that a writer embeds in a footer, which tells what Parquet's own types cannot.
+//! The Arrow schema that a writer embeds in a footer, which has type details that Parquet's own types lack.
 
 use arrow::ipc::convert::try_fb_to_schema;
 use arrow::ipc::{Message, Schema as SchemaTable, root_as_message};
@@ -17,7 +17,7 @@ use crate::source::schema::pickle::unpickled_shape;
 
 /// The embedded schema cannot be parsed when it is nested deeper than this.
 const MAX_EMBEDDED_DEPTH: usize = 60;
-/// Each mending parses the schema again, so their number is bounded.
+/// Each repair parses the schema again, so the number of repairs is bounded.
 const MAX_MENDINGS: usize = 256;
 
 /// A file's schema in Arrow's types.
@@ -34,7 +34,8 @@ impl ArrowSchema {
         let embedded = pairs.find(|pair| pair.key == ARROW_SCHEMA_META_KEY).and_then(|pair| pair.value.as_deref());
         match embedded.map(|text| Self::with_embedded(file, text)) {
             Some(Ok(schema)) => Ok(schema),
-            // A tool that changes a file's columns may copy the embedded schema as it was.
+            // A tool that changes a file's columns may copy the embedded schema unchanged, so that it no longer
+            // matches.
             Some(Err(error))
                 if footer.depth <= MAX_EMBEDDED_DEPTH && !error.message().contains("incompatible arrow") =>
             {
@@ -60,7 +61,7 @@ fn convert(file: &FileMetaData, embedded: Option<String>) -> Result<Schema> {
     catch_decoder_panic(|| parquet_to_arrow_schema(file.schema_descr(), Some(&pairs)).map_err(damaged))
 }
 
-/// Mends in `bytes` what Arrow's C++ library lets pass and its Rust library does not.
+/// Parses the schema, first repairing in `bytes` what Arrow's C++ library accepts and its Rust library rejects.
 fn parse(bytes: &mut [u8]) -> Result<Schema> {
     let invalid = |cause: &dyn std::fmt::Display| damaged(format_args!("its Arrow schema is not valid: {cause}"));
     for _ in 0..MAX_MENDINGS {
@@ -80,7 +81,7 @@ fn parse(bytes: &mut [u8]) -> Result<Schema> {
     Err(invalid(&"much of its metadata is not text"))
 }
 
-/// Metadata may be any bytes in C++. Where they are a pickled shape, they become that shape as JSON.
+/// C++ allows any bytes as metadata. A pickled shape is rewritten as JSON, and other non-ASCII bytes become `?`.
 fn make_text(bytes: &mut [u8]) {
     match unpickled_shape(bytes).map(|shape| shape.to_string()).filter(|json| json.len() <= bytes.len()) {
         Some(json) => {
@@ -91,12 +92,12 @@ fn make_text(bytes: &mut [u8]) {
     }
 }
 
-/// Takes out the schema's list of features, which nothing here reads and R's nanoparquet does not align.
+/// Removes the schema's list of features, which is unused here and which R's nanoparquet writes unaligned.
 fn drop_features(bytes: &mut [u8]) -> Option<()> {
     let word = |at: usize| bytes.get(at..)?.first_chunk().copied();
     let half = |at: usize| bytes.get(at..)?.first_chunk().map(|half| usize::from(u16::from_le_bytes(*half)));
     let follow = |at: usize| Some(at + u32::from_le_bytes(word(at)?) as usize);
-    // Where a table's list of fields says where `field` is, if the table has that field.
+    // The position of `field`'s entry in a table's vtable, if the table has that field.
     let entry = |table: usize, field: VOffsetT| {
         let fields = table.checked_add_signed(-(i32::from_le_bytes(word(table)?) as isize))?;
         let entry = fields + usize::from(field);

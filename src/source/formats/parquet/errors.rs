@@ -1,4 +1,4 @@
-//! The errors that every part of the reader gives.
+//! The errors that the whole Parquet reader shares.
 
 use std::fmt::Display;
 

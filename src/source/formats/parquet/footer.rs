@@ -12,22 +12,22 @@ use crate::panics::catch_decoder_panic;
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
-/// The footer's length and the magic.
+/// The footer's length and the magic bytes.
 const TAIL_BYTES: u64 = 8;
 /// Enough for most footers, so that a remote file opens in one request.
 const REMOTE_GUESS: u64 = 64 << 10;
-/// The number of that field of the footer.
+/// The Thrift field id of the row groups.
 const ROW_GROUPS: i16 = 4;
 
 pub(super) struct Footer {
     pub metadata: ParquetMetaData,
-    /// The most groups that lie one within another, not counting the root.
+    /// The deepest nesting of groups, not counting the root.
     pub depth: usize,
-    /// The leaf columns that are encrypted under a plain footer.
+    /// The leaf columns that are encrypted although the footer is plaintext.
     pub encrypted: Vec<usize>,
 }
 
-/// A footer that has been read and looked over, and is safe to parse.
+/// A footer that has been read and validated, and is safe to parse.
 pub(super) struct FooterBytes {
     bytes: Vec<u8>,
     pub hash: u64,
@@ -43,7 +43,7 @@ impl FooterBytes {
             let at = bytes.len() - unread;
             bytes[at] = as_text;
         }
-        // A list is two groups. The stock parser recurses, so this comes first.
+        // A list takes two groups. The `parquet` crate's parser recurses, so the depth is checked first.
         if outline.depth > 2 * MAX_DEPTH {
             return Err(too_deep());
         }
@@ -54,12 +54,12 @@ impl FooterBytes {
         self.bytes.len()
     }
 
-    /// Bytes that are equal for files with the same columns. None if the row groups have a say in those.
+    /// A key that is equal for files with the same columns. None if the columns also depend on the row groups.
     pub fn description(&self) -> Option<&[u8]> {
         (!self.outline.has_cipher).then_some(&self.outline.description)
     }
 
-    /// `schema` is that of a footer with the same [`Self::description`], which saves parsing it again.
+    /// Pass the `schema` of a footer with the same [`Self::description`] to avoid parsing it again.
     pub fn parse(&self, schema: Option<&SchemaDescPtr>) -> Result<Footer> {
         let options = schema.map(|schema| ParquetMetaDataOptions::new().with_schema(schema.clone()));
         let decode = || ParquetMetaDataReader::decode_metadata_with_options(&self.bytes, options.as_ref());
@@ -100,11 +100,11 @@ fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
 struct Outline {
     depth: usize,
     has_cipher: bool,
-    /// The bytes that annotate a column as ENUM, counted from the end, each with the byte that says text.
+    /// The offset from the end of each byte that annotates a column as ENUM, with the byte that annotates it as text.
     ///
-    /// An ENUM is text. The stock parser reads it as bytes, and refuses a column that has both annotations.
+    /// An ENUM is text. The `parquet` crate reads it as bytes, and rejects a column that has both annotations.
     enums: Vec<(usize, u8)>,
-    /// Every field but those about rows.
+    /// Every footer field except the row count and the row groups.
     description: Vec<u8>,
 }
 
@@ -129,7 +129,7 @@ fn outline(footer: &[u8]) -> Parsed<Outline> {
     Ok(outline)
 }
 
-/// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
+/// The depth of the schema, which the footer stores as a flat list of elements with their numbers of children.
 fn schema_depth(thrift: &mut Thrift, wire: Wire, enums: &mut Vec<(usize, u8)>) -> Parsed<usize> {
     let (len, item) = thrift.list(wire)?;
     let mut children_left: Vec<usize> = Vec::new();
@@ -166,7 +166,7 @@ fn encrypted_columns(footer: &[u8]) -> Parsed<Vec<usize>> {
 
 type Visit<'v> = dyn FnMut(&mut Thrift, usize, Wire) -> Parsed<()> + 'v;
 
-/// Reads a struct, and shows `visit` each item of its field `list`, with the item's number.
+/// Reads a struct, and calls `visit` with each item of its field `list` and the item's index.
 fn each_item(thrift: &mut Thrift, wire: Wire, list: i16, visit: &mut Visit) -> Parsed<()> {
     thrift.fields(wire, |thrift, id, wire| {
         if id != list {
@@ -181,7 +181,7 @@ fn child_count(thrift: &mut Thrift, wire: Wire, enums: &mut Vec<(usize, u8)>) ->
     const NUM_CHILDREN: i16 = 5;
     const CONVERTED_TYPE: i16 = 6;
     const LOGICAL_TYPE: i16 = 10;
-    /// Its number among both converted and logical types.
+    /// ENUM's id as both a converted type and a logical type.
     const ENUM: i16 = 4;
     const CONVERTED_UTF8: u8 = 0;
     /// The header of the first member of a union, which is a struct.

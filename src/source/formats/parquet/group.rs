@@ -20,13 +20,13 @@ use crate::memory::{Arena, get_or_make, try_map};
 use crate::source::rows::reader::{Download, RequestLimit};
 use crate::source::rows::table::Section;
 
-/// About the most bytes of pages that make one batch. Batches are decoded in parallel, and a remote file
-/// or the stock decoder holds all the pages of one.
+/// The approximate limit on the page bytes of one batch. Batches are decoded in parallel, and a remote file or the
+/// fallback decoder buffers all the pages of a batch.
 const BATCH_BYTES: f64 = (16 << 20) as f64;
 /// Downloading this much of a remote row group takes less time than searching it for the wanted pages.
 const SMALL_GROUP_BYTES: u64 = 4 << 20;
 
-/// The page table of each column of a row group, once it has been needed.
+/// The page table of each column of a row group, built on first use.
 #[derive(Default)]
 pub(super) struct PageTables(OnceLock<Box<[OnceLock<PageTable>]>>);
 
@@ -42,7 +42,6 @@ pub(super) struct GroupReader<'a> {
     tables: &'a PageTables,
     nodes: Vec<SchemaNode>,
     schema: SchemaRef,
-    /// The wanted leaves: their index, their chunk, and its weight in bytes.
     leaves: Vec<(usize, ColumnChunk<'a>, f64)>,
 }
 
@@ -59,7 +58,7 @@ impl<'a> GroupReader<'a> {
             let leaf = &columns.leaves[column];
             let metadata = group.column(column);
             let chunk = ColumnChunk::new(leaf, metadata, group.num_rows() as usize, source.size());
-            // Pages that decode to far more than their size are work all the same.
+            // Pages that decode to far more than their stored size still cost time.
             let weight =
                 (metadata.uncompressed_size() as u64).max(sizes::decompressed(leaf, metadata, group, None) / 4);
             Ok((column, chunk.map_err(|error| error.in_column(&leaf.name))?, weight as f64))
@@ -68,7 +67,7 @@ impl<'a> GroupReader<'a> {
         Ok(Self { source, group, tables, schema: Arc::new(Schema::new(fields_of(&nodes))), nodes, leaves })
     }
 
-    /// Makes it read for a pass: numbers into recycled memory, and top-level text with its dictionary.
+    /// Switches to reading for a scan: numbers go into recycled memory, and top-level text stays dictionary-encoded.
     pub fn encoded(mut self) -> Self {
         self.leaves.iter_mut().for_each(|leaf| leaf.1.is_transient = true);
         let mut fields = self.schema.fields().to_vec();
@@ -99,7 +98,7 @@ impl<'a> GroupReader<'a> {
         Ok(batches.into_iter().flatten().collect())
     }
 
-    /// How the `bytes` of one of the wanted leaves are spread over the rows.
+    /// How the `bytes` of one wanted leaf column are distributed over the rows.
     pub fn profile(&self, column: usize, bytes: u64, limit: Option<RequestLimit>) -> Result<Vec<Section>> {
         let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
         let chunk = &self.leaves[at].1;
@@ -107,13 +106,13 @@ impl<'a> GroupReader<'a> {
             .map_err(|error| error.in_column(&chunk.leaf.name))
     }
 
-    /// Whether `rows` are all the rows, and are read without finding their pages first.
+    /// Whether `rows` are the whole row group, and small enough to read without page tables.
     fn is_one_batch(&self, rows: &[Range<usize>]) -> bool {
         matches!(rows, [only] if only.len() == self.group.num_rows() as usize)
             && self.leaves.iter().map(|leaf| leaf.2).sum::<f64>() <= 2.0 * BATCH_BYTES
     }
 
-    /// See [`crate::source::reader::FileReader::downloads`].
+    /// See [`crate::source::rows::reader::FileReader::downloads`].
     pub fn downloads(&self, rows: &[Range<usize>], bytes: u64) -> Option<Vec<Download>> {
         let chunks = || self.leaves.iter().map(|leaf| &leaf.1);
         let stored: u64 = chunks().map(stored_bytes).sum();
@@ -137,7 +136,7 @@ impl<'a> GroupReader<'a> {
         Some(shares.into_iter().map(download).collect())
     }
 
-    /// The wanted columns' page tables, which are made if they are missing. They share the `limit` for guesses.
+    /// The wanted columns' page tables, building any that are missing. They share `limit` for speculative reads.
     pub fn tables(&self, limit: Option<RequestLimit>) -> Result<Vec<&'a PageTable>> {
         let cell = |column| self.tables.of(column, self.group.num_columns());
         let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.0).get().is_none()).collect();
@@ -155,7 +154,7 @@ impl<'a> GroupReader<'a> {
         Ok(self.leaves.iter().filter_map(|leaf| cell(leaf.0).get()).collect())
     }
 
-    /// Halves the rows until each part fits Arrow's 32-bit offsets.
+    /// Halves the rows until each batch fits Arrow's 32-bit offsets.
     fn batches(&self, rows: &[Range<usize>], tables: &[&PageTable], arena: &Arena) -> Result<Vec<RecordBatch>> {
         if let Some(batch) = self.batch(rows, Some(tables), arena)? {
             return Ok(vec![batch]);
@@ -173,7 +172,7 @@ impl<'a> GroupReader<'a> {
         Ok([self.batches(&halves[0], tables, arena)?, self.batches(&halves[1], tables, arena)?].concat())
     }
 
-    /// One batch, unless the rows are too much for one. Without `tables`, they are all the rows.
+    /// Decodes one batch, or returns None if the rows overflow it. Without `tables`, `rows` must be all rows.
     fn batch(
         &self,
         rows: &[Range<usize>],
@@ -204,7 +203,7 @@ fn stored_bytes(chunk: &ColumnChunk) -> u64 {
     chunk.place.end - chunk.place.start
 }
 
-/// Cuts `rows` into even shares of at most about `share_bytes`.
+/// Splits `rows` into even shares of at most about `share_bytes`.
 fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64, share_bytes: f64) -> Vec<Vec<Range<usize>>> {
     let row_bytes = row_bytes.max(f64::MIN_POSITIVE);
     // The rows in a gap are read too, unless whole pages can be skipped.

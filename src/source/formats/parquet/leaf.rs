@@ -7,25 +7,25 @@ use super::writer::Writer;
 
 /// A leaf column, and the meaning of its levels.
 pub(super) struct LeafColumn {
-    /// Its dotted path.
+    /// The column's dotted path.
     pub name: String,
     pub data_type: DataType,
     /// The fields from the top-level one down to the leaf itself.
     pub layers: Vec<Layer>,
-    /// The width of its keys, if it was written from a dictionary array.
+    /// The width of the dictionary keys, if the column was written from a dictionary array.
     pub key_bytes: Option<usize>,
-    /// Whether that was an ordered one, whose categories the dictionary pages have in order.
+    /// Whether that dictionary was ordered, in which case the dictionary pages list the categories in order.
     pub is_ordered: bool,
     pub is_encrypted: bool,
     pub writer: Writer,
-    /// Whether a spec gives its unit of time, which allows finer INT96 times to be truncated.
+    /// Whether a spec declares the time unit, which allows finer INT96 times to be truncated.
     pub has_declared_unit: bool,
 }
 
-/// One field on the way to a leaf.
+/// One field on the path to a leaf.
 #[derive(Clone, Copy)]
 pub(super) struct Layer {
-    /// The lowest definition level at which it is not null. A list has an item from the next level on.
+    /// The lowest definition level at which the field is not null. A list is non-empty from the next level on.
     pub defined: u8,
     pub is_list: bool,
     /// The size of a fixed-size list.
@@ -44,7 +44,7 @@ impl LeafColumn {
     }
 }
 
-/// The type to decode, given the one that the `parquet` crate `found` and the field as it was `written`.
+/// The type to decode as, given the type that the `parquet` crate `found` and the field as it was `written`.
 pub(super) fn decoded_type(
     physical: Physical,
     found: &DataType,
@@ -54,7 +54,7 @@ pub(super) fn decoded_type(
     let written = written.map(|field| values_of(field.data_type()));
     match (values_of(found), written) {
         (DataType::Timestamp(unit, zone), _) => {
-            // Nanoseconds wrap outside the years 1677 to 2262, and most writers of INT96 count in microseconds.
+            // Nanoseconds overflow outside the years 1677 to 2262, and most writers of INT96 use microseconds.
             let is_risky = physical == Physical::INT96 && *unit == TimeUnit::Nanosecond && !wants_nanos;
             let zone = match written {
                 Some(DataType::Timestamp(_, Some(own))) if zone.is_some() => Some(own.clone()),

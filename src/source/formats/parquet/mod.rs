@@ -50,10 +50,10 @@ use crate::source::rows::sizing::added;
 use crate::source::rows::table::{Section, Statistics};
 use crate::source::storage::blob::{Blob, changed};
 
-/// How many rows tell whether a file's INT96 times have nanoseconds.
+/// The number of rows sampled to detect whether a file's INT96 times have nanoseconds.
 const SAMPLED_TIMES: usize = 4096;
 
-/// A footer with more row groups is held, since each read of one would parse them all.
+/// A footer with more row groups stays in memory, since reading any one group would parse them all again.
 const MOST_REREAD_GROUPS: usize = 4;
 
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
@@ -62,18 +62,18 @@ pub(crate) struct ParquetFile {
     footer: HeldFooter,
     schema: FileSchema,
     groups: Box<[usize]>,
-    /// For each section, made when a part of it is first read.
+    /// One for each section, built when the section is first read in part.
     page_tables: Box<[PageTables]>,
     fingerprint: u64,
 }
 
 enum HeldFooter {
     Whole(Box<ParquetMetaData>),
-    /// For one of very many local files. The rest is read again with its rows.
+    /// Only the sizes, for one of very many local files. The footer is read again when rows are read.
     Sizes {
-        /// For each section, its rows and then the stated size of each leaf.
+        /// For each section, its row count followed by the stated size of each leaf.
         stated: Box<[u64]>,
-        /// Whether measuring would find the same.
+        /// Whether the measured sizes would be the same.
         are_exact: bool,
     },
 }
@@ -149,7 +149,7 @@ impl ParquetFile {
         Ok(Cow::Owned(bytes.parse(Some(&self.schema.stored))?.metadata))
     }
 
-    /// The decoded size of each of `columns` in each of `sections`, and whether a dictionary was asked.
+    /// The decoded size of each of `columns` in each of `sections`, and whether any was estimated from a dictionary.
     fn leaf_bytes(&self, sections: Range<usize>, columns: &[usize]) -> Result<(Vec<u64>, bool)> {
         let metadata = self.metadata(None)?;
         let all = || {
@@ -157,7 +157,7 @@ impl ParquetFile {
             groups
                 .flat_map(|group| columns.iter().map(move |&at| (&self.columns().leaves[at], group.column(at), group)))
         };
-        // A chunk that cannot be read is left for whoever asks for its rows.
+        // An unreadable chunk is ignored here. Reading its rows returns the error.
         let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
             let open = || ColumnChunk::new(leaf, chunk, group.num_rows() as usize, self.blob.size()).ok();
             sizes::hides_its_size(leaf, chunk).then(open).flatten()
@@ -187,7 +187,7 @@ impl ParquetFile {
     }
 }
 
-/// The leaves of INT96 times whose first rows cannot be read as microseconds. Spark writes no finer ones.
+/// The INT96 leaves whose first rows cannot be read as microseconds. Spark never writes finer times.
 fn leaves_with_nanos(blob: &dyn Blob, metadata: &ParquetMetaData, columns: &Columns) -> Result<Vec<usize>> {
     let file = metadata.file_metadata();
     let is_int96 = |leaf: &usize| file.schema_descr().column(*leaf).physical_type() == Physical::INT96;
@@ -279,7 +279,7 @@ impl FileReader for ParquetFile {
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunks = self.with_reader(section, wanted, |reader| reader.read(rows, arena));
-        // A file that is rewritten meanwhile looks damaged, or worse, does not.
+        // A file that is rewritten during the read may look damaged or, worse, valid.
         self.blob.check_unchanged()?;
         chunks
     }
@@ -324,7 +324,7 @@ impl FileReader for ParquetFile {
     fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
         let Some(column) = self.columns().scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
         let leaf = &self.columns().leaves[column];
-        // The others list a dictionary's entries as they first appear.
+        // Other writers list a dictionary's entries in order of first appearance.
         let keeps_order = matches!(leaf.writer.program, Program::Cpp | Program::Polars) && leaf.data_type.is_string();
         if !leaf.is_ordered || !keeps_order {
             return Ok(Vec::new());

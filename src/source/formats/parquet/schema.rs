@@ -26,7 +26,7 @@ pub(super) struct SchemaNode {
     pub field: FieldRef,
     /// A struct's fields or a list's item.
     pub children: Vec<SchemaNode>,
-    /// The first leaf column at or below it.
+    /// The first leaf column at or below this field.
     pub column: usize,
 }
 
@@ -58,7 +58,7 @@ impl Columns {
         project(&self.nodes, wanted.fields())
     }
 
-    /// The leaf at `path`, unless it lies in a list.
+    /// The leaf at `path`, unless it is inside a list.
     pub fn scalar(&self, path: &[String]) -> Option<&SchemaNode> {
         let mut nodes = &self.nodes;
         let mut found = None;
@@ -69,7 +69,7 @@ impl Columns {
         found.filter(|node| node.children.is_empty() && self.leaves[node.column].lists() == 0)
     }
 
-    /// The size of some leaves of a row group once decoded, as the footer states it.
+    /// The decoded size of some leaves of a row group, as the footer states it.
     pub fn decoded_bytes(&self, group: &RowGroupMetaData, columns: &[usize]) -> u64 {
         let leaf_bytes = |&column: &usize| sizes::stated(&self.leaves[column], group.column(column), group);
         columns.iter().map(leaf_bytes).fold(0, u64::saturating_add)
@@ -191,7 +191,7 @@ impl Walk<'_> {
     }
 }
 
-/// A struct or list like `field` around `children`, of which there is at least one.
+/// A struct or list like `field` with these `children`, which must not be empty.
 fn parent(field: &FieldRef, children: Vec<SchemaNode>) -> SchemaNode {
     let data_type = match field.data_type() {
         DataType::Struct(_) => DataType::Struct(fields_of(&children)),
@@ -213,7 +213,7 @@ fn project_below(node: &SchemaNode, wanted: &DataType) -> SchemaNode {
     let children = match (node.field.data_type(), innermost(wanted)) {
         (DataType::Map(..), _) => return node.clone(),
         (DataType::Struct(_), DataType::Struct(fields)) => match project(&node.children, fields) {
-            // Only a leaf can tell where the struct is null, and how long the lists around it are.
+            // At least one leaf is needed for the struct's nulls and the lengths of the lists around it.
             none if none.is_empty() => vec![node.children[0].clone()],
             some => some,
         },

@@ -1,4 +1,4 @@
-//! What files that are opened together share, so that many small ones take little memory and time.
+//! State that files opened together share, so that many small files take little memory and time.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -8,9 +8,9 @@ use parquet::schema::types::SchemaDescPtr;
 
 use super::schema::Columns;
 
-/// Metadata that differs from file to file, as pandas' may, is not remembered without end.
+/// Bounds the schema cache, since metadata such as pandas' may differ in every file.
 const MOST_DESCRIPTIONS: usize = 256;
-/// About the most that parsed footers take, of those that are cheap to read again.
+/// The approximate memory limit for parsed footers that would be cheap to read again.
 const HELD_FOOTER_BYTES: usize = 8 << 20;
 
 /// A file's schema, as it is stored and as it is read.
@@ -42,7 +42,7 @@ impl SharedFooters {
         }
     }
 
-    /// Whether one more footer of that size may stay in memory. The first always may.
+    /// Whether one more footer of this size may stay in memory. The first always may.
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
         self.held_bytes.fetch_add(bytes, Relaxed) < HELD_FOOTER_BYTES
     }

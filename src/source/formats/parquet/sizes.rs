@@ -12,7 +12,7 @@ use crate::source::rows::sizing::in_proportion;
 use crate::source::rows::table::Section;
 use crate::source::schema::size::OFFSET_BYTES;
 
-/// What the footer alone suggests. Version 1 of the order depends on it.
+/// The size estimated from the footer alone. Version 1 of the order depends on it.
 pub(super) fn stated(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, group: &RowGroupMetaData) -> u64 {
     let values = chunk.num_values() as u64;
     let bytes = match (&leaf.data_type, leaf.key_bytes) {
@@ -23,7 +23,7 @@ pub(super) fn stated(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, group: &Row
     bytes.saturating_add(list_bytes(leaf, group))
 }
 
-/// With dictionaries unpacked. `entry_bytes` is the mean length of the dictionary's entries, where that is needed.
+/// The size with dictionaries expanded. `entry_bytes` is the mean length of the dictionary's entries, if needed.
 pub(super) fn decompressed(
     leaf: &LeafColumn,
     chunk: &ColumnChunkMetaData,
@@ -61,18 +61,18 @@ fn has_text(leaf: &LeafColumn) -> bool {
     leaf.data_type.is_string() || matches!(leaf.data_type, DataType::Binary | DataType::LargeBinary)
 }
 
-/// Whether only its dictionary can tell how long its strings are.
+/// Whether the length of the chunk's strings can be estimated only from its dictionary.
 pub(super) fn hides_its_size(leaf: &LeafColumn, chunk: &ColumnChunkMetaData) -> bool {
     let is_dictionary = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
     has_text(leaf) && chunk.unencoded_byte_array_data_bytes().is_none() && chunk.encodings().any(is_dictionary)
 }
 
-/// Whether its rows may differ in size.
+/// Whether the column's rows may differ in size.
 pub(super) fn varies(leaf: &LeafColumn) -> bool {
     has_text(leaf) || leaf.layers.iter().any(|layer| layer.is_list && layer.fixed_size.is_none())
 }
 
-/// The mean length of the entries of each chunk's dictionary, from the header of that page.
+/// The mean entry length of each chunk's dictionary, from the dictionary page's header.
 pub(super) fn entry_bytes(source: &OpenFile, chunks: &[ColumnChunk]) -> Result<Vec<u64>> {
     let reader = source.reader_of(chunks.iter().map(|chunk| header_place(chunk, chunk.place.start)))?;
     let of_chunk = |chunk| {
@@ -92,7 +92,7 @@ fn header_place(chunk: &ColumnChunk, start: u64) -> std::ops::Range<u64> {
     start..chunk.place.end.min(start + HEADER_GUESS as u64)
 }
 
-/// How a chunk's `bytes` are spread over its rows, page by page.
+/// How a chunk's `bytes` are distributed over its rows, page by page.
 pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable, bytes: u64) -> Result<Vec<Section>> {
     let spots = table.find(std::slice::from_ref(&(0..chunk.rows)));
     let starts =
@@ -107,7 +107,7 @@ pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable,
             Physical::BYTE_ARRAY => header.uncompressed as u64,
             _ => header.entries as u64,
         };
-        // A page in which no row starts has the rest of the row before it.
+        // A page in which no row starts continues the previous row.
         match weights.last_mut().filter(|_| spot.rows.is_empty()) {
             Some(before) => before.bytes += weight,
             None => weights.push(Section { rows: spot.rows.len() as u64, bytes: weight }),

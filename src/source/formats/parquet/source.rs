@@ -11,9 +11,9 @@ use crate::ranges::merge_near;
 use crate::source::storage::blob::{Access, Blob, Remote};
 use crate::system::FileExt;
 
-/// Ranges this near are fetched as one: the bytes between cost less than a request.
+/// Ranges this close are fetched as one, since the gap costs less than a request.
 pub(super) const MAX_GAP: u64 = 16 << 10;
-/// Longer ranges are fetched as several at once.
+/// Longer ranges are split into concurrent requests.
 const MAX_REQUEST: u64 = 8 << 20;
 pub(super) const MIN_READ_AHEAD: u64 = 16 << 10;
 
@@ -36,7 +36,7 @@ impl<'a> OpenFile<'a> {
         self.size
     }
 
-    /// A reader that is about to be asked for `ranges`, which a remote file fetches at once.
+    /// A reader that will be asked for `ranges`. A remote file prefetches them concurrently.
     pub fn reader_of(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<RangeReader<'_>> {
         let mut reader =
             RangeReader { source: self, fetched: Arc::new([]), ahead: (0, Bytes::new()), end: self.size, position: 0 };
@@ -66,7 +66,7 @@ impl<'a> OpenFile<'a> {
     }
 }
 
-/// Sorts ranges, joins those that are near, and cuts those that are long.
+/// Sorts ranges, merges those that are close, and splits those that are long.
 pub(super) fn requests(ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     let cut = |Range { start, end }: Range<u64>| {
         (start..end).step_by(MAX_REQUEST as usize).map(move |at| at..end.min(at + MAX_REQUEST))
@@ -74,22 +74,22 @@ pub(super) fn requests(ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     merge_near(ranges, MAX_GAP).into_iter().flat_map(cut).collect()
 }
 
-/// One thread's way into a [`OpenFile`]. Clones share what has been fetched.
+/// One thread's reader of an [`OpenFile`]. Clones share the prefetched bytes.
 #[derive(Clone)]
 pub(super) struct RangeReader<'a> {
     source: &'a OpenFile<'a>,
-    /// Sorted by their place in the file.
+    /// Sorted by file offset.
     fetched: Arc<[(u64, Bytes)]>,
-    /// The last fetch that was not foreseen.
+    /// The latest read-ahead, for bytes that were not prefetched.
     ahead: (u64, Bytes),
-    /// Nothing past this is fetched unasked.
+    /// Read-ahead stops at this offset.
     end: u64,
     /// Where the last read ended.
     position: u64,
 }
 
 impl RangeReader<'_> {
-    /// Lets go of what was foreseen, and fetches `ranges` of a remote file at once.
+    /// Drops the prefetched bytes, and prefetches `ranges` of a remote file concurrently.
     pub fn fetch_instead(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         if let Access::Remote(remote) = self.source.access {
             self.fetched = Arc::new([]);
@@ -100,7 +100,7 @@ impl RangeReader<'_> {
         Ok(())
     }
 
-    /// Whether reading `range` takes no request.
+    /// Whether `range` can be read without a request.
     pub fn holds(&self, mut range: Range<u64>) -> bool {
         while let Some(held) = self.held(range.start).filter(|_| !range.is_empty()) {
             range.start += held.len() as u64;
@@ -149,7 +149,7 @@ impl RangeReader<'_> {
             .find_map(|(start, bytes)| bytes.get(at.checked_sub(*start)? as usize..).filter(|rest| !rest.is_empty()))
     }
 
-    /// Fetches more each time while reads follow closely on each other, as those of small pages do.
+    /// Doubles the read-ahead while reads are nearly sequential, as with small pages.
     fn fetch_ahead(&mut self, remote: &dyn Remote, at: u64, len: u64) -> Result<()> {
         let start = self.ahead.0;
         let last = self.ahead.1.len() as u64;

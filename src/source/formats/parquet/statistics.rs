@@ -1,6 +1,6 @@
-//! The bounds that a footer gives for a column chunk.
+//! The min, max and null count that a footer stores for a column chunk.
 //!
-//! Wrong statistics lose rows without a trace, and missing ones only cost a read. So they are used only where their
+//! Wrong statistics silently lose rows, while missing statistics only cost a read. So they are used only where their
 //! writer is known to get them right.
 
 use arrow_array::ArrayRef;
@@ -16,7 +16,7 @@ use super::writer::{Program, Writer};
 use crate::panics::catch_decoder_panic;
 use crate::source::rows::table::Statistics;
 
-/// What can be trusted of the statistics of `leaf`, whose field is `node`, in a row group.
+/// The trustworthy statistics of `leaf`, whose field is `node`, in a row group.
 pub(super) fn statistics(
     metadata: &ParquetMetaData,
     group: usize,
@@ -54,7 +54,7 @@ fn has_sound_nulls(leaf: &LeafColumn, nulls: u64) -> bool {
         Program::Java => version >= (1, 10),
         Program::Rust => is_plain || version >= (53, 0),
         Program::DuckDb => is_plain && version >= (1, 0),
-        // It has counted each null once for every page.
+        // Some versions counted each null once for every page.
         Program::Polars => is_plain && nulls == 0,
         Program::Other => false,
     }
@@ -75,7 +75,7 @@ fn has_sound_bounds(leaf: &LeafColumn, stored: &Stored) -> bool {
     }
     let is_simple = is_signed && leaf.key_bytes.is_none();
     match program {
-        // Bounds of dictionaries have been those of the first batch alone.
+        // Earlier versions computed a dictionary's bounds from only the first batch.
         Program::Cpp if leaf.key_bytes.is_some() => version >= (12, 0),
         Program::Cpp => is_simple || version >= (4, 0),
         Program::Java => is_simple || version >= (1, 10),

@@ -1,4 +1,4 @@
-//! Just enough of Thrift's compact protocol for page headers, offset indexes and a schema's outline.
+//! Just enough of Thrift's compact protocol for page headers, offset indexes and a first scan of the footer.
 
 /// Why bytes could not be read as Thrift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub(super) const STRUCT: Wire = Wire(12);
 const UUID: Wire = Wire(13);
 
 impl Wire {
-    /// Whether it is a boolean or an integer.
+    /// Whether the type is a boolean or an integer.
     pub fn is_scalar(self) -> bool {
         matches!(self, TRUE | FALSE | I16 | I32 | I64)
     }
@@ -69,7 +69,7 @@ impl<'a> Thrift<'a> {
         }
     }
 
-    /// Reads the start of a list, and gives its length and the type of its items.
+    /// Reads a list's header, and returns its length and the type of its items.
     pub fn list(&mut self, wire: Wire) -> Parsed<(usize, Wire)> {
         require(wire == LIST || wire == SET)?;
         let head = self.take(1)?[0];
@@ -117,7 +117,7 @@ impl<'a> Thrift<'a> {
         Ok(())
     }
 
-    /// The length of something whose every item takes a byte or more.
+    /// Reads the length of a collection whose items each take at least one byte.
     fn length(&mut self) -> Parsed<usize> {
         let len = self.varint()?;
         if len <= self.rest.len() as u64 { Ok(len as usize) } else { Err(Fault::Short) }
@@ -135,7 +135,7 @@ impl<'a> Thrift<'a> {
     }
 }
 
-/// A boolean lies in its field's header, but takes a byte as an item.
+/// A boolean field is stored in its header, but a boolean item takes a byte.
 fn item_wire(code: u8) -> Wire {
     if matches!(Wire(code), TRUE | FALSE) { BYTE } else { Wire(code) }
 }

@@ -1,10 +1,10 @@
-//! The program that wrote a file, by which its known slips are told.
+//! Identifies the program that wrote a file, so that its known bugs can be worked around.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Program {
-    /// Arrow's C++ library, and so pyarrow and pandas.
+    /// Arrow's C++ library, used by pyarrow and pandas.
     Cpp,
-    /// parquet-java, and so Spark, Hive and Flink.
+    /// parquet-java, used by Spark, Hive and Flink.
     Java,
     Rust,
     DuckDb,
@@ -15,12 +15,12 @@ pub(super) enum Program {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Writer {
     pub program: Program,
-    /// Its major and minor version, or zeros if it gives none.
+    /// The major and minor version, or zeros if unknown.
     pub version: (u32, u32),
 }
 
 impl Writer {
-    /// From text such as `parquet-mr version 1.13.1 (build db41831)`.
+    /// Parses text such as `parquet-mr version 1.13.1 (build db41831)`.
     pub fn new(created_by: Option<&str>) -> Self {
         let text = created_by.unwrap_or_default();
         let program = match text.split(' ').next() {
@@ -36,7 +36,7 @@ impl Writer {
         Self { program, version: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) }
     }
 
-    /// Whether it compressed pages of version 2 and said that it had not, as pyarrow did before 3.0.
+    /// Whether the writer compressed version 2 pages and marked them uncompressed, as pyarrow did before 3.0.
     pub fn always_compresses(self) -> bool {
         self.program == Program::Cpp && self.version < (2, 0)
     }

@@ -1,4 +1,4 @@
-//! Walks through the files of a tar archive, reading as little of them as is asked for.
+//! Iterates over the files of a tar archive, reading only as much of each as is requested.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,7 +14,7 @@ use crate::source::storage::blob::Blob;
 use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 const BLOCK_BYTES: usize = 512;
-/// A long name, or all the attributes of one member.
+/// The size limit for a long name, or for all the attributes of one member.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
 /// An archive ends with two blocks of zeros, and is then padded to a whole record: 10 KiB, unless `tar -b` chose another.
 const END_BYTES: u64 = 2 * BLOCK_BYTES as u64;
@@ -28,11 +28,11 @@ const BUFFER_BYTES: usize = 128 << 10;
 pub(super) struct Entry {
     pub name: Vec<u8>,
     pub size: u64,
-    /// The earlier member whose contents it shares.
+    /// The earlier member that a hard link points to.
     pub link: Option<Vec<u8>>,
 }
 
-/// What the headers before a member say in place of its own.
+/// The overrides from the extension headers before a member.
 #[derive(Default)]
 struct Extensions {
     name: Option<Vec<u8>>,
@@ -50,7 +50,7 @@ pub(super) struct Archive {
     input: Input,
     /// The bytes between here and the next header.
     unread: u64,
-    /// The offset of the next header, once those are passed.
+    /// The offset of the next header.
     position: u64,
 }
 
@@ -64,12 +64,12 @@ impl Archive {
         Ok(Self { input, unread: 0, position: 0 })
     }
 
-    /// Whether it is compressed as a whole, so that its members cannot be read in place.
+    /// Whether the archive is compressed as a whole, so that its members cannot be read in place.
     pub fn is_compressed(&self) -> bool {
         matches!(self.input, Input::Packed(_))
     }
 
-    /// The next file. Folders, symbolic links and devices are passed over.
+    /// The next file. Folders, symbolic links and devices are skipped.
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
         let mut extensions = Extensions::default();
         while let Some(header) = self.next_header()? {
@@ -77,7 +77,7 @@ impl Archive {
             let stated = header.entry_size().map_err(|_| error!(Damaged, "a tar header has no valid size"))?;
             let is_extension = matches!(kind.as_byte(), b'L' | b'K' | b'x' | b'X' | b'g');
             let size = extensions.size.filter(|_| !is_extension).unwrap_or(stated);
-            // Some writers give links and folders a size, but none gives them contents.
+            // Some writers record a size for links and folders, but none writes contents for them.
             let size = if matches!(kind.as_byte(), b'1'..=b'6') { 0 } else { size };
             self.unread = size.checked_next_multiple_of(BLOCK_BYTES as u64).unwrap_or(u64::MAX);
             self.position = self.position.saturating_add(self.unread);
@@ -104,8 +104,9 @@ impl Archive {
         Ok(None)
     }
 
-    /// Reads the first bytes of the current entry, which has `size`, into `start`. It gives the offset of all of them:
-    /// in the archive, or for a packed one in `sink`, to which it copies them unless `start` has them all.
+    /// Reads the first bytes of the current entry, which has `size` bytes, into `start`, and returns the offset of its
+    /// contents. For a compressed archive the offset is into `sink`, where the contents are copied unless they all fit
+    /// in `start`.
     pub fn contents(&mut self, size: u64, start: &mut [u8], sink: &mut Sink) -> Result<u64> {
         self.reader().read_exact(start).map_err(unreadable)?;
         self.unread -= size;
@@ -148,7 +149,7 @@ impl Archive {
         }
     }
 
-    /// It reads on past the zeros that end an archive, since `cat` joins archives with those between them.
+    /// Continues past the zeros that end an archive, since archives joined with `cat` have those between them.
     fn next_header(&mut self) -> Result<Option<Header>> {
         self.skip_unread().map_err(unreadable)?;
         let mut header = Header::new_old();
@@ -197,13 +198,13 @@ impl Extensions {
     }
 }
 
-/// Whether so many zeros before the offset `end` can close an archive. A large record is a power of two.
+/// Whether this many zeros before the offset `end` can be an archive's padding. A large record is a power of two.
 fn is_padding(zeros: u64, end: u64) -> bool {
     let least_record = zeros.saturating_sub(END_BYTES);
     least_record <= SMALL_RECORD_BYTES || (zeros < end && end.is_multiple_of(least_record.next_power_of_two()))
 }
 
-/// Fills `out` unless the input ends first, and says how much it read.
+/// Fills `out` unless the input ends first, and returns the number of bytes read.
 fn read_up_to(input: &mut dyn BufRead, out: &mut [u8]) -> io::Result<usize> {
     let mut filled = 0;
     while filled < out.len() {
@@ -215,7 +216,7 @@ fn read_up_to(input: &mut dyn BufRead, out: &mut [u8]) -> io::Result<usize> {
     Ok(filled)
 }
 
-/// The sum counts its own field as spaces. Old writers summed signed bytes.
+/// The checksum counts its own field as spaces. Old writers summed signed bytes.
 fn has_right_sum(header: &Header) -> bool {
     let bytes = header.as_bytes();
     let sum = |value: fn(u8) -> i32| {
@@ -227,8 +228,8 @@ fn has_right_sum(header: &Header) -> bool {
         .is_ok_and(|stated| stated as i32 == sum(i32::from) || stated as i32 == sum(|byte| (byte as i8).into()))
 }
 
-/// A byte that is not UTF-8 is written as `\xe9`. So that no two names look alike, a backslash that would read as the
-/// start of such an escape is written as `\x5c`.
+/// Escapes a byte that is not UTF-8 as `\xe9`. To keep names distinct, a backslash that looks like the start of such an
+/// escape becomes `\x5c`.
 pub(super) fn name_as_text(name: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(name)
         && !name.contains(&b'\\')

@@ -1,4 +1,4 @@
-//! Members that are NumPy arrays. An axis has a fixed size if it and all after it are the same in every member.
+//! Members that are NumPy arrays. An axis has a fixed size if it and all later axes are the same in every member.
 
 use std::sync::Arc;
 
@@ -17,20 +17,20 @@ use crate::source::schema::size::fixed_bytes;
 use crate::source::schema::widen::widen_fields;
 use crate::type_name::type_name;
 
-/// An array with no values takes no bytes, whatever its other axes claim.
+/// An empty array takes no bytes whatever its other axes declare, so those need a limit.
 const MAX_EMPTY_LISTS: u64 = 1 << 12;
 
-/// What the arrays seen so far have in common.
+/// The common dtype and shape of the arrays seen so far.
 pub(super) struct ArrayType {
     item: DataType,
-    /// None where sizes differ.
+    /// None for an axis whose size varies.
     shape: Vec<Option<i32>>,
-    /// Whether all are `np.array([])`, whose dtype and single axis say nothing about the others.
+    /// Whether all arrays are `np.array([])`, whose dtype and single axis say nothing about other arrays.
     is_blank: bool,
 }
 
 impl ArrayType {
-    /// From the `start` of a member of that `size`.
+    /// Parses the `start` of a member that has `size` bytes.
     pub fn of(start: &[u8], size: u64) -> Result<Self> {
         let header = NpyHeader::parse(start)?;
         count_values(&header, size)?;
@@ -73,7 +73,7 @@ impl ArrayType {
     }
 }
 
-/// An error unless a member of that `size` has them all.
+/// The number of values in the array, or an error if they do not fit in a member of `size` bytes.
 fn count_values(header: &NpyHeader, size: u64) -> Result<usize> {
     let count = header.shape.iter().fold(1u64, |count, &axis| count.saturating_mul(axis));
     let lists = header.shape.iter().take_while(|&&axis| axis > 0).fold(1u64, |count, &axis| count.saturating_mul(axis));
@@ -126,10 +126,10 @@ fn transpose(stored: &[u8], header: &NpyHeader, out: &mut [u8]) {
     }
 }
 
-/// The members as one column of the type that [`ArrayType`] gave.
+/// Concatenates the members into one column of the type that [`ArrayType`] inferred.
 pub(super) fn join(data_type: &DataType, members: &[Option<Decoded>]) -> Result<ArrayRef> {
     let item = innermost(data_type);
-    // A null of a fixed shape has as many values as any other row.
+    // A null row of a fixed shape takes as many values as any other row.
     let row_bytes = fixed_bytes(data_type).unwrap_or(0) as usize;
     check_available(row_bytes.saturating_mul(members.len()))?;
     let of_null = || new_null_array(item, row_bytes / item.primitive_width().unwrap_or(1));

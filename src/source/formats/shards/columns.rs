@@ -1,4 +1,4 @@
-//! What each suffix becomes.
+//! Maps each member suffix to a column.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -23,7 +23,8 @@ use crate::spec::{Spec, SpecType};
 pub(super) const KEY: &str = "__key__";
 pub(super) const MAX_SUFFIXES: usize = 1000;
 
-/// An index has members up to these sizes whole: text and JSON, and any other. Fingerprints depend on both.
+/// The index stores whole members up to these sizes: the first for text and JSON, the second for the rest. Fingerprints
+/// depend on both.
 const INDEXED_TEXT_BYTES: u64 = 64 << 10;
 const INDEXED_BYTES: u64 = 256;
 const INFLATED_AT_ONCE: usize = 64 << 10;
@@ -38,7 +39,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    /// By the last part of a suffix, so that `seg.npy` is an array too.
+    /// Uses the last component of the suffix, so that `seg.npy` is an array too.
     fn of(suffix: &str) -> Self {
         match suffix.rsplit('.').next() {
             Some("txt") => Self::Text,
@@ -50,12 +51,12 @@ impl Kind {
     }
 }
 
-/// How many of a member's first bytes its index holds. No option changes that, so one index serves all.
+/// How many of a member's first bytes the index stores. No option affects this, so one index works for all options.
 pub(super) fn bytes_to_index(suffix: &str, size: u64) -> usize {
     (match Kind::of(suffix.trim_end_matches(".gz")) {
         _ if size <= INDEXED_BYTES => size,
         Kind::Text | Kind::Json if size <= INDEXED_TEXT_BYTES => size,
-        // Its header.
+        // Enough for the `.npy` header.
         Kind::Array => INDEXED_BYTES,
         _ => 0,
     }) as usize
@@ -77,7 +78,7 @@ pub(super) struct Column {
     pub is_gzip: bool,
 }
 
-/// Those of all shards, in the order that they first appear.
+/// The columns of all shards, in order of first appearance.
 pub(super) struct Columns(pub Vec<Column>);
 
 impl Columns {
@@ -104,7 +105,7 @@ impl Columns {
 }
 
 impl Column {
-    /// Whether its cells are its members' bytes, unchanged.
+    /// Whether the cells are the members' bytes, unchanged.
     pub fn is_as_stored(&self) -> bool {
         self.kind == Kind::Bytes && !self.is_gzip
     }
@@ -120,7 +121,7 @@ impl Column {
         Ok(())
     }
 
-    /// The contents of a member that is stored as `bytes`.
+    /// A member's contents, decompressed if the column is gzipped.
     pub fn inflated<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Cow<'a, [u8]>> {
         if !self.is_gzip {
             return Ok(bytes);
@@ -138,7 +139,7 @@ impl Column {
         }
     }
 
-    /// The array of `field`, or at least of what is `wanted` of it, from the contents of each record's member.
+    /// Decodes the contents of each record's member into an array of `field`, with at least the `wanted` subfields.
     pub fn decode(
         &self,
         [field, wanted]: [&Field; 2],

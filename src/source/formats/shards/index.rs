@@ -1,6 +1,6 @@
-//! Where the members of each key lie in one shard.
+//! The index of one shard: where the members of each key are stored.
 //!
-//! A section has one record for each of its rows, in which numbers are little-endian:
+//! A section has one record for each row. Numbers are little-endian:
 //!
 //! ```text
 //! record: the key's length (4) | the key | its members' number (4) | members
@@ -23,20 +23,20 @@ use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::{check_available, reserve};
 use crate::source::storage::blob::Blob;
 
-/// A section has members of about this size, or a share of a large shard. Streamed orders depend on these three.
+/// A section's members total about this size, or a fraction of a large shard. Streamed orders depend on these three.
 const SECTION_BYTES: u64 = 4 << 20;
 const SECTIONS_IN_LARGE_SHARD: u64 = 64;
 const MAX_SECTION_RECORD_BYTES: usize = 256 << 10;
 /// A section's members fit in one Arrow array.
 const MAX_SECTION_BYTES: u64 = 64 << 20;
-/// The most that one shard's index holds of its members. Later ones are read from the shard.
+/// The most member bytes that one shard's index stores. Later members are read from the shard.
 const MAX_INDEXED_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {
     pub suffixes: Vec<String>,
     pub sections: Vec<IndexSection>,
-    /// Whether offsets lead into the sink that it was made with, and not into the shard.
+    /// Whether offsets point into the sink that the index was built with, and not into the shard.
     pub is_unpacked: bool,
     pub fingerprint: u64,
 }
@@ -44,27 +44,27 @@ pub(super) struct Index {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct IndexSection {
     pub rows: Range<u64>,
-    /// Its part of the records.
+    /// The byte range of the section's records.
     pub records: Range<u64>,
     pub key_bytes: u64,
-    /// The size of its members, for each suffix.
+    /// The total size of the section's members, for each suffix.
     pub member_bytes: Vec<u64>,
 }
 
-/// Where one member lies.
+/// Where one member is stored.
 #[derive(Clone, Copy)]
 pub(super) struct Extent<'a> {
     pub offset: u64,
     pub size: u64,
-    /// Its first bytes, or all of them.
+    /// The member's first bytes, or all of them.
     pub start: &'a [u8],
 }
 
-/// One row, as its record has it.
+/// One row's entry in the index.
 pub(super) struct Record<'a> {
     pub row: u64,
     pub key: &'a [u8],
-    /// Each with the number of its suffix.
+    /// Each member with the index of its suffix.
     members: Vec<(usize, Extent<'a>)>,
 }
 
@@ -79,7 +79,7 @@ impl Extent<'_> {
 }
 
 impl<'a> Record<'a> {
-    /// The records of `rows`, which count from the section's first.
+    /// The records of `rows`, which are relative to the section's first row.
     pub fn of_rows(section: &IndexSection, mut bytes: &'a [u8], rows: &[Range<usize>]) -> Result<Vec<Self>> {
         let mut records = Vec::new();
         let mut members = Vec::new();
@@ -99,7 +99,7 @@ impl<'a> Record<'a> {
         self.members.iter().find(|(own, _)| Some(*own) == suffix).map(|(_, extent)| *extent)
     }
 
-    /// Names the row and its key in `error`.
+    /// Adds the row and its key to `error`.
     pub fn locate(&self, error: Error) -> Error {
         let key = name_as_text(self.key);
         error.reworded(|message| format!("at the key '{key}': {message}")).at_row(self.row)
@@ -122,7 +122,7 @@ fn read_record<'a>(bytes: &mut &'a [u8], members: &mut Vec<(usize, Extent<'a>)>)
     Some(key)
 }
 
-/// The index of a shard, and its records.
+/// Builds the index of a shard, and its records.
 pub(super) fn scan(blob: &Arc<dyn Blob>, sink: &mut Sink) -> Result<(Index, Vec<u8>)> {
     let mut archive = Archive::open(blob)?;
     let mut rows = Rows::default();
@@ -134,7 +134,7 @@ pub(super) fn scan(blob: &Arc<dyn Blob>, sink: &mut Sink) -> Result<(Index, Vec<
     rows.into_index(archive.is_compressed())
 }
 
-/// Says where the damage is that `error` is about.
+/// Adds the position of the damage to `error`.
 fn near(relation: &str, entry: &Entry, error: Error) -> Error {
     let name = name_as_text(&entry.name);
     match split_name(&entry.name).map(|(key, _)| name_as_text(key)) {
@@ -145,7 +145,8 @@ fn near(relation: &str, entry: &Entry, error: Error) -> Error {
     }
 }
 
-/// The key and the suffix, unless the file is hidden, has no suffix, or tells of the shard as `__meta__` does.
+/// Splits a name into key and suffix. None for a hidden file, a file with no suffix, or shard metadata such as
+/// `__meta__`.
 fn split_name(name: &[u8]) -> Option<(&[u8], &[u8])> {
     let outermost = name.split(|&byte| byte == b'/').next()?;
     if outermost.len() >= 4 && outermost.starts_with(b"__") && outermost.ends_with(b"__") {
@@ -161,17 +162,17 @@ struct FoundMember {
     suffix: usize,
     offset: u64,
     size: u64,
-    /// Its part of [`Rows::starts`].
+    /// The member's range in [`Rows::starts`].
     start: Range<usize>,
 }
 
-/// The rows in the order that their keys first appear. A key's members need not lie together.
+/// The rows in the order that their keys first appear. A key's members need not be adjacent.
 #[derive(Default)]
 struct Rows {
     rows: Vec<(Arc<[u8]>, Vec<FoundMember>)>,
     by_key: AHashMap<Arc<[u8]>, usize>,
     suffixes: Vec<String>,
-    /// The number of each suffix as it is spelled.
+    /// The index of each suffix, by its original case.
     by_suffix: AHashMap<Vec<u8>, usize>,
     starts: Vec<u8>,
 }
@@ -220,7 +221,7 @@ impl Rows {
         self.rows[*self.by_key.get(key)?].1.iter().find(|member| member.suffix == suffix).cloned()
     }
 
-    /// Suffixes are in lower case, so that `JPG` and `jpg` are one column.
+    /// Suffixes are lowercased, so that `JPG` and `jpg` are one column.
     fn number_of(&mut self, spelled: &[u8]) -> Result<usize> {
         if let Some(&known) = self.by_suffix.get(spelled) {
             return Ok(known);
@@ -281,7 +282,7 @@ impl Rows {
         Ok((Index { suffixes: self.suffixes, sections, is_unpacked, fingerprint: hasher.finish() }, records))
     }
 
-    /// The hash leaves out offsets, which in a shared sink depend on timing.
+    /// The hash excludes offsets, which in a shared sink depend on thread timing.
     fn write_record(
         &self,
         key: &[u8],

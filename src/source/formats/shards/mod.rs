@@ -6,7 +6,7 @@
 //! headers           members lie           `cache` or not     of all shards      `columns` and `arrays`
 //! ```
 //!
-//! An index also has the small members themselves, so a filter or a tokenizer never reads the shards again.
+//! An index also stores the contents of small members, so a filter or a tokenizer never reads the shards again.
 
 mod archive;
 mod arrays;
@@ -26,7 +26,7 @@ use super::sample::ByteSample;
 use crate::error::Result;
 use crate::memory::try_map;
 
-/// How many shards are read at once on opening.
+/// The number of shards that are read concurrently on opening.
 const SHARDS_AT_ONCE: usize = 32;
 
 pub(super) fn open(context: &OpenContext) -> Result<Contents> {

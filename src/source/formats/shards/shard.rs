@@ -20,26 +20,26 @@ use crate::source::rows::table::Section;
 use crate::source::schema::size::{OFFSET_BYTES, fixed_bytes};
 use crate::source::storage::blob::{Access, Blob};
 
-/// Members with at most this much between them are fetched together.
+/// Members with a gap of at most this size are fetched together.
 const MAX_GAP_BYTES: u64 = 8 << 10;
-/// The same for consecutive rows behind a network. Their gaps hold no other rows, which would be fetched twice.
+/// The gap limit for consecutive rows of a remote shard. Such gaps contain no other rows, which would be fetched twice.
 const MAX_REMOTE_GAP_BYTES: u64 = 256 << 10;
-/// A local member of this size is read straight into its place.
+/// A local member of at least this size is read directly into the output.
 const LARGE_MEMBER_BYTES: u64 = 16 << 10;
-/// What the members of `.gz` are taken to grow by.
+/// The assumed compression ratio of `.gz` members.
 const INFLATION: u64 = 4;
 
 pub(super) struct Shard {
     pub index: Index,
-    /// What holds the index's records, and where they start in it.
+    /// The blob that stores the index's records, and their offset in it.
     pub records: Arc<dyn Blob>,
     pub records_at: u64,
-    /// What the index's offsets lead into.
+    /// The blob that the index's offsets point into.
     pub members: Arc<dyn Blob>,
 }
 
 impl Shard {
-    /// The number of the column's suffix in this shard, if any member has it.
+    /// The index of the column's suffix in this shard, if any member has it.
     pub fn number_of(&self, column: &Column) -> Option<usize> {
         self.index.suffixes.iter().position(|suffix| *suffix == column.suffix)
     }
@@ -48,7 +48,7 @@ impl Shard {
         self.records.open()?.read_range(self.records_at + section.records.start..self.records_at + section.records.end)
     }
 
-    /// Reads those of `members` that are best read together. Each comes with its row, in the order of the rows.
+    /// Prefetches the `members` that are best read together. Each is paired with its row, in row order.
     pub fn fetch<'a>(&self, members: impl Iterator<Item = (u64, Extent<'a>)>) -> Result<Fetched<'_>> {
         let mut members = members.filter(|(_, member)| !member.is_in_index()).peekable();
         if members.peek().is_none() {
@@ -69,7 +69,7 @@ fn ranges_of<'a>(members: impl Iterator<Item = (u64, Extent<'a>)>, access: &Acce
     merge_near(members.chunk_by(|(a, _), (b, _)| *b <= a + 1).flat_map(of_run).collect(), MAX_GAP_BYTES)
 }
 
-/// The way to the members that [`Shard::fetch`] was given.
+/// Access to the members that were passed to [`Shard::fetch`].
 #[derive(Default)]
 pub(super) struct Fetched<'a> {
     ranges: Vec<Range<u64>>,
@@ -103,10 +103,10 @@ impl Fetched<'_> {
     }
 }
 
-/// A column that is asked for.
+/// A requested column.
 struct Wanted<'a> {
     column: &'a Column,
-    /// Its number in the shard.
+    /// The index of the column's suffix in the shard.
     suffix: Option<usize>,
     own: &'a Field,
     field: &'a Field,
@@ -115,7 +115,7 @@ struct Wanted<'a> {
 pub(super) struct ShardFile {
     shard: Shard,
     columns: Arc<Columns>,
-    /// The key, and then `columns`.
+    /// The key column, followed by `columns`.
     schema: SchemaRef,
 }
 
@@ -205,7 +205,7 @@ impl FileReader for ShardFile {
         &self.schema
     }
 
-    /// A member counts with the size that it has in the shard, unless its column's type tells.
+    /// A member is sized as it is stored in the shard, unless its column's type has a fixed size.
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         let has_keys = wanted.fields().find(KEY).is_some();
         let columns = self.wanted(wanted);
@@ -229,7 +229,7 @@ impl FileReader for ShardFile {
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunk = self.read_rows(section, rows, wanted, arena);
-        // A change while it was read may have left it valid, or may be why it was not.
+        // A change during the read may have gone unnoticed, or may have caused the error.
         self.shard.members.check_unchanged().and(chunk).map(|chunk| vec![chunk])
     }
 

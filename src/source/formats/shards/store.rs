@@ -1,4 +1,4 @@
-//! Keeps each shard's index, and the members of a compressed shard: in `cache`, or else in one temporary file for all.
+//! Stores each shard's index, and the members of a compressed shard, in `cache` or else in one shared temporary file.
 //!
 //! ```text
 //! an entry of the cache: unpacked members | records | the index as JSON | where the records and the index start (8, 8)
@@ -29,16 +29,18 @@ use crate::source::storage::listing::FoundFile;
 use crate::system::FileExt;
 
 const KIND: &str = "shard";
-/// The entries of more shards than this are opened for each read, since a process may have only 1,024 open files.
+/// With more shards than this, cache entries are reopened for each read, since a process may have only 1,024 open
+/// files.
 const MAX_OPEN_ENTRIES: usize = 128;
-/// How long another process is given to index a shard, and how often its entry is looked for.
+/// How long to wait for another process to index a shard, and how often to poll for its entry.
 const PATIENCE: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(20);
 
-/// Indexes each file. Ranks that share a cache share the work: each first takes the shards that no other has begun.
+/// Indexes each file. Ranks that share a cache share the work: each first takes the shards that no other rank has
+/// locked.
 pub(super) fn index_all(context: &OpenContext) -> Result<Vec<Shard>> {
     let store = Store {
-        // Not the dataset's own entries, since a shard's index serves any set of shards that has it.
+        // Not stamped with the dataset, since a shard's index is valid for any set of shards that includes it.
         cache: Cache::new(context.cache.folder())?,
         scratch: OnceLock::new(),
         held_bytes: AtomicU64::new(0),
@@ -67,7 +69,7 @@ struct Store {
 }
 
 impl Store {
-    /// None if another process is indexing it and there is no `patience`.
+    /// Returns None if another process is indexing the shard and there is no `patience`.
     fn shard(&self, file: &FoundFile, patience: Option<Duration>) -> Result<Option<Shard>> {
         if self.cache.folder().is_none() {
             return self.index_for_now(file).map(Some);
@@ -144,15 +146,15 @@ fn scan_file(file: &FoundFile, sink: &mut Sink) -> Result<(Index, Vec<u8>)> {
     file.blob.check_unchanged().and(scanned)
 }
 
-/// Takes what is kept of one shard.
+/// Receives the bytes to store for one shard.
 pub(super) struct Sink<'a> {
     store: &'a Store,
-    /// The entry of the cache and its length, if there is a cache.
+    /// The cache entry and its length, if there is a cache.
     entry: Option<(Draft, u64)>,
 }
 
 impl Sink<'_> {
-    /// The offset of the next `len` bytes, which must then be written in order.
+    /// Reserves the next `len` bytes and returns their offset. They must then be written in order.
     pub fn reserve(&mut self, len: u64) -> Result<u64> {
         Ok(match &mut self.entry {
             Some((_, end)) => std::mem::replace(end, *end + len),
@@ -211,7 +213,7 @@ impl Remote for Held {
     }
 }
 
-/// An entry of the cache that holds no descriptor.
+/// A cache entry that keeps no file descriptor open.
 struct Reopened {
     cache: Cache,
     key: u64,

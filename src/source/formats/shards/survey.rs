@@ -1,4 +1,4 @@
-//! Settles the type of each column from the members of all shards. A bad member spoils only its own column.
+//! Infers the type of each column from the members of all shards. A bad member makes only its own column unreadable.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::source::formats::npy_header::NpyHeader;
 use crate::source::formats::text::JsonDocuments;
 use crate::source::schema::normal::doubtful;
 
-/// The key, and then each of `columns`.
+/// The key column, followed by `columns`.
 pub(super) fn schema(shards: &[Shard], columns: &Columns, context: &OpenContext) -> Result<SchemaRef> {
     let names: Vec<_> = context.files.iter().map(|file| (&file.path, &file.name)).collect();
     let key = hash_of(&(context.format, context.options.specs.entries(), names));
@@ -70,7 +70,7 @@ fn survey(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Survey>> 
     Ok(surveys)
 }
 
-/// Whether the member's type cannot be told from what the index has of it.
+/// Whether inferring the member's type needs more bytes than the index stores.
 fn needs_all(column: &Column, member: &Extent) -> bool {
     let is_needed = match column.kind {
         Kind::Bytes | Kind::Text => false,
@@ -84,7 +84,7 @@ fn needs_all(column: &Column, member: &Extent) -> bool {
 struct Survey {
     json: JsonDocuments,
     array: Option<ArrayType>,
-    /// The first member that cannot be read.
+    /// The error of the first member that cannot be read.
     fault: Option<Error>,
 }
 

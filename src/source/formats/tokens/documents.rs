@@ -1,4 +1,4 @@
-//! Where the documents of token files end. One pass finds that, and a long list of them is kept on disk.
+//! Finds where the documents of token files end, in one pass. A long list of offsets is stored on disk.
 
 use std::io::Write;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::source::storage::cache::{Cache, Draft, unwritable};
 use crate::tensor::Scalar;
 
 const KIND: &str = "documents";
-/// The most bounds that stay in memory, and that are looked at in one go.
+/// The most offsets that are held in memory, or processed at once.
 const MAX_HELD: usize = 1 << 20;
 const SCANNED_BYTES: u64 = 2 << 20;
 const INDEXED_ROWS: u64 = 1 << 16;
@@ -21,7 +21,7 @@ const INDEXED_ROWS: u64 = 1 << 16;
 const HASHED_ROWS: u64 = 1 << 20;
 const JOBS_AHEAD: usize = 8;
 
-/// For each file, 0 and the end of each document. Then how many numbers each file has.
+/// For each file, 0 and the end of each document. Then the number of offsets of each file.
 enum Bounds {
     Held(Vec<u64>),
     Stored(Arc<dyn Blob>),
@@ -46,7 +46,7 @@ impl Bounds {
     }
 }
 
-/// Those of one file.
+/// The documents of one file.
 #[derive(Clone)]
 pub(super) struct Documents {
     all: Arc<Bounds>,
@@ -58,18 +58,19 @@ impl Documents {
         self.own.end - self.own.start - 1
     }
 
-    /// The first id of each of these rows, and then the end of the last.
+    /// The offset of the first id of each of `rows`, followed by the end of the last row.
     pub fn bounds(&self, rows: Range<u64>) -> Result<Vec<u64>> {
         self.all.get(self.own.start + rows.start..self.own.start + rows.end + 1)
     }
 
-    /// A hash of where each ends. Saved states hold it.
+    /// A hash of the documents' end offsets, which is stored in saved states.
     pub fn fingerprint(&self) -> Result<u64> {
         let of_reader = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
         Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_reader).collect::<Result<Vec<_>>>()?))
     }
 
-    /// The first row and the first id of sections of at most `most_ids` or of one row, and then the totals.
+    /// The first row and first id of each section, followed by the totals. A section has at most `most_ids` ids, or one
+    /// row.
     pub fn sections(&self, most_ids: u64) -> Result<Vec<(u64, u64)>> {
         let mut starts = Vec::new();
         let mut last = 0;
@@ -92,7 +93,7 @@ impl Documents {
     }
 }
 
-/// The documents of each file: up to each id `end`, or else as its index has them.
+/// The documents of each file: split after each id `end`, or else as the file's index lists them.
 pub(super) fn find(files: &[Ids], end: Option<u64>, cache: &Cache) -> Result<impl Iterator<Item = Documents> + use<>> {
     let key = hash_of(&(Vec::from_iter(files.iter().map(|ids| (&ids.name, ids.dtype))), end));
     let all = Arc::new(match cache.open(key, KIND) {
@@ -133,7 +134,7 @@ fn pass(files: &[Ids], end: Option<u64>, mut writer: Writer) -> Result<Bounds> {
     writer.finish()
 }
 
-/// The place after each `end` among some of a file's ids. The file's last id ends a document too.
+/// The offset after each `end` in a range of a file's ids. The file's last id ends a document too.
 fn ends_after(ids: &Ids, range: Range<u64>, end: u64) -> Result<Vec<u64>> {
     fn places<const N: usize>(bytes: &[u8], end: &[u8; 8], first: u64) -> Vec<u64> {
         const BLOCK: usize = 32;

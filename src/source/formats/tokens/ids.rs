@@ -1,4 +1,4 @@
-//! Where the ids of one file lie, and their type.
+//! The position and dtype of the ids in one file.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) struct Ids {
     pub blob: Arc<dyn Blob>,
     pub dtype: DType,
     pub count: u64,
-    /// What follows the last whole id.
+    /// The bytes after the last whole id.
     pub spare_bytes: u64,
     pub index: Option<Index>,
     header_bytes: u64,
@@ -33,7 +33,7 @@ impl Ids {
             bail!(Value, "a token file is read in place, so it cannot be compressed; unpack it");
         }
         let start = start_of(&*file.blob, LLM_C_HEADER_BYTES)?;
-        // Shorter signs of other kinds of file may well be ids.
+        // The shorter magic bytes of other file types could be valid ids.
         if start.starts_with(b"version https://") {
             wrong_type::check(&start)?;
         }
@@ -55,7 +55,7 @@ impl Ids {
         let header_bytes = header.map_or(0, |(_, bytes)| bytes);
         let bytes = file.blob.size() - header_bytes;
         let width = dtype.width() as u64;
-        // Rows that do not come from the index would not show that the file is cut short.
+        // When rows do not come from the index, nothing else would detect a truncated file.
         if let Some(index) = index.as_ref().filter(|_| options.rows.is_some()) {
             index.ends(index.rows().saturating_sub(1)..index.rows(), bytes)?;
         }
@@ -68,7 +68,7 @@ impl Ids {
         self.dtype.width() as u64
     }
 
-    /// The place of some ids in the file.
+    /// The byte range of some ids in the file.
     pub fn bytes_of(&self, ids: Range<u64>) -> Range<u64> {
         self.header_bytes + ids.start * self.width()..self.header_bytes + ids.end * self.width()
     }
@@ -77,7 +77,7 @@ impl Ids {
 const SPELL_IT_OUT: &str =
     "give the type and the rows, as in format='tokens:uint16,block=1024' or format='tokens:uint16,end=50256'";
 
-/// The type and the size of the header that llm.c or NumPy wrote, which would otherwise be read as ids.
+/// The dtype and the size of the header that llm.c or NumPy wrote, which would otherwise be read as ids.
 fn header(start: &[u8], file_bytes: u64) -> Result<Option<(DType, u64)>> {
     let word = |at: usize| start.as_chunks::<4>().0.get(at).map(|bytes| u32::from_le_bytes(*bytes));
     let (dtype, bytes, count): (_, _, u64) = match (word(0), word(1), word(2)) {

@@ -21,12 +21,12 @@ pub(super) struct Index {
     blob: Arc<dyn Blob>,
     pub dtype: DType,
     sequences: u64,
-    /// Without any, each sequence is a row.
+    /// If there are none, each sequence is a row.
     documents: u64,
 }
 
 impl Index {
-    /// None if it is some other kind of index.
+    /// Returns None if the file is some other kind of index.
     pub fn open(file: &FoundFile) -> Result<Option<Self>> {
         let name = file.file_name();
         let header = start_of(&*file.blob, HEADER_BYTES)?;
@@ -64,11 +64,11 @@ impl Index {
         if self.documents == 0 { self.sequences } else { self.documents }
     }
 
-    /// The id after the last of each of these rows, in a file of `file_bytes`, which they must cover with no gap.
+    /// The end offset, in ids, of each of `rows`. The rows must cover the file of `file_bytes` with no gaps.
     pub fn ends(&self, rows: Range<u64>, file_bytes: u64) -> Result<Vec<u64>> {
         let firsts = self.first_sequences(&rows)?;
         let wanted = firsts[0]..firsts[firsts.len() - 1];
-        // The next sequence's start shows that none of the file is passed over.
+        // The next sequence's start verifies that no bytes of the file are skipped.
         let starts_at = HEADER_BYTES + 4 * self.sequences;
         let ranges = [
             HEADER_BYTES + 4 * wanted.start..HEADER_BYTES + 4 * wanted.end,
@@ -104,7 +104,7 @@ impl Index {
         Ok(ends)
     }
 
-    /// For each of `rows`, and for the row after them.
+    /// The first sequence of each of `rows`, and of the row after them.
     fn first_sequences(&self, rows: &Range<u64>) -> Result<Vec<u64>> {
         if self.documents == 0 {
             return Ok((rows.start..=rows.end).collect());

@@ -77,7 +77,7 @@ struct TokenFile {
     schema: SchemaRef,
     /// The first row and the first id of each section, and then the totals.
     starts: Vec<(u64, u64)>,
-    /// Of rows that come from an index, which can change while the ids stay the same.
+    /// Set for rows that come from an index, which can change while the ids stay the same.
     index_hash: Option<u64>,
 }
 
@@ -114,7 +114,7 @@ impl TokenFile {
         Ok(Self { ids, rows, schema: Schema::new(vec![field]).into(), starts, index_hash })
     }
 
-    /// For each range of a section's rows, the first id of each row and then the end of the last.
+    /// For each range of a section's rows, the offset of each row's first id, followed by the end of the last row.
     fn bounds(&self, section: usize, rows: &[Range<usize>]) -> Result<Vec<Vec<u64>>> {
         let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(Vec::new()) };
         let base = self.starts[section].0;

@@ -1,4 +1,4 @@
-//! A file in the cache, with a checksum for each block, so that damage is found by whatever reads it.
+//! A cache file with a checksum for each block, so that every read detects corruption.
 //!
 //! ```text
 //! the contents | a CRC-32 of each block | the size of the contents | a CRC-32 of those two
@@ -20,7 +20,7 @@ use crate::system::FileExt;
 const BLOCK_BYTES: usize = 16 << 10;
 const END_BYTES: u64 = 12;
 
-/// Sums what is written through it.
+/// Computes the checksums of the bytes that are written through it.
 pub(super) struct Summing<W> {
     file: W,
     len: u64,
@@ -76,7 +76,7 @@ impl<W: Write> Write for Summing<W> {
     }
 }
 
-/// It stays open, since another process may replace or remove it.
+/// Keeps the file open, since another process may replace or remove it.
 pub(super) struct CheckedFile {
     file: File,
     path: PathBuf,
@@ -85,7 +85,7 @@ pub(super) struct CheckedFile {
 }
 
 impl CheckedFile {
-    /// None if its checksums are not whole.
+    /// Returns None if the checksum table is truncated or corrupt.
     pub fn new(file: File, path: PathBuf) -> Option<Self> {
         let (size, mut len) = (file.metadata().ok()?.len(), [0; 8]);
         file.read_exact_at(&mut len, size.checked_sub(END_BYTES)?).ok()?;
@@ -117,7 +117,7 @@ impl CheckedFile {
         Ok(Bytes::from(bytes.freeze()).slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
-    /// Removes the file, unless another has taken its name, so that the next run makes it anew.
+    /// Removes the file, unless it has already been replaced, so that the next run rebuilds it.
     fn discard(&self) -> Error {
         let is_left = !remove_if_named(&self.file, &self.path);
         let cure = if is_left { "remove it" } else { "it has been removed, so open the dataset again" };

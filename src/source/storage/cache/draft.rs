@@ -1,4 +1,5 @@
-//! Entries that are being written. A living writer holds a lock, which tells its files from a killed one's.
+//! Cache entries that are being written. A live writer holds a lock, which distinguishes its files from a killed
+//! writer's.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -17,16 +18,16 @@ use crate::system::{host_name, is_same_file, open_private};
 
 const PREFIX: &str = ".sheaf-";
 const LOCK_SUFFIX: &str = ".lock";
-/// Some network file systems keep locks to one machine, so another machine's draft is judged by its age.
+/// On some network file systems locks are local to a machine, so another machine's draft is judged by its age.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
-/// A larger entry is read in parts, so damage from a power cut would show only in the middle of a later run.
+/// A larger entry is synced: it is read piecemeal, so corruption from a power cut would surface only mid-run.
 const MAX_UNSYNCED_BYTES: u64 = 16 << 20;
 
 /// An entry that is removed unless it is finished.
 pub(crate) struct Draft {
     file: Summing<BufWriter<File>>,
     folder: PathBuf,
-    /// Its own name, and the one that it gets when whole.
+    /// The temporary path, and the final path.
     names: Option<(TempPath, PathBuf)>,
 }
 
@@ -39,19 +40,19 @@ impl Draft {
         loop {
             let made = tempfile::Builder::new().prefix(&own_prefix()).tempfile_in(folder);
             let (file, name) = made.map_err(|cause| unwritable(folder, cause))?.into_parts();
-            // Until it is locked, another process may take it for abandoned.
+            // Until the file is locked, another process may remove it as abandoned.
             if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && name.exists() {
                 return Ok(Self { names: Some((name, path)), ..Self::nameless(folder, file) });
             }
         }
     }
 
-    /// The folder to blame if writing fails.
+    /// The folder to name in the error if writing fails.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Gives it its name, and opens it for reading.
+    /// Renames the entry to its final path, and opens it for reading.
     pub fn finish(self) -> Result<Arc<dyn Blob>> {
         let failed = |cause: &dyn std::fmt::Display| unwritable(&self.folder, cause);
         let Some((name, path)) = self.names else {
@@ -82,7 +83,7 @@ impl Write for Draft {
     }
 }
 
-/// A lock on a file, which the system lifts if the process is killed.
+/// A file lock, which the operating system releases if the process is killed.
 pub(crate) struct EntryLock(Option<(File, PathBuf)>);
 
 impl EntryLock {
@@ -93,7 +94,7 @@ impl EntryLock {
             let Ok(file) = open_private(&path) else { return Some(Self(None)) };
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => return None,
-                // Another process removed the file before it was locked, so this lock would keep nobody out.
+                // Another process removed the file before we locked it, so this lock would exclude nobody.
                 Ok(()) if is_unlinked(&file, &path) => {}
                 _ => return Some(Self(Some((file, path)))),
             }
@@ -105,13 +106,13 @@ impl Drop for EntryLock {
     fn drop(&mut self) {
         if let Some((file, path)) = &self.0 {
             remove_if_named(file, path);
-            // Closing it would not do, if a forked child has it open too.
+            // Closing would not unlock the file while a forked child has it open too.
             let _ = file.unlock();
         }
     }
 }
 
-/// Removes the drafts and locks of processes that have ended. A folder that cannot be cleaned can still be read.
+/// Removes the drafts and locks of dead processes. Errors are ignored, since a read-only cache is still usable.
 pub(super) fn remove_abandoned(folder: &Path) {
     let own = own_prefix();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -130,7 +131,7 @@ pub(super) fn remove_abandoned(folder: &Path) {
     }
 }
 
-/// Removes `path` unless another file has taken that name. It tells whether the name is free of `file`.
+/// Removes `path` unless another file has replaced `file` there. Returns whether `path` no longer refers to `file`.
 pub(super) fn remove_if_named(file: &File, path: &Path) -> bool {
     is_unlinked(file, path) || fs::remove_file(path).is_ok()
 }

@@ -1,4 +1,4 @@
-//! The folder that keeps things on disk, for other ranks and later runs. Whatever keeps a file goes through it.
+//! The on-disk cache, shared with other ranks and later runs. Everything that caches a file goes through it.
 //!
 //! | To keep | Write | Read |
 //! |---|---|---|
@@ -6,8 +6,8 @@
 //! | A file that is read by ranges | [`Cache::draft`] | [`Cache::open`] |
 //! | Bytes for this process alone | [`Cache::scratch`] | The same file |
 //!
-//! An entry appears whole or not at all, has checksums, and can be read only by its user, since the data that it
-//! comes from may be private. What a killed process leaves unfinished is removed by the next that opens the folder.
+//! An entry appears atomically, has checksums, and is readable only by its owner, since its source data may be private.
+//! The next process that opens the folder removes what a killed process left unfinished.
 
 mod checked;
 mod draft;
@@ -28,17 +28,17 @@ use crate::error::{Error, Result, error};
 use crate::source::digest::hash_of;
 use crate::system::user_id;
 
-/// Entries are found by a hash of this too. Raise it when what they hold changes within a release.
+/// Part of every entry's name. Increase the number when the contents of entries change within a release.
 const VERSION: (&str, u32) = (env!("CARGO_PKG_VERSION"), 2);
-/// It starts with `_`, so that a cache inside a folder of data is not taken for data.
+/// Starts with `_`, so that a cache inside a data folder is not mistaken for data.
 pub(in crate::source) const ENTRY_PREFIX: &str = "_sheaf-";
 const BATCH: &str = "pass";
 
-/// The entries that belong to some files as they now are. With no folder it keeps nothing.
+/// The cache entries for the current version of some files. With no folder, nothing is cached.
 #[derive(Clone, Default)]
 pub(crate) struct Cache {
     folder: Option<PathBuf>,
-    /// Changes when the files do, which leaves the earlier entries out of reach.
+    /// Changes when the files do, which invalidates the earlier entries.
     stamp: u64,
 }
 
@@ -61,14 +61,14 @@ impl Cache {
         self.folder.as_deref()
     }
 
-    /// What was put under `key`, unless it is missing or damaged.
+    /// The batch that was cached under `key`, unless it is missing or damaged.
     pub fn get(&self, key: u64) -> Option<RecordBatch> {
         let entry = self.open(key, BATCH)?;
         let bytes = entry.open().ok()?.read_range(0..entry.size()).ok()?;
         StreamReader::try_new(bytes.strip_prefix(&key.to_le_bytes())?, None).ok()?.next()?.ok()
     }
 
-    /// Keeps `batch`. Several processes may put the same one.
+    /// Caches `batch`. Several processes may write the same entry concurrently.
     pub fn put(&self, key: u64, batch: &RecordBatch) -> Result<()> {
         let Some(folder) = self.folder() else { return Ok(()) };
         let mut draft = self.draft(Some(key), BATCH)?;
@@ -82,9 +82,9 @@ impl Cache {
         draft.finish().map(drop)
     }
 
-    /// The entry of that `kind` under `key`, unless it is missing or cut short.
+    /// The entry of this `kind` under `key`, unless it is missing or truncated.
     ///
-    /// Damage within it is an error when that part is read, and removes it.
+    /// Reading a corrupt block returns an error and removes the entry.
     pub fn open(&self, key: u64, kind: &str) -> Option<Arc<dyn Blob>> {
         let path = self.path(key, kind)?;
         Some(Arc::new(CheckedFile::new(File::open(&path).ok()?, path)?))
@@ -98,15 +98,15 @@ impl Cache {
         }
     }
 
-    /// A file with no name, which the system removes with the last process that holds it, however that ends.
+    /// An anonymous file, which the operating system removes when the last process closes it or dies.
     pub fn scratch(&self) -> Result<File> {
         let folder = self.scratch_folder();
         tempfile::tempfile_in(&folder).map_err(|cause| unwritable(&folder, cause))
     }
 
-    /// The right to make the entry under `key`, or None while another thread or process has it.
+    /// Locks the entry under `key` for writing. Returns None while another thread or process holds the lock.
     ///
-    /// It only saves work, so where files cannot be locked everybody gets it.
+    /// The lock only avoids duplicate work, so it always succeeds where files cannot be locked.
     pub fn try_lock(&self, key: u64) -> Option<EntryLock> {
         EntryLock::try_new(self.folder(), self.name(key))
     }
@@ -115,7 +115,7 @@ impl Cache {
         self.folder.clone().unwrap_or_else(std::env::temp_dir)
     }
 
-    /// Users who share a folder cannot read each other's entries, so each has names of their own.
+    /// Users who share a folder cannot read each other's entries, so the name includes the user id.
     fn name(&self, key: u64) -> u64 {
         hash_of(&(VERSION, user_id(), self.stamp, key))
     }

@@ -1,4 +1,4 @@
-//! A folder on this machine, whose files are asked for by their paths.
+//! A local folder whose files are opened by path.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use crate::source::storage::local::{LocalFile, expanded};
 use crate::source::storage::names::{as_url, names_below, outside};
 
 pub(super) struct LocalFolder {
-    /// Absolute, and spelled as it was given.
+    /// Absolute, with symbolic links unresolved.
     place: String,
-    /// With no link in it.
+    /// The canonical path.
     real: PathBuf,
-    /// Where the Hub's client keeps the files that the folder has links to.
+    /// The folders where the Hub's client stores the files that this folder links to.
     blobs: Vec<PathBuf>,
     follows_links: bool,
 }
@@ -70,7 +70,7 @@ impl LocalFolder {
         LocalFile::new(&real, &metadata)
     }
 
-    /// Whether the path would lie in the folder if there were no links.
+    /// Whether the path would be inside the folder if there were no symbolic links.
     fn is_spelled_inside(&self, path: &Path) -> bool {
         let below = path.strip_prefix(&self.place).or_else(|_| path.strip_prefix(&self.real)).unwrap_or(path);
         below.is_relative() && names_below(&below.to_string_lossy()).is_some()

@@ -1,4 +1,4 @@
-//! Where a dataset's files lie, and the files that its cells name by their paths.
+//! Where a dataset's files are stored, and how the file paths in its cells are resolved.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,27 +16,27 @@ use crate::error::{Error, Result, error};
 
 mod folder;
 
-/// It has no `Debug`, since `storage_options` holds secrets.
+/// Has no `Debug`, since `storage_options` contains secrets.
 #[derive(Clone, Default)]
 pub(crate) struct DataLocation {
-    /// The folder or URL that holds all the files. Data in memory has none.
+    /// The folder or URL that contains all the files. In-memory data has none.
     pub folder: Option<String>,
     pub storage_options: Vec<(String, String)>,
-    /// Whether the cells' paths come from listing the folder, so that a link in it may lead anywhere.
+    /// Whether the cells' paths come from listing the folder, in which case symbolic links may point anywhere.
     pub follows_links: bool,
-    /// Keeps what is read by ranges of remote files.
+    /// Caches the byte ranges that are read from remote files.
     pub(in crate::source) disk: Option<Arc<DiskCache>>,
 }
 
 impl DataLocation {
-    /// The folder under which paths are found: `other`, or else the dataset's own.
+    /// The folder that paths are relative to: `other`, or else the dataset's own.
     ///
-    /// A dataset with no folder of its own is an error only once a path is read, since its cells may hold none.
+    /// A dataset with no folder fails only when a path is read, since its cells may contain no paths.
     pub fn root(&self, other: Option<&str>) -> Result<Root> {
         if let Some(other) = other {
             return Root::at(other, self.options_for(other), self.follows_links).map(|root| self.keeping(root));
         }
-        // Files of several stores share no folder.
+        // Files from several stores have no common folder.
         let own = self.folder.as_deref().filter(|folder| Path::new(folder).is_absolute() || folder.contains("://"));
         let own = own.ok_or_else(|| error!(Value, "the dataset has no folder in which to find it; pass root="));
         let root = own.and_then(|folder| Root::at(folder, &self.storage_options, self.follows_links));
@@ -47,7 +47,7 @@ impl DataLocation {
         Root { disk: self.disk.clone(), ..root }
     }
 
-    /// One of the dataset's places, spelled so that it gives the same files later: on the Hub, with its commit.
+    /// Pins one of the dataset's sources so that it matches the same files later: on the Hub, by adding the commit.
     pub fn pinned(&self, place: &str) -> String {
         #[cfg(feature = "cloud")]
         if let Some(pinned) = self.folder.as_deref().and_then(|folder| pinned_like(place, folder)) {
@@ -56,7 +56,7 @@ impl DataLocation {
         place.to_owned()
     }
 
-    /// One kind of store is never given the options, and so the secrets, that are meant for another.
+    /// One kind of store never receives the options, and so the secrets, that are meant for another.
     #[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
     fn options_for(&self, place: &str) -> &[(String, String)] {
         #[cfg(feature = "cloud")]
@@ -69,9 +69,9 @@ impl DataLocation {
     }
 }
 
-/// A folder, on this machine or not, whose files are read by their paths. No path leads out of it.
+/// A local or remote folder whose files are read by path. No path can escape it.
 ///
-/// Errors name the path in their message, and leave their file, column and row to the caller.
+/// Errors include the path in their message. The caller adds the file, column and row.
 #[derive(Clone)]
 pub(crate) struct Root {
     folder: Arc<Folder>,
@@ -82,7 +82,7 @@ enum Folder {
     Local(LocalFolder),
     #[cfg(feature = "cloud")]
     Remote(RemoteFolder),
-    /// Why no path can be read.
+    /// The error to return for every path.
     Unknown(Error),
 }
 
@@ -91,7 +91,7 @@ impl Root {
         Self { folder: Arc::new(folder), disk: None }
     }
 
-    /// One under which reading any path gives this error.
+    /// A root under which reading any path returns this error.
     pub fn unknown(error: Error) -> Self {
         Self::of(Folder::Unknown(error))
     }
@@ -120,7 +120,7 @@ impl Root {
         Ok(Self::of(folder))
     }
 
-    /// The folder's whole path or URL, which holds no secret. On the Hub, it holds the commit.
+    /// The folder's full path or URL, with no secrets. On the Hub, it includes the commit.
     pub fn place(&self) -> &str {
         match &*self.folder {
             Folder::Local(folder) => folder.place(),
@@ -134,7 +134,7 @@ impl Root {
         !matches!(&*self.folder, Folder::Local(_) | Folder::Unknown(_))
     }
 
-    /// What messages call the file at `path`.
+    /// The name of the file at `path` in messages.
     pub fn name_of(&self, path: &str) -> String {
         match &*self.folder {
             #[cfg(feature = "cloud")]
@@ -144,12 +144,12 @@ impl Root {
         }
     }
 
-    /// All of a file, in one request.
+    /// Reads a whole file, in one request.
     pub fn read(&self, path: &str) -> Result<Bytes> {
         self.read_all(&[path]).remove(0)
     }
 
-    /// All of each file. Requests for them overlap.
+    /// Reads whole files concurrently.
     pub fn read_all(&self, paths: &[&str]) -> Vec<Result<Bytes>> {
         let files = match &*self.folder {
             Folder::Local(folder) => paths.iter().map(|path| folder.read(path)).collect(),
@@ -160,12 +160,12 @@ impl Root {
         files.into_iter().zip(paths).map(|(file, path)| file.map_err(|error| self.about(path, error))).collect()
     }
 
-    /// A file to read by ranges.
+    /// Opens a file for range reads.
     pub fn open(&self, path: &str) -> Result<Arc<dyn Blob>> {
         Ok(self.open_stamped(path)?.0)
     }
 
-    /// The same, with its [stamp](Self::stamp).
+    /// As [`Self::open`], and also returns the file's [stamp](Self::stamp).
     pub fn open_stamped(&self, path: &str) -> Result<(Arc<dyn Blob>, u64)> {
         let (blob, stamp) = self.find(path)?;
         Ok((RemoteFile::new(&blob, self.disk.as_ref()).map_or(blob, |remote| remote as _), stamp))

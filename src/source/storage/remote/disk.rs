@@ -1,4 +1,4 @@
-//! Keeps the bytes of remote files in the cache folder, up to a size.
+//! Caches the bytes of remote files on disk, up to a size limit.
 //!
 //! Each version of a remote file has a sparse file, with holes where it has not been read:
 //!
@@ -6,8 +6,8 @@
 //! the contents, in blocks | a checksum of each block
 //! ```
 //!
-//! A block counts only if it fits its checksum, which also stands for the version and the place. So readers take no
-//! lock, and whatever is damaged, half written or removed is simply fetched again.
+//! A block is valid only if it matches its checksum, which also covers the version and the offset. So readers take no
+//! lock, and anything corrupt, half written or removed is simply fetched again.
 
 use std::fs::{self, File};
 use std::io;
@@ -29,26 +29,26 @@ use crate::system::{FileExt, bytes_on_disk, free_bytes, open_private};
 /// The key of `storage_options` that limits the size.
 pub(in crate::source) const SIZE_OPTION: &str = "cache_size";
 const DEFAULT_SIZE: u64 = 32 << 30;
-/// What is left free on the disk, whatever the limit.
+/// The disk space that is left free, whatever the limit.
 const SPARE_DISK_BYTES: u64 = 1 << 30;
 
-/// No smaller than the gaps that readers fetch along, so that bridging one needs no block that was not read before.
+/// No smaller than the gaps that readers fetch through, so that bridging a gap needs no block that was not read before.
 const BLOCK_BYTES: u64 = 16 << 10;
 const SUM_BYTES: u64 = 8;
-/// The unit in which most disks give out room.
+/// The allocation unit of most disks.
 const DISK_PAGE_BYTES: u64 = 4 << 10;
 
 const KIND: &str = "bytes";
-/// The entry that holds at least the room that the files take. Writers of all processes lock it in turn.
+/// The entry that records an upper bound on the space that the files take. Every writer in any process locks it.
 const LEDGER: &str = "used";
 
-/// One dataset's way into the folder.
+/// One dataset's handle to the cache of remote bytes.
 pub(in crate::source) struct DiskCache {
     cache: Cache,
     limit: u64,
-    /// Files that have not been used since then may be removed to make room.
+    /// Files that have not been used since this time may be evicted.
     opened: SystemTime,
-    /// Epochs read their bytes in turn, so replacing some by others would only lose each before its next use.
+    /// Each epoch scans all its bytes, so evicting this dataset's own blocks would lose each before its next use.
     is_full: AtomicBool,
 }
 
@@ -70,14 +70,15 @@ impl DiskCache {
         self.cache.path(key, kind).unwrap_or_default()
     }
 
-    /// Calls `write` if there is room for `bytes` more. Once there is not, or writing fails, no more is kept.
+    /// Calls `write` if there is space for `bytes` more. Once the cache is full or a write fails, nothing more is
+    /// cached.
     fn add(&self, bytes: u64, write: impl FnOnce() -> io::Result<()>) {
         let under_lock = || {
             let ledger = open_private(&self.path(0, LEDGER))?;
-            // Some network file systems have no locks. The limit is then only roughly kept.
+            // Some network file systems have no locks. The limit is then only approximate.
             let _ = ledger.lock();
             let written = self.reserve(&ledger, bytes).and_then(|()| write());
-            // Closing would not unlock it while a forked child has it open too.
+            // Closing would not unlock the file while a forked child has it open too.
             let _ = ledger.unlock();
             written
         };
@@ -100,7 +101,8 @@ impl DiskCache {
         ledger.write_all_at([used, hash_all([used])].map(u64::to_le_bytes).as_flattened(), 0)
     }
 
-    /// Counts the files anew, and removes the oldest if `bytes` do not fit. It gives the room that the others take.
+    /// Recounts the files, and evicts the least recently used if `bytes` do not fit. Returns the space that is still
+    /// used.
     fn make_room(&self, bytes: u64) -> io::Result<u64> {
         let mut files = Vec::new();
         for entry in fs::read_dir(self.cache.folder().ok_or(io::ErrorKind::NotFound)?)? {
@@ -116,7 +118,7 @@ impl DiskCache {
             return Ok(used);
         }
         files.sort();
-        // More than is needed now, so that the folder is not listed for every write.
+        // Evict more than is needed now, so that the folder is not listed for every write.
         let target = (self.limit - self.limit / 16).saturating_sub(bytes);
         for (_, room, path) in files.into_iter().take_while(|(last_use, ..)| *last_use < self.opened) {
             if used > target && fs::remove_file(path).is_ok() {
@@ -127,7 +129,7 @@ impl DiskCache {
     }
 }
 
-/// What is kept of one version of one remote file.
+/// The cached blocks of one version of one remote file.
 pub(super) struct CachedFile {
     cache: Arc<DiskCache>,
     version: u64,
@@ -135,10 +137,10 @@ pub(super) struct CachedFile {
     is_marked_as_used: AtomicBool,
 }
 
-/// Whole blocks, as far as the disk has them.
+/// The result of looking up a range of whole blocks.
 struct Lookup {
     place: Range<u64>,
-    /// None if it has none of them.
+    /// None if none of the blocks is cached.
     bytes: Option<Block>,
     missing: Vec<Range<u64>>,
 }
@@ -148,7 +150,7 @@ impl CachedFile {
         Self { cache, version, size, is_marked_as_used: false.into() }
     }
 
-    /// The bytes of each range. Those that are not on the disk come from one call of `fetch`, and are kept.
+    /// The bytes of each range. Missing blocks are downloaded with one call of `fetch`, and then cached.
     pub fn read(
         &self,
         ranges: &[Range<u64>],
@@ -174,7 +176,7 @@ impl CachedFile {
     fn look_up(&self, ranges: &[Range<u64>]) -> Result<Vec<Lookup>> {
         let file = File::open(self.path()).ok();
         if let Some(file) = file.as_ref().filter(|_| !self.is_marked_as_used.swap(true, Relaxed)) {
-            // Only its owner may do this. Another's file just seems older than it is.
+            // Only the file's owner may do this. Another user's file just looks older than it is.
             let _ = file.set_modified(SystemTime::now());
         }
         let look_up_one = |range: &Range<u64>| {
@@ -185,7 +187,7 @@ impl CachedFile {
         ranges.iter().map(look_up_one).collect()
     }
 
-    /// None if the file has nothing of `place`.
+    /// Returns None if no block of `place` is cached.
     fn read_blocks(&self, file: &File, place: &Range<u64>) -> Result<Option<Lookup>> {
         let len = place.end - place.start;
         let mut sums = vec![[0; SUM_BYTES as usize]; len.div_ceil(BLOCK_BYTES) as usize];
@@ -215,7 +217,7 @@ impl CachedFile {
         }
         let sums: Vec<u8> = blocks(start, bytes).flat_map(|(start, block)| self.checksum(start, block)).collect();
         let room = |len: usize| (len as u64).next_multiple_of(DISK_PAGE_BYTES);
-        // The checksums may straddle a page, and the file system needs room to note where the pieces lie.
+        // The checksums may straddle a page, and the file system needs space for its extent metadata.
         self.cache.add(room(bytes.len()) + room(sums.len()) + 2 * DISK_PAGE_BYTES, || {
             let file = open_private(&self.path())?;
             file.set_len(self.place_of_sum(self.size.next_multiple_of(BLOCK_BYTES)))?;
@@ -228,7 +230,7 @@ impl CachedFile {
         XxHash64::oneshot(hash_all([self.version, self.size, start]), block).to_le_bytes()
     }
 
-    /// Where the checksum lies of the block that starts at `start`.
+    /// The file offset of the checksum of the block that starts at `start`.
     fn place_of_sum(&self, start: u64) -> u64 {
         self.size + start / BLOCK_BYTES * SUM_BYTES
     }
@@ -238,7 +240,7 @@ impl CachedFile {
     }
 }
 
-/// The blocks of `bytes`, which lie at `start`, each with its own start.
+/// Splits `bytes`, which are at the offset `start`, into blocks with their offsets.
 fn blocks(start: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     (start..).step_by(BLOCK_BYTES as usize).zip(bytes.chunks(BLOCK_BYTES as usize))
 }

@@ -1,4 +1,4 @@
-//! A file behind a network, whose bytes are asked for once however many readers want them at a time.
+//! A remote file that deduplicates concurrent requests for the same bytes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,33 +14,33 @@ use crate::source::storage::blob::{Access, Blob, Remote};
 pub(in crate::source) struct RemoteFile {
     stored: Arc<dyn Blob>,
     kept: Option<CachedFile>,
-    /// What any claim holds, by its start. They do not overlap.
+    /// The fetches that any claim holds, by start offset. They do not overlap.
     spans: PerProcess<Mutex<BTreeMap<u64, Weak<Fetch>>>>,
 }
 
-/// Bytes that have come or are on their way.
+/// Bytes that are downloaded or in flight.
 struct Fetch {
     range: Range<u64>,
     bytes: OnceLock<Result<Bytes>>,
 }
 
-/// While it lives, reading its ranges of the file makes no request.
+/// Pins byte ranges of the file in memory: while it is alive, reading them makes no new request.
 pub(in crate::source) struct Claim<'a> {
     file: &'a RemoteFile,
     spans: BTreeMap<u64, Arc<Fetch>>,
-    /// Those that no earlier claim had, which this one must download.
+    /// The fetches that no earlier claim had, which this claim must download.
     own: Vec<Arc<Fetch>>,
 }
 
 impl RemoteFile {
-    /// None if `stored` is on this machine.
+    /// Returns None if `stored` is local.
     pub fn new(stored: &Arc<dyn Blob>, cache: Option<&Arc<DiskCache>>) -> Option<Arc<Self>> {
         let version = stored.remote_version()?;
         let kept = cache.map(|cache| CachedFile::new(cache.clone(), version, stored.size()));
         Some(Arc::new(Self { stored: stored.clone(), kept, spans: PerProcess::new() }))
     }
 
-    /// Others may wait for what it claims, so download it next.
+    /// Other threads may wait for the claimed bytes, so call [`Claim::download`] next.
     pub fn claim(&self, ranges: &[Range<u64>]) -> Result<Claim<'_>> {
         let mut all = self.spans.get_or_make(|| Ok(Mutex::default()))?.lock().expect("nothing panics under this lock");
         all.retain(|_, span| span.strong_count() > 0);
@@ -76,12 +76,12 @@ impl RemoteFile {
 }
 
 impl Claim<'_> {
-    /// The bytes that no earlier claim held.
+    /// The number of bytes that no earlier claim had.
     pub fn own_bytes(&self) -> u64 {
         self.own.iter().map(|span| span.range.end - span.range.start).sum()
     }
 
-    /// Waits until all its bytes have come. A failure is told to whoever reads them.
+    /// Waits until all the claimed bytes have arrived. An error is returned to whoever reads them.
     pub fn download(&self) {
         let ranges: Vec<_> = self.own.iter().map(|span| span.range.clone()).collect();
         let fetched = match &self.file.kept {
@@ -99,7 +99,7 @@ impl Claim<'_> {
         self.own.iter().for_each(|span| _ = span.bytes.get_or_init(|| Err(error())));
     }
 
-    /// One of its ranges, which is copied only if it lies in several spans.
+    /// Reads one of the claimed ranges. It is copied only if it spans several fetches.
     fn read(&self, range: &Range<u64>) -> Result<Bytes> {
         let part = |span: &Arc<Fetch>| {
             let within = |at: u64| (at.clamp(span.range.start, span.range.end) - span.range.start) as usize;
@@ -121,7 +121,7 @@ impl Claim<'_> {
     }
 }
 
-/// After a panic, nobody must be left waiting.
+/// Wakes the waiting threads if the download never ran, as after a panic.
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.fail(|| error!(Bug, "a download was given up"));

@@ -1,4 +1,4 @@
-//! Hides the wait for files that lie behind a network.
+//! Hides the latency of remote files.
 //!
 //! ```text
 //! files::ahead ────────▶ file ──────────────────▶ disk ─────────────▶ store
@@ -15,8 +15,8 @@ pub(in crate::source) use self::disk::SIZE_OPTION;
 pub(in crate::source) use self::file::RemoteFile;
 use crate::memory::Threads;
 
-/// The most requests that one server has at once.
+/// The most concurrent requests to one server.
 pub(in crate::source) const MAX_REQUESTS: usize = 128;
 
-/// For work that is mostly a chain of requests, such as opening files.
+/// The thread pool for work that mostly waits on requests, such as opening files.
 pub(in crate::source) static WAITING: Threads = Threads::new(Some(MAX_REQUESTS));

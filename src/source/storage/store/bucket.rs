@@ -30,7 +30,7 @@ struct Clients {
     turns: Turns,
 }
 
-/// The cause of an error for which the store's policy is to blame.
+/// Marks an error as caused by the store's access policy.
 #[derive(Debug)]
 struct Forbidden;
 
@@ -69,7 +69,7 @@ impl Bucket {
         Ok(client.get_or_make(|| settings.connect(watch, region))?)
     }
 
-    /// Makes a request, and makes it again if the answer is that the bucket is in another region.
+    /// Sends a request, and retries it if the response says that the bucket is in another region.
     async fn ask<T>(&self, request: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>) -> Result<T> {
         let known = self.0.watch.region();
         let mut answer = request(self.client(known)?).await;
@@ -148,7 +148,7 @@ impl Store for Bucket {
     }
 }
 
-/// What changes when an object does. Listings and answers spell the same tag differently.
+/// The values that change when an object does. Listings and responses quote the same ETag differently.
 fn version(meta: &ObjectMeta) -> (u64, Option<&str>, Option<i64>) {
     let tag = meta.e_tag.as_deref().map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
     (meta.size, tag, tag.is_none().then(|| meta.last_modified.timestamp()))
@@ -167,7 +167,7 @@ impl Object {
         let tag = version(&self.meta).1.map(|tag| format!("\"{tag}\""));
         let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(tag);
         let answer = self.bucket.ask(async |client| client.get_opts(&self.meta.location, options.clone()).await).await;
-        // It was there when it was found.
+        // The object existed when it was listed.
         let answer = answer.map_err(|error| if error.kind() == ErrorKind::NotFound { gone() } else { error })?;
         if version(&answer.meta) != version(&self.meta) {
             return Err(changed());

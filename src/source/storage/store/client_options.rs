@@ -1,4 +1,4 @@
-//! Gives the options of `object_store`'s clients the same meaning for web servers and the Hub.
+//! Applies the client options of `object_store` to the HTTP client for web servers and the Hub.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use reqwest::{ClientBuilder, NoProxy, Proxy};
 use super::settings::{READ_TIMEOUT, Settings};
 use crate::error::{ErrorKind, Result, bail, error};
 
-/// A client that follows no redirect by itself. It makes no request yet.
+/// Builds a client that does not follow redirects. This makes no request.
 pub(super) fn connect(settings: &Settings) -> Result<reqwest::Client> {
     let refused = |cause: reqwest::Error| settings.error(ErrorKind::Value, &cause);
     let is_on = |key: Key| settings.get(key.as_ref()).map(|value| flag(key, value)).transpose();

@@ -1,4 +1,4 @@
-//! A folder in a store or on a web server, whose files are asked for by their paths.
+//! A folder in a store or on a web server, whose files are opened by path.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ use crate::source::storage::blob::Blob;
 use crate::source::storage::names::{names_below, outside};
 use crate::source::storage::secrets::without_secrets;
 
-/// How many whole files one call asks for at once.
+/// How many whole files one call requests concurrently.
 const CONCURRENT_REQUESTS: usize = 16;
 
 pub(in crate::source) struct RemoteFolder {
     target: Target,
-    /// Its URL, with no secret and no slash at the end.
+    /// The folder's URL, with no secrets and no trailing slash.
     url: String,
 }
 
@@ -39,7 +39,7 @@ impl RemoteFolder {
         &self.url
     }
 
-    /// What messages call the file at `path`.
+    /// The name of the file at `path` in messages.
     pub fn name_of(&self, path: &str) -> String {
         if path.contains("://") { without_secrets(path) } else { format!("{}/{path}", self.url) }
     }
@@ -55,7 +55,7 @@ impl RemoteFolder {
         }
     }
 
-    /// All of each file, with one request for each.
+    /// Reads whole files, with one request for each.
     pub fn read_all(&self, paths: &[&str]) -> Vec<Result<Bytes>> {
         let reads = futures::stream::iter(paths).map(|path| self.read(path)).buffered(CONCURRENT_REQUESTS);
         wait(async { Ok(reads.collect().await) }).unwrap_or_else(|error| vec![Err(error); paths.len()])
@@ -68,7 +68,7 @@ impl RemoteFolder {
         }
     }
 
-    /// The key of the file at `path`. If that is a URL, it starts with one of the store's `spellings`.
+    /// The key of the file at `path`. If `path` is a URL, it must start with one of the store's `spellings`.
     fn key_of(&self, path: &str, spellings: [&str; 2], folder: &str) -> Result<String> {
         let whole = match path.contains("://") || path.starts_with('/') {
             true => {
@@ -87,12 +87,12 @@ impl RemoteFolder {
         }
     }
 
-    /// The URL of the file at `path`. One that is given whole is kept as it is spelled, since it may be signed.
+    /// The URL of the file at `path`. A full URL is used unchanged, since it may be signed.
     fn url_of(&self, path: &str, folder: &Url) -> Result<Url> {
         if path.contains("://") {
             let url = Url::parse(path).map_err(|cause| error!(Value, "this is not a valid URL: {cause}"))?;
             let below = url.path().strip_prefix(folder.path().trim_end_matches('/')).filter(|b| b.starts_with('/'));
-            // A server may take an escaped slash for a slash.
+            // A server may treat an escaped slash as a slash.
             let stays = |below| names_below(&percent_decode_str(below).decode_utf8_lossy()).is_some();
             let is_inside = url.origin() == folder.origin() && below.is_some_and(stays);
             return if is_inside { Ok(url) } else { Err(self.outside()) };
@@ -101,7 +101,7 @@ impl RemoteFolder {
         if names.is_empty() {
             return Err(not_a_file());
         }
-        // A URL drops tabs and line breaks, which could leave '..'.
+        // URL parsing drops tabs and line breaks, which could leave '..'.
         if path.contains(['\t', '\n', '\r']) {
             bail!(Value, "a path on a web server cannot hold a tab or a line break");
         }

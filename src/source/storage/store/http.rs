@@ -1,4 +1,4 @@
-//! Requests to one web server, with retries, and with redirects that never take its token elsewhere.
+//! Requests to one web server, with retries. Redirects never send the server's token to another host.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,9 +22,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why one attempt failed.
 pub(super) enum Fault {
-    /// Another attempt may work, after as long as the server has asked for.
+    /// Worth retrying, after the delay that the server asked for.
     Passing(Error, Duration),
-    /// The server takes no request until so long has passed.
+    /// The server accepts no requests for this long.
     RateLimited(Error, Duration),
     Lasting(Error),
 }
@@ -72,7 +72,7 @@ impl Client {
         self.client.get_or_make(|| connect(&self.settings))
     }
 
-    /// Repeats `attempt` while its faults are passing, for as long as the settings allow.
+    /// Retries `attempt` on transient errors, for as long as the settings allow.
     pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> Attempt<T>) -> Result<T> {
         let mut first_fault = None;
         let mut pause = FIRST_PAUSE;
@@ -98,7 +98,7 @@ impl Client {
         }
     }
 
-    /// The answer at the end of all redirects, which may be a refusal.
+    /// Follows all redirects and returns the final response, which may have an error status.
     ///
     /// Redirects are followed here because `reqwest` sends the token again on the second hop within another host.
     pub async fn get(&self, url: &Url, range: Option<&Range<u64>>) -> Attempt<Response> {
@@ -115,7 +115,7 @@ impl Client {
             match (answer.status().as_u16(), header(&answer, "location")) {
                 (301..=303 | 307 | 308, Some(location)) => {
                     url = url.join(location).map_err(|_| error!(Io, "the server redirects to what is not a URL"))?;
-                    // A connection is used again only if its answer has been read.
+                    // A connection is reused only if its response has been read.
                     finish(answer).await;
                 }
                 (429, _) if let Some(wait) = rate_limit_reset(&answer) => {
@@ -136,7 +136,7 @@ impl Client {
         Err(error!(Io, "the server redirects more than {MAX_REDIRECTS} times").into())
     }
 
-    /// The next part of a body, or None at its end.
+    /// The next bytes of a body, or None at its end.
     pub async fn part(&self, answer: &mut Response) -> Attempt<Option<Bytes>> {
         answer.chunk().await.map_err(|cause| self.fault(cause))
     }
@@ -158,7 +158,7 @@ impl Client {
     }
 }
 
-/// Reads what little should be left of an answer, so that its connection can be used again.
+/// Drains the little that should remain of a response, so that its connection can be reused.
 pub(super) async fn finish(mut answer: Response) {
     for _ in 0..4 {
         if !matches!(answer.chunk().await, Ok(Some(_))) {
@@ -171,7 +171,7 @@ pub(super) fn header<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
     std::str::from_utf8(answer.headers().get(name)?.as_bytes()).ok()
 }
 
-/// How long the limits last that are used up, by a header such as `RateLimit: "api";r=0;t=55`.
+/// The time until exhausted rate limits reset, from a header such as `RateLimit: "api";r=0;t=55`.
 fn rate_limit_reset(answer: &Response) -> Option<Duration> {
     let of_limit = |limit: &str| {
         let value = |name| limit.split(';').find_map(|part| part.trim().strip_prefix(name)?.parse::<u64>().ok());
@@ -180,7 +180,7 @@ fn rate_limit_reset(answer: &Response) -> Option<Duration> {
     header(answer, "ratelimit")?.split(',').filter_map(of_limit).max().map(Duration::from_secs)
 }
 
-/// The error for an answer that holds no file. The Hub tells its reason in a header.
+/// The error for an unsuccessful response. The Hub sends its reason in a header.
 pub(super) fn refusal(answer: &Response) -> Error {
     let status = answer.status();
     match (header(answer, "x-error-code"), status.as_u16()) {

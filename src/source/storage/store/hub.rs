@@ -23,15 +23,15 @@ use crate::source::storage::hugging_face::is_offline;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const PREFIX: &str = "hf://datasets/";
-/// A model's name may be a mistyped path on a machine with no network, which should be told soon.
+/// A model's name may be a mistyped path on a machine with no network, which should be reported quickly.
 const MODEL_RETRY: Duration = Duration::from_secs(10);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// `hf://datasets/owner/name[@revision]/key`, taken apart.
+/// A parsed `hf://datasets/owner/name[@revision]/key`.
 pub(super) struct HubUrl<'a> {
     pub repository: &'a str,
     pub revision: String,
-    /// All that comes before the key.
+    /// The part of the URL before the key.
     pub spelled: &'a str,
     pub key: &'a str,
 }
@@ -42,7 +42,7 @@ impl<'a> HubUrl<'a> {
         let has_prefix = url.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX));
         let rest = url.get(PREFIX.len()..).filter(|_| has_prefix).ok_or_else(malformed)?;
         let names: Vec<&str> = rest.split('/').collect();
-        // These revisions are known to hold slashes, so they need not be escaped.
+        // These revisions are known to contain slashes, so they need not be escaped.
         let count = match names[..] {
             [_, name, "convert" | "pr", _, ..] if name.ends_with("@refs") => 4,
             [_, _, ..] => 2,
@@ -58,7 +58,7 @@ impl<'a> HubUrl<'a> {
     }
 }
 
-/// The repository and the revision in `owner/name[@revision]`, if it is that.
+/// Splits `owner/name[@revision]` into repository and revision, if it is well formed.
 fn split_revision(text: &str) -> Option<(&str, String)> {
     let (repository, revision) = text.split_once('@').unwrap_or((text, "main"));
     let is_name = |name: &str| {
@@ -68,7 +68,7 @@ fn split_revision(text: &str) -> Option<(&str, String)> {
     };
     let revision = match percent_decode_str(revision).decode_utf8().ok()?.as_ref() {
         "" | "." | ".." => return None,
-        // As DuckDB and Polars spell the Hub's own conversion.
+        // The shorthand of DuckDB and Polars for the Hub's automatic Parquet conversion.
         "~parquet" => "refs/convert/parquet".to_owned(),
         other => other.to_owned(),
     };
@@ -111,7 +111,7 @@ struct TreeItem {
 }
 
 impl Repository {
-    /// A dataset at the commit that its revision now is.
+    /// Opens a dataset, pinned to the commit that its revision currently points to.
     pub fn dataset(url: &HubUrl, settings: Settings) -> Result<Self> {
         if is_offline() {
             bail!(
@@ -131,7 +131,7 @@ impl Repository {
         Ok(dataset)
     }
 
-    /// A model, whose files are fetched by name. It makes no request yet.
+    /// A model, whose files are fetched by name. This makes no request.
     pub fn model(name: &str, settings: Settings) -> Result<Self> {
         let malformed = || error!(NotFound, "'{name}' is not the name of a model on the Hub, such as 'owner/name'");
         let (repository, revision) = split_revision(name).ok_or_else(malformed)?;
@@ -159,13 +159,13 @@ impl Repository {
         Ok(Link::new(self.client.clone(), url).pinned(is_commit(&self.revision)))
     }
 
-    /// One page of an answer, and the URL of the next.
+    /// Fetches one page of an API response, and returns it with the URL of the next page.
     fn ask<T: DeserializeOwned>(&self, url: &Url) -> Result<(T, Option<Url>)> {
         let (body, next) = wait(self.client.retrying(async || {
             let answer = self.client.get(url, None).await?;
             match (answer.status(), header(&answer, "x-error-code")) {
                 (StatusCode::OK, _) => {}
-                // The Hub does not tell strangers whether a repository exists.
+                // The Hub does not reveal to unauthorised users whether a repository exists.
                 (StatusCode::UNAUTHORIZED, None) => Err(error!(
                     Io,
                     "the Hub answered 401: there is no such repository, or your token (of `hf auth login` or HF_TOKEN) does not read it"

@@ -1,4 +1,4 @@
-//! What a bucket and a repository have in common.
+//! The interface that buckets and Hub repositories share.
 
 use std::sync::Arc;
 
@@ -10,19 +10,19 @@ use crate::source::storage::blob::Blob;
 
 /// A bucket or a repository: files under keys, with `/` between folders.
 pub(super) trait Store: Send + Sync {
-    /// What each file's URL starts with. On the Hub, it holds the commit.
+    /// The prefix of each file's URL. On the Hub, it includes the commit.
     fn url(&self) -> &str;
 
     fn file(&self, key: &str) -> Result<Entry>;
 
-    /// All the files in a folder and below it. A folder that does not exist has none.
+    /// Lists a folder recursively. A folder that does not exist is empty.
     fn files_below(&self, folder: &str) -> Result<Vec<Entry>>;
 
-    /// All of a file, in one request.
+    /// Reads a whole file, in one request.
     fn read<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Result<Bytes>>;
 }
 
-/// A file that was found.
+/// A listed file.
 pub(super) struct Entry {
     pub key: String,
     /// Changes when the file does.

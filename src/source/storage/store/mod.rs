@@ -46,7 +46,7 @@ impl<'a> Stores<'a> {
         Self { storage_options, stores: Mutex::default(), servers: Mutex::default() }
     }
 
-    /// Every file that `url` reaches, and what messages may call that place.
+    /// Returns every file that `url` matches, and the URL's name for messages.
     pub fn list(&self, url: &str, hidden: Hidden) -> Result<(Listing, String)> {
         let name = public_name(url)?;
         let listing = self.target(url).and_then(|target| match target {
@@ -56,7 +56,7 @@ impl<'a> Stores<'a> {
         Ok((listing.map_err(|error| error.in_file(&name))?, name))
     }
 
-    /// The folder at `url`. Only the Hub is asked anything yet, for its commit.
+    /// The folder at `url`. The only request is to the Hub, to resolve the commit.
     pub fn folder(&self, url: &str) -> Result<RemoteFolder> {
         let name = public_name(url)?;
         self.target(url).and_then(RemoteFolder::new).map_err(|error| error.in_file(name))
@@ -90,7 +90,7 @@ impl<'a> Stores<'a> {
         }
     }
 
-    /// The lock is held while connecting, so that all the URLs of one revision get one commit.
+    /// The lock is held while connecting, so that all the URLs of one revision resolve to the same commit.
     fn store(&self, name: &str, connect: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<Arc<dyn Store>> {
         let mut stores = self.stores.lock().expect("nothing panics under this lock");
         stores.entry(name.to_owned()).or_insert_with(connect).clone()
@@ -110,14 +110,14 @@ impl<'a> Stores<'a> {
     fn settings(&self, service: Service, url: &str) -> Result<Settings> {
         let environment =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        // It comes first, so that `HF_TOKEN` wins.
+        // The saved token comes first, so that `HF_TOKEN` overrides it.
         let saved = (service == Service::Hub).then(super::hugging_face::saved_token).flatten();
         let saved = saved.map(|token| ("hf_token".to_owned(), token));
         Settings::new(service, url, saved.into_iter().chain(environment), self.storage_options)
     }
 }
 
-/// What messages call a URL. One with credentials that cannot be left out is refused.
+/// The URL's name for messages. A URL with credentials that cannot be stripped is rejected.
 fn public_name(url: &str) -> Result<String> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -139,7 +139,7 @@ fn web_listing(client: Arc<Client>, url: Url, name: &str) -> Result<Listing> {
         bail!(Value, "a web server cannot be searched; pass a list of URLs");
     }
     let (blob, version) = web::Link::new(client, url.clone()).open()?;
-    // Its path lacks the query, which may be all that tells it from another file.
+    // The path lacks the query, which may be all that distinguishes two files.
     let stamp = hash_of(&(url.as_str(), version));
     let file = FoundFile { name: name.to_owned(), path: name.to_owned(), stamp, blob };
     let base = name.rsplit_once('/').unwrap_or_default().0.to_owned();

@@ -1,4 +1,4 @@
-//! Learns a bucket's region from S3's refusals, whose headers `object_store` does not pass on.
+//! Detects a bucket's region from S3's error responses, whose headers `object_store` does not expose.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +8,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
 
-/// Connects a client, and keeps the region that its server sends it to.
+/// An HTTP connector that records the region that the server redirects to.
 #[derive(Clone, Debug, Default)]
 pub(super) struct RegionWatch(Arc<OnceLock<String>>);
 
@@ -19,7 +19,7 @@ impl RegionWatch {
 
     fn read(&self, answer: &HttpResponse) {
         let region = answer.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
-        // It becomes part of a host's name.
+        // The region becomes part of a host name.
         let is_name = |region: &&str| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         if let (301 | 307 | 400, Some(region)) = (answer.status().as_u16(), region.filter(is_name)) {
             let _ = self.0.set(region.to_owned());

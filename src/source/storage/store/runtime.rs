@@ -1,4 +1,4 @@
-//! Waits for requests.
+//! Runs async requests from synchronous code.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::memory::PerProcess;
 use crate::source::storage::remote::MAX_REQUESTS;
 
-/// Waits for `requests`, which the process's own runtime drives.
+/// Blocks on `requests`, using this process's Tokio runtime.
 pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     static RUNTIME: PerProcess<Runtime> = PerProcess::new();
     let start = || {
@@ -24,7 +24,7 @@ pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     RUNTIME.get_or_make(start)?.block_on(requests)
 }
 
-/// Keeps one client's requests for ranges, from all threads, to [`MAX_REQUESTS`] at a time.
+/// Limits one client's concurrent range requests, across all threads, to [`MAX_REQUESTS`].
 pub(super) struct Turns(PerProcess<Semaphore>);
 
 impl Turns {

@@ -1,4 +1,4 @@
-//! Finds what a key reaches in a store, by the same rules as a path on a disk.
+//! Lists what a key matches in a store, by the same rules as a local path.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use crate::error::{ErrorKind, Result, error};
 use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::{Hidden, split_glob};
 
-/// The file, the folder or the matches of the glob that `key` is. Files are named under `spelled`.
+/// Lists `key` as a file, a folder or a glob. File names start with `spelled`.
 pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden) -> Result<Listing> {
     let listing = |kind, folder: &str, entries: Vec<Entry>| {
         let found = |Entry { key, stamp, blob }| FoundFile {
@@ -22,7 +22,7 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden
     let key = key.strip_prefix('/').unwrap_or(key);
     let single = |entry| listing(PlaceKind::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
     let may_be_file = !key.is_empty() && !key.ends_with('/') && !key.contains('*');
-    // Some stores mark a folder with an empty object, and some policies forbid asking for a folder as an object.
+    // Some stores mark a folder with an empty object, and some policies forbid requesting a folder as an object.
     let unless_folder = match may_be_file.then(|| store.file(key)) {
         Some(Ok(entry)) if entry.blob.size() > 0 => return Ok(single(entry)),
         Some(Err(error)) if error.kind() == ErrorKind::NotFound => None,
@@ -36,10 +36,10 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden
     }
 }
 
-/// The folder that was searched, and the files that were reached in it.
+/// Lists `key` as a folder or a glob.
 fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<(PlaceKind, &'a str, Vec<Entry>)> {
     let plain = split_glob(key).map_or(key.len(), |(folder, _)| folder.len());
-    // A folder that exists is meant as it is, though its name may hold brackets.
+    // A folder that exists is taken literally, even if its name contains brackets.
     let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
     let literal = ends.filter(|&end| end > plain && !key[..end].contains('*'));
     let mut folder = "";
@@ -62,7 +62,7 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result
     Ok((if wildcard.is_some() { PlaceKind::Glob } else { PlaceKind::Folder }, folder, entries))
 }
 
-/// Whether a search finds the file at this path below its folder.
+/// Whether the search matches the file at this path, which is relative to the searched folder.
 fn is_reached(below: &str, wildcard: Option<&glob::Pattern>, hidden: Hidden) -> bool {
     let is_searched = |path: &str| path.split('/').all(|name| hidden.is_searched(name));
     let Some(wildcard) = wildcard else { return !below.is_empty() && is_searched(below) };
@@ -76,7 +76,7 @@ fn is_reached(below: &str, wildcard: Option<&glob::Pattern>, hidden: Hidden) -> 
     })
 }
 
-/// Leaves out the empty objects that only mark a folder.
+/// Removes the empty objects that only mark a folder.
 fn without_folders(mut entries: Vec<Entry>) -> Vec<Entry> {
     let parents = entries.iter().filter_map(|entry| Some(entry.key.rsplit_once('/')?.0.to_owned()));
     let parents: HashSet<String> = parents.collect();

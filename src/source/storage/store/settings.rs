@@ -14,11 +14,11 @@ use crate::source::storage::remote::SIZE_OPTION;
 use crate::source::storage::secrets::without_secrets;
 
 const RETRY_SECONDS: f64 = 60.0;
-/// How long rate limits are waited out, unless `retry_seconds` is given. The Hub's last for up to five minutes.
+/// How long to wait for rate limits, unless `retry_seconds` is set. The Hub's limits last up to five minutes.
 const RATE_LIMIT_WAIT: Duration = Duration::from_secs(15 * 60);
-/// The longest wait between two attempts, unless the server asks for more.
+/// The longest backoff between two attempts, unless the server asks for more.
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
-/// A slow link may take long, but must not stall.
+/// A slow download may take any time, but must not stall for this long.
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,12 +30,12 @@ pub(in crate::source) enum Service {
     Web,
 }
 
-/// It has no `Debug`, since it holds secrets.
+/// Has no `Debug`, since it contains secrets.
 pub(super) struct Settings {
     service: Service,
     /// The bucket's URL, or the server's.
     url: String,
-    /// Later ones win.
+    /// Later options override earlier ones.
     options: Vec<(String, String)>,
     retry: Duration,
     rate_limit_wait: Duration,
@@ -49,7 +49,7 @@ fn is_secret(key: &str) -> bool {
     ["key", "secret", "token", "proxy_url"].iter().any(|word| key.contains(word))
 }
 
-/// Whether the option says who is asking.
+/// Whether the option identifies the caller.
 fn is_credential(key: &str) -> bool {
     let words =
         ["key", "secret", "token", "credential", "service_account", "role_arn", "client_id", "msi", "azure_cli"];
@@ -99,7 +99,7 @@ impl Service {
             }
     }
 
-    /// The name of an option, given its name here or in fsspec.
+    /// The canonical name of an option, given its name here or in fsspec.
     fn option_name(self, name: &str) -> String {
         match (self, name.to_ascii_lowercase().as_str()) {
             (Self::S3, "key") => "access_key_id",
@@ -135,13 +135,13 @@ impl Settings {
                     rate_limit_wait = retry;
                 }
                 key if key == SIZE_OPTION => {}
-                // As an unset variable of a shell or a template gives.
+                // An unset shell or template variable expands to an empty value.
                 key if service.knows(&key) && value.is_empty() => {}
                 key if service.knows(&key) => given.push((key, value.to_owned())),
                 _ => return Err(error!(Value, "storage_options has '{name}', which is not an option of this store")),
             }
         }
-        // Keys that are given must not be mixed with the environment's session token.
+        // Explicit keys must not be mixed with the environment's session token.
         let is_overridden = |key: &str| {
             [is_credential, is_endpoint].iter().any(|is_kind| is_kind(key) && given.iter().any(|(own, _)| is_kind(own)))
         };
@@ -180,7 +180,7 @@ impl Settings {
         hash_of(&(&self.options, self.retry, self.rate_limit_wait))
     }
 
-    /// A hash of which bucket on which server this is.
+    /// A hash that identifies the bucket and its server.
     pub fn hash_of_place(&self) -> u64 {
         hash_of(&(&self.url, self.options.iter().filter(|(key, _)| is_endpoint(key)).collect::<Vec<_>>()))
     }
@@ -193,17 +193,17 @@ impl Settings {
         self.get("hf_endpoint")
     }
 
-    /// The bearer token for the Hub or a web server. Python's `False` stands for none, as in `huggingface_hub`.
+    /// The bearer token for the Hub or a web server. Python's `False` means no token, as in `huggingface_hub`.
     pub fn token(&self) -> Option<&str> {
         self.get("hf_token").or(self.get("bearer_token")).filter(|token| *token != "False")
     }
 
-    /// How long a passing fault is retried.
+    /// How long a transient error is retried.
     pub fn retry(&self) -> Duration {
         self.retry
     }
 
-    /// How long a server's rate limits are waited out, in all.
+    /// The longest total wait for a server's rate limits.
     pub fn rate_limit_wait(&self) -> Duration {
         self.rate_limit_wait
     }
@@ -212,7 +212,7 @@ impl Settings {
         Self { retry: self.retry.min(retry), ..self }
     }
 
-    /// A bucket's client, for `region` in place of any in the options. It makes no request yet.
+    /// Builds a bucket's client. `region` overrides any region in the options. This makes no request.
     pub fn connect(&self, watch: &RegionWatch, region: Option<&str>) -> Result<Box<dyn ObjectStore>> {
         let backoff = BackoffConfig { max_backoff: MAX_PAUSE, ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: self.retry };
@@ -235,7 +235,7 @@ impl Settings {
         })
     }
 
-    /// An error that tells `cause` and what lies behind it, with no secret.
+    /// An error that describes `cause` and its root cause, with secrets redacted.
     pub fn error(&self, kind: ErrorKind, cause: &dyn std::error::Error) -> Error {
         let mut text = cause.to_string();
         let root = std::iter::successors(cause.source(), |cause| cause.source()).last().map(ToString::to_string);
@@ -244,7 +244,7 @@ impl Settings {
     }
 
     fn redacted(&self, text: &str) -> String {
-        // A server's answer can echo the request, so only its code is kept.
+        // A server's response can echo the request, so only its error code is included.
         let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).unwrap_or_default().0;
         let answer = text.find("status code: ").map(|at| at + "status code: ".len());
         let end = answer.and_then(|at| Some(at + text[at..].find(':')?)).unwrap_or(text.len());

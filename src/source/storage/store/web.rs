@@ -1,4 +1,4 @@
-//! One file on a web server, read by ranges where that is safe, and else downloaded.
+//! One file on a web server. It is read by ranges where that is safe, and otherwise downloaded.
 
 use std::hash::Hasher;
 use std::io::Write;
@@ -19,16 +19,16 @@ use crate::memory::{Block, PerProcess};
 use crate::source::digest::hash_of;
 use crate::source::storage::blob::{Access, AnonymousFile, Blob, Remote, changed};
 
-/// How often a server is asked for a new signed URL when the host that it redirects to refuses.
+/// How many times to request a new signed URL when the redirect's target rejects it.
 const SIGNING_ATTEMPTS: usize = 3;
 
 /// A file's URL.
 pub(super) struct Link {
     client: Arc<Client>,
     url: Url,
-    /// Whether the URL names contents that cannot change, as one with a commit does.
+    /// Whether the URL's contents are immutable, as when it includes a commit.
     is_pinned: bool,
-    /// Where the URL last led, which may be itself. It is locked while one request finds that out for all.
+    /// The last redirect target, which may be the URL itself. Locked while one request resolves it for all.
     target: PerProcess<Mutex<Option<Url>>>,
 }
 
@@ -55,7 +55,7 @@ impl Link {
         Ok(match wait(self.client.retrying(async || self.probe().await))? {
             Probed::Downloaded { file, checksum } => (Arc::new(file), checksum),
             Probed::Ranged { size, validator } => {
-                // Some servers make their tags from the date and size alone.
+                // Some servers derive their ETags from only the modification time and size.
                 let stamp = hash_of(&(self.url.as_str(), size, &validator));
                 (Arc::new(WebFile { link: self, size, validator }), stamp)
             }
@@ -67,7 +67,7 @@ impl Link {
         let answer = self.get(Some(&(0..1))).await?;
         let validator = Validator::of(&answer).filter(|_| !self.is_pinned);
         match (answer.status(), content_range(&answer)) {
-            // With no validator, ranges of an old and a new file could not be told apart.
+            // With no validator, ranges of an old and a new version of the file could not be distinguished.
             (StatusCode::PARTIAL_CONTENT, Some((_, Some(size)))) if self.is_pinned || validator.is_some() => {
                 finish(answer).await;
                 Ok(Probed::Ranged { size, validator })
@@ -96,14 +96,14 @@ impl Link {
         if answer.status() == StatusCode::OK { Ok(answer) } else { Err(refusal(&answer).into()) }
     }
 
-    /// Goes straight to where the URL last led. If that fails, as a signed URL does in time, it asks anew.
+    /// Requests the last redirect target directly. If that fails, as when a signed URL expires, resolves the URL again.
     async fn get(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
         let target = self.target.get_or_make(|| Ok(Mutex::default()))?;
         let mut failed = None;
         for _ in 0..SIGNING_ATTEMPTS {
             let mut known = target.lock().await;
             let Some(url) = known.clone().filter(|url| Some(url) != failed.as_ref()) else {
-                // If this request fails, the others must not wait to fail one by one.
+                // If this request fails, the others must not queue up to fail one by one.
                 *known = Some(self.url.clone());
                 let answer = self.get_anew(range).await?;
                 if answer.status().is_success() {
@@ -138,7 +138,7 @@ impl Link {
     }
 }
 
-/// Whether this is how some store refuses a signature that has run out.
+/// Whether some store uses this status for an expired signature.
 fn is_expiry(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 401 | 403 | 410)
 }
@@ -153,8 +153,8 @@ enum Probed {
 struct Validator {
     name: &'static str,
     value: String,
-    /// When it was seen, if it is the date of that very second. The file may change again under the same date, so
-    /// nothing that is kept of it may serve a later opening.
+    /// Set if the file was modified in the same second as the response. It may change again with the same
+    /// `Last-Modified`, so this time makes the cache key unique and later datasets do not reuse the cached bytes.
     fresh_at: Option<SystemTime>,
 }
 
@@ -178,7 +178,7 @@ impl Validator {
     }
 }
 
-/// The place of an answer's first byte, and the size of the file if the server knows it.
+/// The offset of a response's first byte, and the size of the file if the server knows it.
 fn content_range(answer: &Response) -> Option<(u64, Option<u64>)> {
     let (range, size) = header(answer, "content-range")?.strip_prefix("bytes")?.split_once('/')?;
     let first = range.trim_start_matches([' ', '=']).split_once('-')?.0.parse().ok()?;
@@ -204,7 +204,7 @@ impl WebFile {
         Ok(Bytes::from(bytes.freeze()))
     }
 
-    /// Fills at least one byte of `out`, and says how many. A server may send less than it is asked for, or more.
+    /// Fills at least one byte of `out`, and returns how many. A server may send fewer or more bytes than requested.
     async fn read_some(&self, start: u64, out: &mut [u8]) -> Attempt<usize> {
         let mut answer = self.link.get(Some(&(start..start + out.len() as u64))).await?;
         let (first, size) = match (answer.status(), content_range(&answer)) {
@@ -247,7 +247,7 @@ impl Blob for WebFile {
         Ok(Access::Remote(self))
     }
 
-    /// The query counts, since it may be all that tells two files of one size and date apart.
+    /// The query is included, since it may be all that distinguishes two files of the same size and date.
     fn remote_version(&self) -> Option<u64> {
         Some(hash_of(&(self.link.url.as_str(), self.size, &self.validator)))
     }

@@ -1,4 +1,4 @@
-//! Checks the counts in delta-encoded pages, by which the stock decoder takes memory.
+//! Validates the counts in delta-encoded pages, since the `parquet` crate allocates memory by them.
 
 use parquet::basic::Encoding;
 
@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::source::formats::parquet::errors::damaged;
 use crate::source::formats::parquet::thrift::varint;
 
-/// Checks that each stream of integers in `page` has the page's `count` of them.
+/// Checks that each integer stream in `page` has exactly `count` values.
 pub fn check_counts(mut page: &[u8], encoding: Encoding, count: usize) -> Result<()> {
     let sound = match encoding {
         Encoding::DELTA_BINARY_PACKED | Encoding::DELTA_LENGTH_BYTE_ARRAY => header(&mut page, count).is_some(),
@@ -17,7 +17,7 @@ pub fn check_counts(mut page: &[u8], encoding: Encoding, count: usize) -> Result
     if sound { Ok(()) } else { Err(damaged("a delta-encoded page does not have the values that it should")) }
 }
 
-/// Gives the miniblocks in a block, and the integers in each of them.
+/// Returns the number of miniblocks per block, and of integers per miniblock.
 fn header(bytes: &mut &[u8], count: usize) -> Option<(usize, usize)> {
     let block = number(bytes)?;
     let miniblocks = number(bytes)?;

@@ -1,4 +1,4 @@
-//! Reads the runs of a dictionary-encoded page straight into values.
+//! Decodes the runs of a dictionary-encoded page directly into values.
 
 use std::ops::Range;
 
@@ -84,7 +84,7 @@ impl<'b, 'p, 'a> Indices<'b, 'p, 'a> {
         )
     }
 
-    /// Starts the next run if the last is over, and unpacks some more of one that is bit-packed.
+    /// Starts the next run if the current run is finished, and unpacks more of a bit-packed run.
     #[inline(always)]
     fn advance(&mut self) -> Result<()> {
         if self.packed == 0 {
@@ -99,7 +99,7 @@ impl<'b, 'p, 'a> Indices<'b, 'p, 'a> {
             self.packed = length;
         }
         let groups = self.packed.min(GROUPS);
-        // Some writers leave out the padding of the last run.
+        // Some writers omit the padding of the last run.
         let len = (groups * self.width).min(self.body.remaining());
         let count = if len == groups * self.width { 8 * groups } else { 8 * len / self.width };
         if count == 0 && groups > 0 {

@@ -1,4 +1,4 @@
-//! Decodes Parquet's intervals, of which the stock decoder drops the months.
+//! Decodes Parquet's intervals, whose months the `parquet` crate drops.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::IntervalMonthDayNano;
 use arrow_array::{ArrayRef, IntervalMonthDayNanoArray};
 
-/// `stored` has twelve bytes a value: the months, the days and the milliseconds.
+/// `stored` has twelve bytes per value: the months, the days and the milliseconds.
 pub fn intervals(stored: &ArrayRef) -> ArrayRef {
     let (words, _) = stored.as_fixed_size_binary().value_data().as_chunks();
     let interval = |&[months, days, millis]: &[[u8; 4]; 3]| {

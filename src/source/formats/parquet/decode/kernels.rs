@@ -1,6 +1,6 @@
-//! The inner loops that unpack indices, look them up, and open gaps for nulls.
+//! The inner loops that unpack indices, look them up, and insert gaps for nulls.
 //!
-//! Each has a portable form, and one for AVX2 that the tests hold equal to it.
+//! Each has a portable version and an AVX2 version, and the tests check that the two agree.
 
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::ArrowNativeType;
@@ -54,7 +54,7 @@ fn unpack(width: usize, packed: &[u8], out: &mut [[u32; 8]]) {
     }
 }
 
-/// Writes the entry of `dictionary` at each of `indices`, or gives an index that is out of range.
+/// Writes the entry of `dictionary` at each of `indices`, or returns an index that is out of range.
 #[inline(always)]
 pub fn gather<T: Copy>(dictionary: &[T], indices: &[u32], out: &mut [T]) -> Result<(), u32> {
     let highest = indices.iter().fold(0, |highest, &index| highest.max(index));
@@ -68,7 +68,7 @@ pub fn gather<T: Copy>(dictionary: &[T], indices: &[u32], out: &mut [T]) -> Resu
     Ok(())
 }
 
-/// Moves the values at the front of `slots` to the `valid` places, and zeroes the others.
+/// Moves the values at the front of `slots` to the `valid` positions, and zeroes the other slots.
 pub fn spread<T: ArrowNativeType>(slots: &mut [T], valid: &BooleanBuffer) {
     assert!(slots.len() == valid.len() && valid.offset() == 0);
     let whole = slots.len() / 8;
@@ -87,7 +87,7 @@ pub fn spread<T: ArrowNativeType>(slots: &mut [T], valid: &BooleanBuffer) {
     );
 }
 
-/// Fills `slots[first..]` from the back with the last of `dense` values, and gives how many are left.
+/// Fills `slots[first..]` from the back with the last of `dense` values, and returns how many values remain.
 #[inline(always)]
 fn spread_back<T: ArrowNativeType>(slots: &mut [T], valid: &[u8], first: usize, mut dense: usize) -> usize {
     for slot in (first..slots.len()).rev() {
@@ -102,14 +102,14 @@ fn spread_back<T: ArrowNativeType>(slots: &mut [T], valid: &[u8], first: usize, 
 mod avx2 {
     use std::arch::x86_64::*;
 
-    /// For each of 8 numbers, the 4 bytes that hold it, and its place in them.
+    /// For each of 8 numbers, the 4 bytes that contain it and its bit offset in them.
     pub struct Lanes {
         bytes: [[u8; 4]; 8],
         shifts: [u32; 8],
     }
 
     impl Lanes {
-        /// Gives nothing for numbers that can touch 5 bytes.
+        /// Returns None for widths at which a number can span 5 bytes.
         pub fn new(width: usize) -> Option<Self> {
             // The upper four lanes are loaded from the byte in which they start.
             let byte = |lane: usize| (lane * width / 8 - lane / 4 * (width / 2)) as u8;
@@ -125,7 +125,7 @@ mod avx2 {
     #[target_feature(enable = "avx2")]
     #[inline]
     pub unsafe fn unpack(lanes: &Lanes, width: usize, packed: &[u8], out: &mut [[u32; 8]]) {
-        // SAFETY: each load and store is of an array of its own size, or is what the caller vouches for.
+        // SAFETY: each load and store is of an array of the same size, or is covered by the caller's guarantee.
         unsafe {
             let bytes = _mm256_loadu_si256(lanes.bytes.as_ptr().cast());
             let shifts = _mm256_loadu_si256(lanes.shifts.as_ptr().cast());

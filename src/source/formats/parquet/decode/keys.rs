@@ -15,7 +15,7 @@ use crate::memory::{Block, typed_mut};
 use crate::source::formats::parquet::errors::damaged;
 use crate::source::formats::parquet::page::PageBody;
 
-/// A writer whose dictionary is full goes on with plain pages. Each of their values becomes an entry of its own.
+/// A writer whose dictionary is full falls back to plain pages. Each of their values becomes a new entry.
 pub struct Keys<'a> {
     entries: Box<dyn ValueDecoder + 'a>,
     entry_count: u32,
@@ -31,14 +31,14 @@ impl<'a> Keys<'a> {
         Ok(Self { entries, entry_count: 0, dictionary: Vec::new(), keys, len: 0 })
     }
 
-    /// The place of the next `count` keys.
+    /// Reserves the positions of the next `count` keys.
     fn next_keys(&mut self, count: usize) -> Result<Range<usize>> {
         self.len += count;
         let fits = self.len * size_of::<u32>() <= self.keys.len();
         fits.then(|| self.len - count..self.len).ok_or_else(|| damaged("the pages hold more values than they should"))
     }
 
-    /// Adds the wanted values of a page as entries, and gives their keys.
+    /// Adds the wanted values of a page as entries, and returns their keys.
     fn add_entries(&mut self, page: ValuesPage) -> Result<Range<u32>> {
         let first = self.entry_count;
         let count: usize = page.wanted.iter().map(Range::len).sum();

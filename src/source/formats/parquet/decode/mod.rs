@@ -40,9 +40,9 @@ pub struct Decoded {
     pub values: ArrayRef,
 }
 
-/// Decodes `rows` from the pages at `spots`, or from every page if the rows are all there are.
+/// Decodes `rows` from the pages at `spots`. Without `spots`, `rows` must be all rows, and every page is decoded.
 ///
-/// It gives nothing if they are too much for one array.
+/// Returns None if the values overflow one array.
 pub fn decode<'a>(
     chunk: &'a ColumnChunk<'a>,
     reader: RangeReader<'a>,
@@ -57,7 +57,7 @@ pub fn decode<'a>(
         Some(spots) => spots.iter().map(|spot| count_entries(&mut pages, spot, rows)).sum::<Result<_>>()?,
         None => chunk.entries(),
     };
-    // Where every list has a fixed size, null ones take slots too.
+    // If every list has a fixed size, null lists take slots too.
     let mut lists = chunk.leaf.layers.iter().filter(|layer| layer.is_list);
     let slots =
         lists.try_fold(row_count, |slots, list| Some(slots.saturating_mul(list.fixed_size?))).unwrap_or(0).max(entries);
@@ -110,7 +110,7 @@ struct Decoder<'a, 'r> {
 }
 
 impl Decoder<'_, '_> {
-    /// Decodes what is wanted of a page that follows `before` rows, and gives the rows that start in it.
+    /// Decodes the wanted rows of a page that follows `before` rows, and returns the number of rows that start in it.
     fn page(
         &mut self,
         pages: &mut Pages,
@@ -150,7 +150,7 @@ impl Decoder<'_, '_> {
             })?;
         }
         if passed == header.entries && wanted.last().map_or(0, |run| run.end) == count {
-            // Reaching the end makes the codec check the page's length and its own checksum.
+            // Reading to the end makes the codec verify the page's length and checksum.
             page.values.skip(page.values.remaining())?;
         }
         Ok(rows.len())
@@ -161,7 +161,7 @@ fn header_at(pages: &mut Pages, spot: &PageLocation) -> Result<PageHeader> {
     Some(pages.header(spot.place.start)?).filter(PageHeader::has_entries).ok_or_else(misplaced)
 }
 
-/// How many of a page's entries belong to `rows`, so that no more memory is taken than they need.
+/// Counts the entries of a page that belong to `rows`, so that exactly enough memory is allocated.
 fn count_entries(pages: &mut Pages, spot: &PageLocation, rows: &[Range<usize>]) -> Result<usize> {
     let header = header_at(pages, spot)?;
     let first = spot.rows.start - usize::from(spot.continues);
@@ -172,7 +172,7 @@ fn count_entries(pages: &mut Pages, spot: &PageLocation, rows: &[Range<usize>]) 
     Ok(entries_of(rows, &spot.rows, &pages.row_starts(&header)?, header.entries).iter().map(Range::len).sum())
 }
 
-/// The runs of a page's `entries` that belong to the `wanted` rows, where `rows` start in it, at `starts`.
+/// The runs of a page's `entries` that belong to the `wanted` rows. `rows` start in this page, at the entries `starts`.
 fn entries_of(wanted: &[Range<usize>], rows: &Range<usize>, starts: &Mask, entries: usize) -> Vec<Range<usize>> {
     // The next row to start is `row`, at or after entry `at`.
     let mut row = rows.start;

@@ -19,7 +19,7 @@ use crate::memory::{Arena, Block, Plot, typed, typed_mut};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
-/// A decoder with room for `slots`, if the chunk has numbers that [`Plain`] reads.
+/// A decoder with capacity for `slots` values, if [`Plain`] can read the chunk's type.
 pub fn decoder<'a>(
     chunk: &'a ColumnChunk,
     slots: usize,
@@ -61,7 +61,7 @@ impl Output {
     }
 }
 
-/// Values of the width of `T`. They are laid side by side, and moved apart for nulls at the end.
+/// Decodes values of the width of `T`. They are written densely, and gaps for nulls are inserted at the end.
 struct Numbers<'a, T> {
     chunk: &'a ColumnChunk<'a>,
     arena: &'a Arena,
@@ -94,7 +94,7 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
         let out = self.out.bytes().get_mut(bytes(self.len..self.len + count));
         let mut out = out.ok_or_else(|| damaged("the pages hold more values than they should"))?;
         self.len += count;
-        // Each wanted run, as the values to pass before it and the bytes to fill.
+        // For each wanted run, the number of values to skip before it and the bytes to fill.
         let mut passed = 0;
         let mut runs = wanted.iter().map(|run| {
             let skip = run.start - std::mem::replace(&mut passed, run.end);

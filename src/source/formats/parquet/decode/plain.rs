@@ -1,4 +1,4 @@
-//! Reads plain numbers whose bytes in a file may not be those in an Arrow array.
+//! Reads plain-encoded numbers, converting them where Parquet's layout differs from Arrow's.
 
 use arrow_schema::{DataType, TimeUnit};
 use parquet::basic::Type as Physical;
@@ -6,7 +6,7 @@ use parquet::basic::Type as Physical;
 use crate::error::{Result, bail};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
-/// The values that are converted at a time.
+/// The number of values converted at a time.
 const BLOCK: usize = 4096;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 const MICROS_IN_A_DAY: i64 = 86_400_000_000;
@@ -27,7 +27,7 @@ pub(super) enum Plain {
 }
 
 impl Plain {
-    /// None for the types that are left to the stock decoder.
+    /// Returns None for the types that are left to the `parquet` crate.
     pub fn of(chunk: &ColumnChunk) -> Option<Self> {
         let data_type = &chunk.leaf.data_type;
         let column = chunk.metadata.column_descr();
@@ -51,7 +51,7 @@ impl Plain {
         })
     }
 
-    /// The bytes of a value in the file.
+    /// The size of a value in the file.
     pub fn stored_bytes(self) -> usize {
         match self {
             Self::Same(bytes) | Self::LittleEndianDecimal(bytes) | Self::BigEndianDecimal(bytes) => bytes,

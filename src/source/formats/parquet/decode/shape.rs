@@ -12,9 +12,9 @@ use crate::source::formats::parquet::errors::damaged;
 use crate::source::formats::parquet::leaf::{Layer, LeafColumn};
 use crate::source::formats::parquet::page::Levels;
 
-/// What the levels of one page say. A *slot* is a place in an Arrow array, null or not.
+/// The levels of one page, as masks. A *slot* is a position in an Arrow array, null or not.
 pub struct Outline {
-    /// The entries that open a slot, for the fields within no list, within one, and so on.
+    /// The entries that start a slot, for each depth of list nesting.
     slots: Vec<Mask>,
     /// The entries at which each layer is not null.
     defined: Vec<Mask>,
@@ -48,7 +48,7 @@ impl Outline {
 pub struct Shape {
     pub len: usize,
     pub nulls: Option<NullBuffer>,
-    /// Empty unless it is a list whose size can vary.
+    /// Empty unless the field is a variable-size list.
     pub offsets: Vec<i32>,
 }
 
@@ -60,14 +60,14 @@ pub struct Shapes<'a> {
 
 impl<'a> Shapes<'a> {
     pub fn new(leaf: &'a LeafColumn, rows: usize) -> Self {
-        // No page has confirmed the number of rows yet.
+        // The row count comes from the footer and is not verified yet, so the allocation is capped.
         let room = rows.min(1 << 20) + 1;
         let start =
             |layer: &Layer| (NullBufferBuilder::new(room), Vec::with_capacity(if layer.is_list { room } else { 0 }));
         Self { layers: &leaf.layers, built: leaf.layers.iter().map(start).collect() }
     }
 
-    /// Adds some entries of a page. There are fewer than 2^31 in all.
+    /// Appends some entries of a page. There are fewer than 2^31 in total.
     pub fn append(&mut self, outline: &Outline, entries: Range<usize>) {
         let mut depth = 0;
         for (index, layer) in self.layers.iter().enumerate() {
@@ -83,7 +83,7 @@ impl<'a> Shapes<'a> {
         }
     }
 
-    /// Gives nothing if null lists of a fixed size bring a layer to 2^31 slots.
+    /// Returns None if null fixed-size lists bring a layer to 2^31 slots.
     pub fn finish(self) -> Result<Option<Vec<Shape>>> {
         let mut shapes: Vec<Shape> = Vec::new();
         for (validity, offsets) in self.built {
@@ -93,7 +93,7 @@ impl<'a> Shapes<'a> {
                 offsets,
             });
         }
-        // Parquet stores no items for a null list, and Arrow wants them if its size is fixed.
+        // Parquet stores no items for a null list, but Arrow needs them for a fixed-size list.
         let mut stored: Option<NullBuffer> = None;
         for (index, layer) in self.layers.iter().enumerate() {
             let items = shapes.get(index + 1).map_or(0, |child| child.len);
@@ -118,7 +118,7 @@ impl<'a> Shapes<'a> {
 }
 
 impl Shape {
-    /// Moves the slots to the valid places of `stored`, and makes the others null.
+    /// Moves the slots to the valid positions of `stored`, and makes the other slots null.
     fn spread(&mut self, stored: &NullBuffer) {
         if !self.offsets.is_empty() {
             self.offsets = spread_offsets(&self.offsets, stored);
@@ -144,7 +144,7 @@ impl Shape {
     }
 }
 
-/// The same lists in the `valid` places, with empty ones between.
+/// Moves the lists to the `valid` positions, with empty lists in between.
 pub fn spread_offsets<O: Copy>(offsets: &[O], valid: &NullBuffer) -> Vec<O> {
     let mut list = 0;
     let ends = valid.iter().map(|is_valid| {
@@ -178,7 +178,7 @@ fn write_offsets(out: &mut [i32], words: impl Fn(usize) -> (u64, u64), entries: 
         let mut slots = slots & within;
         let items = items & within;
         let end = written + slots.count_ones() as usize;
-        // Four at a time, whether they are there or not, leaves fewer branches to guess.
+        // Always writing four at a time leaves fewer branches to predict.
         loop {
             for offset in &mut out[written..written + 4] {
                 *offset = before + (items & !slots & slots.wrapping_sub(1)).count_ones() as i32;

@@ -1,6 +1,6 @@
-//! Hands other types and encodings to the `parquet` crate.
+//! The fallback decoder, which passes other types and encodings to the `parquet` crate.
 //!
-//! It sees only checked, decompressed values, as a flat column with no nulls.
+//! The crate sees only validated, decompressed values, as a flat column with no nulls.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -33,7 +33,7 @@ use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 pub struct Stock<'a> {
     chunk: &'a ColumnChunk<'a>,
     pages: Vec<Page>,
-    /// The values in `pages`.
+    /// The number of values in `pages`.
     count: usize,
     wanted: Vec<Range<usize>>,
 }
@@ -43,7 +43,7 @@ impl<'a> Stock<'a> {
         Self { chunk, pages: Vec::new(), count: 0, wanted: Vec::new() }
     }
 
-    /// The wanted values, of which there is at least one, or nothing if they overflow their offsets.
+    /// Decodes the wanted values, of which there is at least one. Returns None if they overflow the offsets.
     pub fn decode(self) -> Result<Option<ArrayRef>> {
         let data_type = &self.chunk.leaf.data_type;
         let len = self.wanted.iter().map(Range::len).sum();
@@ -67,9 +67,9 @@ impl<'a> Stock<'a> {
         }
     }
 
-    /// Looks for what the stock decoder would lose of `plain` values, if they are INT96 times.
+    /// Returns an error if `plain` has INT96 times that the `parquet` crate would truncate or overflow.
     fn check_times(&self, plain: &[u8]) -> Result<()> {
-        /// The Julian days that 64 bits of nanoseconds hold whole.
+        /// The Julian days that fit entirely in 64-bit nanoseconds.
         const DAYS_IN_NANOS: Range<i32> = 2_333_837..2_547_339;
         if self.chunk.metadata.column_type() != Physical::INT96 {
             return Ok(());
@@ -86,7 +86,7 @@ impl<'a> Stock<'a> {
     }
 }
 
-/// The stock decoder gives UTC for a zone where it changes the unit.
+/// The `parquet` crate replaces the time zone with UTC when it changes the unit.
 fn as_type(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     match (values.data_type(), data_type) {
         (found, _) if found == data_type => Ok(values.clone()),
@@ -132,7 +132,7 @@ impl ValueDecoder for Stock<'_> {
     }
 }
 
-/// Puts `dense` values in the valid places.
+/// Moves `dense` values to the valid positions.
 fn spread(dense: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     let Some(nulls) = nulls else { return Ok(dense) };
     let mut indices: Vec<u32> = (0..nulls.len() as u32).collect();
@@ -150,7 +150,7 @@ fn rest_of(body: &mut PageBody) -> Result<Bytes> {
 
 const NAME: &str = "values";
 
-/// The schema of one required column with the type of `column`, or with no more than its bytes.
+/// The schema of one required column with the type of `column`, or only its physical type if `as_bytes`.
 fn flat_schema(column: &ColumnDescriptor, as_bytes: bool) -> StockResult<SchemaDescriptor> {
     let mut leaf = Type::primitive_type_builder(NAME, column.physical_type())
         .with_repetition(Repetition::REQUIRED)

@@ -1,7 +1,7 @@
-//! Decodes strings and binary values straight from their pages.
+//! Decodes strings and binary values directly from their pages.
 //!
-//! A dictionary can expand without bound and a page of photographs can hold gigabytes, so no data page is held whole,
-//! and memory that cannot be had is an error.
+//! A dictionary can expand without bound and a page of images can be gigabytes, so no data page is buffered whole, and
+//! a failed allocation is an error.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::memory::{Outsized, SHORT_BYTES, append_start, is_valid_text, reserve}
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
-/// Longer values go round the page's window.
+/// Longer values bypass the page's window.
 const MAX_WINDOWED_BYTES: usize = 16 << 10;
 /// The most dictionary indices that are looked up at once.
 const INDICES: usize = 4096;
@@ -46,7 +46,7 @@ struct Strings<'a, T: ByteArrayType> {
     dictionary: Option<(Outsized, Vec<[u32; 2]>)>,
     bytes: Vec<u8>,
     offsets: Vec<T::Offset>,
-    /// Whether the values are more than the offsets can count, after which none is kept.
+    /// Whether the values have overflowed the offset type. No more are decoded after that.
     overflows: bool,
     kind: PhantomData<T>,
 }
@@ -180,7 +180,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
     }
 }
 
-/// The length of the next value, which the page has room for.
+/// Reads the length of the next value, and checks that the page contains that many bytes.
 #[inline(always)]
 fn next_length(body: &mut PageBody) -> Result<usize> {
     let len = body.take(4)?.bytes.first_chunk().map_or(0, |&word| u32::from_le_bytes(word)) as usize;

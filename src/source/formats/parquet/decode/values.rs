@@ -1,4 +1,4 @@
-//! What a decoder of values is given, and what it must do.
+//! The interface of value decoders.
 
 use std::ops::Range;
 
@@ -13,9 +13,9 @@ use crate::source::formats::parquet::page::PageBody;
 pub(super) struct ValuesPage<'b, 'p, 'a> {
     pub body: &'b mut PageBody<'p, 'a>,
     pub encoding: Encoding,
-    /// Its values, which do not include nulls.
+    /// The number of values, not counting nulls.
     pub count: usize,
-    /// The runs of them to keep: in order, and at least one, with none empty.
+    /// The runs of values to decode: at least one, in order, and none empty.
     pub wanted: &'b [Range<usize>],
 }
 
@@ -26,6 +26,6 @@ pub(super) trait ValueDecoder {
 
     fn append(&mut self, page: ValuesPage) -> Result<()>;
 
-    /// An array with the values in its valid slots, or nothing if they are too many for one.
+    /// Returns an array with the values in its valid slots, or None if they overflow one array.
     fn finish(self: Box<Self>, slots: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>>;
 }

@@ -1,6 +1,6 @@
-//! The decompressed bytes of a page, made as they are asked for.
+//! The bytes of a page, decompressed on demand.
 //!
-//! A page never yields more than its header promises, so no codec can expand without bound.
+//! A page never yields more than its header declares, so no codec can expand without bound.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -15,7 +15,7 @@ use super::window::{ByteWindow, Padded, Stride};
 use crate::error::{Error, Result, bail};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 
-/// What decompression keeps from page to page.
+/// Decompression state that is reused from page to page.
 pub struct Scratch {
     window: ByteWindow,
     zstd: Option<DCtx<'static>>,
@@ -45,13 +45,13 @@ pub struct PageBody<'p, 'a> {
     codec: Codec<'p, 'a>,
     window: &'p mut ByteWindow,
     size: usize,
-    /// The bytes that have entered the window or gone round it.
+    /// The number of bytes that have entered the window or bypassed it.
     produced: usize,
     stride: Stride,
 }
 
 impl<'p, 'a> PageBody<'p, 'a> {
-    /// The `size` bytes that the rest of `input` holds.
+    /// Opens the rest of `input`, which decompresses to `size` bytes.
     pub fn new(
         input: &'p mut PageInput<'a>,
         codec: CompressionCodec,
@@ -157,7 +157,8 @@ impl<'p, 'a> PageBody<'p, 'a> {
         }
     }
 
-    /// Hands over up to `len` bytes that the input holds uncompressed. Nothing in the window is unread.
+    /// Lets the caller read up to `len` uncompressed bytes directly from the input. The window must have no unread
+    /// bytes.
     fn bypass(&mut self, len: usize) -> Option<(&mut PageInput<'a>, usize)> {
         let (input, len) = match &mut self.codec {
             Codec::Stored(input) => (input, len),
@@ -173,9 +174,9 @@ impl<'p, 'a> PageBody<'p, 'a> {
         Some((input, len))
     }
 
-    /// Moves the stream on, towards `wanted` more bytes in the window.
+    /// Decompresses more into the window, aiming for `wanted` more bytes.
     fn refill(&mut self, wanted: usize) -> Result<()> {
-        // The window grows only as fast as bytes really come, whatever lengths the page claims.
+        // The window grows only as bytes arrive, whatever lengths the page declares.
         let more = wanted.min(self.window.block.len()).max(self.stride.next()).min(self.size - self.produced);
         match &mut self.codec {
             Codec::Stored(input) => input.read_into(self.window.room(more, 0)?)?,
@@ -200,7 +201,7 @@ impl<'p, 'a> PageBody<'p, 'a> {
     }
 }
 
-/// At the end of a page it reads on, which is when a codec tests its checksum.
+/// At the end of a page this reads once more, which makes the codec verify its checksum.
 fn read_stream(stream: &mut dyn Read, out: &mut [u8], is_last: bool) -> Result<()> {
     let ours = |error: io::Error| {
         error.downcast::<Error>().unwrap_or_else(|cause| damaged(format_args!("a page does not decompress: {cause}")))

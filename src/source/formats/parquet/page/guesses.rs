@@ -1,7 +1,7 @@
-//! Guesses where the next pages of a remote chunk start, so that finding them does not take a round trip each.
+//! Predicts where the next pages of a remote chunk start, so that locating them does not take a round trip each.
 //!
-//! With no page index, only a page's header says where the next one is. But writers cut pages at a size or a number of
-//! rows, so they are much alike. A guess only chooses which bytes are fetched early: a wrong one costs a round trip.
+//! With no page index, only a page's header says where the next page is. But writers end pages at a fixed size or row
+//! count, so pages have similar sizes. A guess only decides which bytes are prefetched: a miss costs a round trip.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,11 +10,11 @@ use crate::error::Result;
 use crate::source::formats::parquet::source::{MAX_GAP, RangeReader};
 use crate::source::rows::reader::RequestLimit;
 
-/// Pages change their size where a writer gives up its dictionary, so older ones are forgotten.
+/// Page sizes change where a writer abandons its dictionary, so only recent pages are used.
 const REMEMBERED_PAGES: usize = 16;
-/// How many standard deviations a page may lie from where it is expected.
+/// How many standard deviations a page may be from its expected position.
 const MARGIN: f64 = 3.0;
-/// How many guesses one page that has been seen is trusted for.
+/// The number of guesses allowed for each page that has been seen.
 const GUESSES_PER_PAGE: usize = 8;
 
 pub struct Guesses {
@@ -22,17 +22,18 @@ pub struct Guesses {
     chunk_end: u64,
     sizes: VecDeque<f64>,
     pages_seen: usize,
-    /// The most that has been read of the start of any page.
+    /// The most bytes that have been read from the start of any page.
     glance: u64,
 }
 
 impl Guesses {
-    /// One round trip asks for about `allowance`.
+    /// Each round trip requests about `limit`.
     pub fn new(allowance: RequestLimit, chunk_end: u64) -> Self {
         Self { allowance, chunk_end, sizes: VecDeque::new(), pages_seen: 0, glance: 0 }
     }
 
-    /// Notes the `page` that has just been looked at. If `reader` lacks the next one's start, it fetches some pages'.
+    /// Records the `page` just read. If `reader` lacks the start of the next page, prefetches the starts of several
+    /// pages.
     pub fn follow(&mut self, page: &Range<u64>, reader: &mut RangeReader) -> Result<()> {
         if self.sizes.len() == REMEMBERED_PAGES {
             self.sizes.pop_front();
@@ -46,18 +47,18 @@ impl Guesses {
         reader.fetch_instead(self.starts_from(page.end))
     }
 
-    /// The bytes that probably hold the starts of the page at `next` and of those after it.
+    /// The ranges that probably contain the starts of the page at `next` and of the pages after it.
     fn starts_from(&self, next: u64) -> Vec<Range<u64>> {
         let count = self.sizes.len() as f64;
         let mean = self.sizes.iter().sum::<f64>() / count;
-        // A few pages that happen to be alike prove little, so some spread is assumed beside theirs.
+        // A few pages may be alike by chance, so a prior variance is added to the observed variance.
         let assumed = (mean / 64.0 / (count * count)).powi(2);
         let variance = assumed + self.sizes.iter().map(|size| (size - mean).powi(2)).sum::<f64>() / count;
         let most_requests = self.allowance.requests.min(GUESSES_PER_PAGE * self.pages_seen).max(1);
         let mut ranges = Vec::<Range<u64>>::new();
         let mut bytes = 0;
         for pages in (0u32..).map(f64::from) {
-            // The pages between differ from the mean, and the mean is itself an estimate.
+            // The pages in between vary around the mean, and the mean is itself an estimate.
             let margin = MARGIN * (variance * (pages + pages * pages / count)).sqrt();
             let start = next + (pages * mean - margin) as u64;
             let end = self.chunk_end.min(next + (pages * mean + margin) as u64 + self.glance + self.glance / 4 + 1024);

@@ -1,4 +1,4 @@
-//! What comes before each page.
+//! Parses page headers.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ pub enum PageKind {
         definition: usize,
         is_compressed: bool,
     },
-    /// An index page, or a kind yet to be invented.
+    /// An index page, or an unknown kind.
     Other,
 }
 
@@ -31,13 +31,13 @@ pub struct PageHeader {
     pub entries: usize,
     pub encoding: Encoding,
     pub uncompressed: usize,
-    /// Where the page lies, after this header.
+    /// The page's byte range in the file, after this header.
     pub place: Range<u64>,
     pub checksum: Option<u32>,
 }
 
 impl PageHeader {
-    /// Parses the start of `bytes`, which lie `at` that place in the file.
+    /// Parses the start of `bytes`, which are at the file offset `at`.
     pub fn parse(bytes: &[u8], at: u64) -> Parsed<Self> {
         let mut page_type = None;
         let mut uncompressed = None;
@@ -82,7 +82,7 @@ impl PageHeader {
         Ok(Self { kind, entries, encoding, uncompressed, place: start..start + compressed as u64, checksum })
     }
 
-    /// Whether it is a data page with something in it.
+    /// Whether this is a non-empty data page.
     pub fn has_entries(&self) -> bool {
         self.kind != PageKind::Dictionary && self.entries > 0
     }

@@ -1,4 +1,4 @@
-//! A stretch of a file, read as it is needed.
+//! A byte range of a file, read on demand.
 
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
@@ -8,13 +8,13 @@ use crate::error::Result;
 use crate::source::formats::parquet::errors::too_short;
 use crate::source::formats::parquet::source::RangeReader;
 
-/// From this size on, a read of its own is cheaper than a copy through the window.
+/// From this size on, a direct read is cheaper than a copy through the window.
 pub const DIRECT_BYTES: usize = 4 << 10;
 
 pub struct PageInput<'a> {
     reader: RangeReader<'a>,
     window: ByteWindow,
-    /// What has not yet entered the window.
+    /// The range that has not yet entered the window.
     rest: Range<u64>,
     stride: Stride,
 }
@@ -28,13 +28,13 @@ impl<'a> PageInput<'a> {
         &mut self.reader
     }
 
-    /// Turns to another stretch.
+    /// Switches to another byte range.
     pub fn seek(&mut self, range: Range<u64>) {
         self.window.clear();
         (self.rest, self.stride) = (range, Stride::FIRST);
     }
 
-    /// What is left of the stretch.
+    /// The unread part of the byte range.
     pub fn range(&self) -> Range<u64> {
         self.rest.start - self.window.len() as u64..self.rest.end
     }

@@ -1,8 +1,8 @@
 //! Repetition and definition levels, as bits.
 //!
-//! Nearly every level in a file is the highest there is: one more item, not null. So levels are kept as
-//! their difference from the highest, a plane for each bit. A run of the highest level then costs
-//! nothing, and all that follows works on 64 levels at a time.
+//! Nearly every level in a file is the maximum: one more item, not null. So levels are stored as their XOR with the
+//! maximum, in one plane for each bit. A run of the maximum level then costs nothing, and later steps process 64 levels
+//! at a time.
 
 use parquet::basic::Encoding;
 
@@ -36,7 +36,7 @@ impl Levels {
         let width = width_of(highest);
         let bytes = body.take((count * width).div_ceil(8))?.bytes;
         let mut planes = blank_planes(width, count)?;
-        // This old encoding starts from the top bit.
+        // This deprecated encoding starts from the most significant bit.
         for bit in 0..count * width {
             let entry = bit / width;
             let plane = width - 1 - bit % width;
@@ -90,7 +90,7 @@ impl Levels {
         if level == 0 || self.planes.is_empty() {
             return Mask::All;
         }
-        // Compares from the lowest bit up, so that higher bits overrule.
+        // Compares from the lowest bit up, so that higher bits take precedence.
         let mut words = vec![u64::MAX; self.planes[0].len()];
         for (index, plane) in self.planes.iter().enumerate() {
             let flip = if self.highest >> index & 1 == 1 { u64::MAX } else { 0 };
@@ -121,7 +121,7 @@ fn decode_runs(runs: Padded, highest: u8, count: usize, planes: &mut [Vec<u64>])
     let per_word = 64 / width / 8 * 8;
     let mut at = 0;
     let mut done = 0;
-    // Loads may stray into the slack, which is found out at the next run or at the end.
+    // Loads may run into the slack, which is detected at the next run or at the end.
     while done < count && at < runs.len {
         let word = load(runs.bytes, at) as usize;
         let (head, head_len) = match (word & 0x80, word & 0x8000) {
@@ -172,7 +172,7 @@ fn add_bits(plane: &mut [u64], at: usize, bits: u64) {
     pair[1] |= bits >> 1 >> (63 - at % 64);
 }
 
-/// Closes up bits 0, `step`, `2 * step` and so on.
+/// Packs bits 0, `step`, `2 * step` and so on into consecutive bits.
 #[inline(always)]
 fn every_nth_bit(word: u64, step: usize) -> u64 {
     const SECOND: [u64; 6] = [

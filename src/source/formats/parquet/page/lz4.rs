@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::memory::Block;
 use crate::source::formats::parquet::errors::damaged;
 
-/// No LZ4 block grows by more than this.
+/// The highest possible compression ratio of an LZ4 block.
 const MAX_RATIO: usize = 255;
 
 /// Decodes exactly `size` bytes. Under the `legacy` codec, writers have used three framings.

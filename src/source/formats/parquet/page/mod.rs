@@ -1,7 +1,7 @@
 //! The pages of a column chunk: their headers, levels and decompressed bytes.
 //!
-//! The `parquet` crate's page reader decompresses each page whole, so it has all the cost that [`snappy`] saves on
-//! large pages. On small ones it takes 1.4 to 2.1 times as long as this, which is 3 to 13% of a first epoch.
+//! The `parquet` crate's page reader decompresses each page whole, so on large pages it pays the cost that [`snappy`]
+//! avoids. On small pages it takes 1.4 to 2.1 times as long as this reader, which is 3 to 13% of a first epoch.
 
 mod body;
 mod guesses;
@@ -43,11 +43,11 @@ pub struct ColumnChunk<'a> {
     pub leaf: &'a LeafColumn,
     pub metadata: &'a ColumnChunkMetaData,
     pub rows: usize,
-    /// Where its pages lie in the file.
+    /// The byte range of the chunk's pages in the file.
     pub place: Range<u64>,
-    /// Whether its text is decoded as a dictionary array.
+    /// Whether text is decoded as a dictionary array.
     pub keeps_dictionary: bool,
-    /// Whether its values are soon dropped.
+    /// Whether the decoded values are short-lived.
     pub is_transient: bool,
 }
 
@@ -59,7 +59,7 @@ impl<'a> ColumnChunk<'a> {
         if leaf.is_encrypted {
             bail!(Value, "this column is encrypted, and encrypted Parquet cannot be read; leave it out with columns=");
         }
-        // Some writers give 0 for a dictionary that is not there.
+        // Some writers store the offset 0 when there is no dictionary.
         let data = metadata.data_page_offset();
         let start =
             metadata.dictionary_page_offset().filter(|&at| at > 0 && (at < data || data == 0)).unwrap_or(data) as u64;
@@ -85,8 +85,8 @@ impl<'a> ColumnChunk<'a> {
         self.metadata.num_values() as usize
     }
 
-    /// Shows `visit` each page with entries: its place, its header and the number of rows before it.
-    /// `visit` gives the number of rows that start in the page.
+    /// Calls `visit` for each non-empty page with its byte range, its header and the number of rows before it. `visit`
+    /// returns the number of rows that start in the page.
     pub fn walk(
         &self,
         pages: &mut Pages,
@@ -182,7 +182,7 @@ impl<'a> Pages<'a> {
         self.open(header, self.chunk.leaf.defined(), spot.map(|spot| &spot.landmarks))
     }
 
-    /// The entries at which rows start. It reads only as much of the page as tells that.
+    /// The entries at which rows start. Only the repetition levels are read.
     pub fn row_starts(&mut self, header: &PageHeader) -> Result<Mask> {
         if self.chunk.leaf.lists() == 0 {
             return Ok(Mask::All);
@@ -228,7 +228,7 @@ impl<'a> Pages<'a> {
                 };
                 let repetition = levels(repetition, lists)?;
                 let definition = levels(definition, defined)?;
-                // Some writers say that a page is not compressed when it is.
+                // Some writers mark a compressed page as uncompressed.
                 let is_compressed =
                     is_compressed || self.chunk.leaf.writer.always_compresses() || self.input.remaining() != size;
                 let codec = if is_compressed { codec } else { CompressionCodec::UNCOMPRESSED };

@@ -1,11 +1,11 @@
-//! Snappy, a little at a time.
+//! A streaming Snappy decoder.
 //!
-//! The `snap` crate decodes only whole pages. Here a page's start costs only its start, a page of any
-//! size passes through a small window, and the long literals that numbers mostly compress to go from
-//! the file to their place with no copy between, or are skipped unread.
+//! The `snap` crate decodes only whole pages. Here, reading the start of a page decodes only the start, and a page of
+//! any size passes through a small window. Long literals, which numbers mostly compress to, are read from the file
+//! directly into the output or skipped unread.
 //!
-//! That earns its place on large pages. With `snap`, a first epoch over DuckDB's files takes 1.2 to 2.3 times as long,
-//! and a streamed one 2.7 to 7 times. On pyarrow's small pages the two are even. docs/speed.md has the method.
+//! This pays off on large pages. With `snap`, a first epoch over DuckDB's files takes 1.2 to 2.3 times as long, and a
+//! streamed epoch 2.7 to 7 times. On pyarrow's small pages the two are equally fast. docs/speed.md has the method.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -33,19 +33,19 @@ const MAX_PAUSE: usize = 16 << 10;
 /// Smaller pages are not worth [`Landmarks`].
 const LARGE_PAGE: usize = 2 << 20;
 
-/// Where each block of a large page starts in the file, or 0 until some reader has come that far.
+/// The offset of each block of a large page in the compressed data, or 0 until some reader has reached that block.
 ///
-/// Some writers make one page of a whole chunk. With these, a few of its rows cost only their own blocks.
+/// Some writers store a whole chunk as one page. With these offsets, reading a few rows decodes only their blocks.
 #[derive(Default)]
 pub struct Landmarks(OnceLock<Box<[AtomicU32]>>);
 
 pub struct Snappy<'a> {
-    /// Where the elements lie in the file.
+    /// The byte range of the elements in the file.
     place: Range<u64>,
     landmarks: &'a [AtomicU32],
     size: usize,
     produced: usize,
-    /// What is left of a long literal.
+    /// The unread bytes of the current long literal.
     literal: usize,
     /// Whether to keep the whole page in the window, for a compressor that refers further back.
     keep_all: bool,
@@ -72,7 +72,7 @@ impl<'a> Snappy<'a> {
         (self.landmarks, self.produced, self.literal, self.keep_all) = (&[], 0, 0, true);
     }
 
-    /// Leaps to the last known block that starts within the next `len` bytes, and gives the bytes passed.
+    /// Seeks to the last known block that starts within the next `len` bytes, and returns the number of bytes skipped.
     pub fn leap(&mut self, input: &mut PageInput, len: usize) -> Option<usize> {
         let known = |block: usize| Some((block, self.landmarks.get(block)?.load(Relaxed))).filter(|&(_, at)| at > 0);
         let ahead = self.produced / BLOCK + 1..((self.produced + len) / BLOCK + 1).min(self.landmarks.len());
@@ -86,13 +86,13 @@ impl<'a> Snappy<'a> {
         self.produced
     }
 
-    /// How many of the next bytes lie in the input as they are, and need not enter the window.
+    /// How many of the next bytes are stored uncompressed in the input, and need not enter the window.
     pub fn verbatim(&self) -> usize {
         let end = self.produced + self.literal;
         if !self.keep_all && (end.is_multiple_of(BLOCK) || end == self.size) { self.literal } else { 0 }
     }
 
-    /// Notes that the caller took `len` of the [`Self::verbatim`] bytes.
+    /// Records that the caller consumed `len` of the [`Self::verbatim`] bytes.
     pub fn bypass(&mut self, len: usize) {
         self.literal -= len;
         self.produced += len;
@@ -165,7 +165,7 @@ enum Stop {
 /// Decodes the elements that start before `limit` to `out[end..]`, until `target`. Both slices have slack.
 fn elements(source: &[u8], limit: usize, out: &mut [u8], mut end: usize, target: usize) -> Progress {
     let mut read = 0;
-    // Where words are next looked for. Each look that finds few doubles the pause.
+    // Where to try [`words`] next. Each attempt that decodes little doubles the interval.
     let mut next_look = 0;
     let mut pause = 0;
     loop {
@@ -212,8 +212,8 @@ fn elements(source: &[u8], limit: usize, out: &mut [u8], mut end: usize, target:
     }
 }
 
-/// What a tag says of its element: the length, the high bits of the offset, and a mask for the rest of it.
-/// A literal poses as a copy that is sure to be in reach, and a long offset as a length too great.
+/// For each tag: the element's length, the high bits of its offset, and a mask for the rest of the offset. A literal is
+/// encoded as a copy that is always in range, and a long offset as a length that is too large.
 static TAGS: [[u16; 4]; 256] = {
     let mut tags = [[0; 4]; 256];
     let mut tag = 0;
@@ -230,9 +230,9 @@ static TAGS: [[u16; 4]; 256] = {
     tags
 };
 
-/// Decodes pairs of a literal and a copy for as long as each makes 8 bytes, and gives the places that it reached.
+/// Decodes pairs of a literal and a copy for as long as each pair makes 8 bytes, and returns the new positions.
 ///
-/// Most 64-bit numbers compress so: their low bytes are new, and their high ones are an earlier number's.
+/// Most 64-bit numbers compress this way: their low bytes are new, and their high bytes repeat an earlier number's.
 #[inline(always)]
 fn words(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) -> (usize, usize) {
     let source = &source[..from.end];
@@ -269,9 +269,10 @@ fn words(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) ->
     (read, end)
 }
 
-/// Decodes elements for as long as one move of 16 bytes serves, and gives the places that it reached.
+/// Decodes elements for as long as one 16-byte move is enough, and returns the new positions.
 ///
-/// Small numbers compress to literals and copies of a few bytes in no order, so this has no branch on which is next.
+/// Small numbers compress to short literals and copies in unpredictable order, so this loop does not branch on the
+/// kind.
 #[inline(always)]
 fn short_elements(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) -> (usize, usize) {
     assert!(from.end + SLACK <= source.len() && to.end + 16 <= out.len());
@@ -293,7 +294,7 @@ fn short_elements(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<u
             let is_literal = tag & 3 == 0;
             let bytes = select_unpredictable(is_literal, source.add(read + 1), out.add(end - offset).cast_const());
             out.add(end).cast::<[u8; 16]>().write(bytes.cast::<[u8; 16]>().read());
-            // Loading both tags that can come next, and choosing after, shortens the chain from tag to tag.
+            // Loading both possible next tags before choosing one shortens the dependency chain between tags.
             let after_literal = read + 2 + (tag >> 2);
             let after_copy = read + 1 + (tag & 3);
             let next = (source.add(after_literal).read_volatile(), source.add(after_copy).read_volatile());

@@ -1,4 +1,4 @@
-//! Which page of a chunk holds which rows.
+//! Maps the rows of a column chunk to its pages.
 
 use std::ops::Range;
 
@@ -9,26 +9,26 @@ use crate::source::formats::parquet::source::{MIN_READ_AHEAD, RangeReader};
 use crate::source::formats::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
 use crate::source::rows::reader::RequestLimit;
 
-/// A data page with entries.
+/// A non-empty data page.
 pub struct PageLocation {
-    /// Where it lies, with its header.
+    /// The page's byte range, including its header.
     pub place: Range<u64>,
-    /// The rows that start in it.
+    /// The rows that start in the page.
     pub rows: Range<usize>,
-    /// Whether it begins with the rest of the row before those.
+    /// Whether the page begins with the rest of the previous row.
     pub continues: bool,
-    /// Known if the page was found by reading it, and not from an index.
+    /// Set if the page was located by scanning, and not from an offset index.
     pub header: Option<PageHeader>,
     pub(super) landmarks: Landmarks,
 }
 
 pub struct PageTable(Box<[PageLocation]>);
 
-/// A chunk this small is fetched whole to be scanned, as that takes one request.
+/// A chunk this small is fetched whole for scanning, which takes one request.
 const SMALL_CHUNK_BYTES: u64 = 32 << 10;
 
 impl PageTable {
-    /// The bytes that [`Self::build`] is sure to want.
+    /// The byte ranges that [`Self::build`] is certain to read.
     pub fn needs(chunk: &ColumnChunk, file_size: u64) -> Vec<Range<u64>> {
         let Range { start, end } = chunk.place;
         let first_data = (chunk.metadata.data_page_offset() as u64).clamp(start, end);
@@ -39,7 +39,7 @@ impl PageTable {
         }
     }
 
-    /// With an `allowance`, it fetches the starts of pages before it knows where they are.
+    /// With a `limit`, the predicted starts of pages are prefetched.
     pub fn build<'a>(
         chunk: &'a ColumnChunk<'a>,
         mut reader: RangeReader<'a>,
@@ -47,7 +47,7 @@ impl PageTable {
         allowance: Option<RequestLimit>,
     ) -> Result<Self> {
         if let Some(range) = offset_index(chunk, file_size) {
-            // The index only saves work, so one that makes no sense is passed over.
+            // The index is only an optimisation, so an invalid one is ignored.
             if let Ok(table) = Self::from_offset_index(chunk, &reader.read(range)?) {
                 return Ok(table);
             }
@@ -116,7 +116,7 @@ impl PageTable {
         self.0.len()
     }
 
-    /// The pages that hold any of `rows`, which are sorted and apart.
+    /// The pages that contain any of `rows`, which are sorted and disjoint.
     pub fn find(&self, rows: &[Range<usize>]) -> Vec<&PageLocation> {
         let mut found = Vec::new();
         let mut rest = &self.0[..];
@@ -130,13 +130,13 @@ impl PageTable {
         found
     }
 
-    /// The bytes that decoding `spots` may read.
+    /// The byte ranges that decoding `spots` may read.
     pub fn places(&self, chunk: &ColumnChunk, spots: &[&PageLocation]) -> Vec<Range<u64>> {
         let dictionary = spots
             .iter()
             .any(|spot| spot.header.as_ref().is_none_or(PageHeader::uses_dictionary))
             .then(|| chunk.place.start..self.0[0].place.start);
-        // A header is read before its length is known, which may reach past a small page.
+        // A header is read before its length is known, so the read may extend past a small page.
         let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
         let pages = dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone()));
         pages.filter(|page| !page.is_empty()).map(with_slack).collect()

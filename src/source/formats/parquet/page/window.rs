@@ -5,10 +5,10 @@ use crate::memory::Block;
 
 /// How far past the bytes of a [`ByteWindow`] it is safe to load and store, so that kernels need no tail loop.
 pub const SLACK: usize = 128;
-/// Room for two of Snappy's blocks, which still fits in a core's own cache.
+/// Fits two Snappy blocks, and still fits in a core's own cache.
 const FIRST_SIZE: usize = 160 << 10;
 
-/// `len` bytes, followed by [`SLACK`] more that mean nothing.
+/// `len` bytes, followed by [`SLACK`] unspecified bytes.
 #[derive(Clone, Copy)]
 pub struct Padded<'a> {
     pub bytes: &'a [u8],
@@ -21,7 +21,7 @@ impl<'a> Padded<'a> {
     }
 }
 
-/// The bytes `start..end` of `block` are unread, and those before them were read last.
+/// The bytes `start..end` of `block` are unread. The bytes before them were read most recently.
 pub struct ByteWindow {
     pub block: Block,
     pub start: usize,
@@ -46,7 +46,7 @@ impl ByteWindow {
         Padded { bytes: &self.block[self.start..self.end + SLACK], len: self.len() }
     }
 
-    /// Moves as many unread bytes as fit to the front of `out`, and gives the rest of `out`.
+    /// Moves as many unread bytes as fit to the front of `out`, and returns the rest of `out`.
     pub fn drain<'o>(&mut self, out: &'o mut [u8]) -> &'o mut [u8] {
         let (front, rest) = out.split_at_mut(self.len().min(out.len()));
         front.copy_from_slice(&self.block[self.start..][..front.len()]);
@@ -54,7 +54,7 @@ impl ByteWindow {
         rest
     }
 
-    /// Gives the `more` bytes after the end. What is unread stays, as do the last `history` bytes.
+    /// Returns space for `more` bytes after the end. The unread bytes and the last `history` bytes are preserved.
     pub fn room(&mut self, more: usize, history: usize) -> Result<&mut [u8]> {
         let from = self.start.min(self.end.saturating_sub(history));
         let kept = self.end - from;
@@ -70,7 +70,7 @@ impl ByteWindow {
     }
 }
 
-/// How far to read ahead. It starts small, so that a glance at a page costs little, and doubles.
+/// The read-ahead size. It starts small, so that reading only a page's start is cheap, and doubles.
 pub struct Stride(usize);
 
 impl Stride {

@@ -120,7 +120,7 @@ pub fn properties(random: &mut Random) -> WriterPropertiesBuilder {
     if random.below(3) == 0 { properties.set_encoding(Encoding::PLAIN) } else { properties }
 }
 
-/// Some of `count` rows, as ranges that are sorted, apart and not empty.
+/// A random selection of `count` rows, as ranges that are sorted, disjoint and not empty.
 pub fn ranges(random: &mut Random, count: usize) -> Vec<Range<usize>> {
     let step = pick(random, &[2, 20, count as u64]);
     let mut ranges = Vec::new();

@@ -1,4 +1,4 @@
-//! Files that are cut short, changed or too large give errors.
+//! Files that are truncated, corrupted or too large return errors.
 
 use parquet::basic::Compression;
 

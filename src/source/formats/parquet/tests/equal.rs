@@ -1,4 +1,4 @@
-//! Holds the decoder equal to the stock reader.
+//! Checks that the decoder agrees with the `parquet` crate's reader.
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int32Type, Int64Type};

@@ -1,4 +1,4 @@
-//! Pages that other writers make and the `parquet` crate does not, put together by hand.
+//! Hand-built pages of kinds that other writers produce and the `parquet` crate does not.
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
@@ -63,7 +63,7 @@ pub fn plain(values: impl IntoIterator<Item = i32>) -> Vec<u8> {
     values.into_iter().flat_map(i32::to_le_bytes).collect()
 }
 
-/// Levels as runs of one, after their length.
+/// Levels as runs of length one, with a length prefix.
 pub fn levels(levels: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let runs: Vec<u8> = levels.into_iter().flat_map(|level| [2, level]).collect();
     [plain([runs.len() as i32]), runs].concat()

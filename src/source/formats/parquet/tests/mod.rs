@@ -24,7 +24,7 @@ use crate::memory::{Arena, Threads};
 use crate::source::rows::reader::FileReader;
 use crate::source::storage::blob::{Access, Blob, Remote};
 
-/// A remote file that counts what is asked of it.
+/// A remote file that counts its requests.
 #[derive(Default)]
 struct Counted {
     bytes: Bytes,

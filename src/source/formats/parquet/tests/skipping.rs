@@ -63,7 +63,7 @@ fn a_large_row_group_is_fetched_a_part_at_a_time() {
     assert!(blob.largest_fetch.load(Relaxed) <= 18 << 20);
 }
 
-/// What this thread has read from files, by the kernel's count.
+/// The bytes that this thread has read from files, as the kernel counts them.
 #[cfg(target_os = "linux")]
 fn bytes_read() -> u64 {
     let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
