@@ -120,14 +120,22 @@ class S3(Web):
 
 
 class Traffic:
-    """The ranges that a server has been asked for. `watch` makes a handler that notes them here."""
+    """Records the range requests that a server gets. `watch` makes a handler that reports to it.
 
-    def __init__(self, delay=0.0):
-        self.delay, self.lock, self.waiting = delay, threading.Lock(), []
-        self.clear()
+    Each response is delayed by `delay` seconds. No response is sent until `together` requests are waiting, so a client
+    that can make that many at once is seen to do so however busy the machine is. The one-byte requests with which a
+    client probes its files are counted apart, since they all come first.
+    """
 
-    def clear(self):
+    def __init__(self, delay=0.0, together=1):
+        self.delay, self.lock, self.waiting = delay, threading.Condition(), []
+        self.clear(together)
+
+    def clear(self, together=1):
         self.sizes, self.most_requests, self.most_bytes = [], 0, 0
+        # How many more requests are awaited, by whether they are probes.
+        self.awaited = {True: together, False: together}
+        self.were_together = True
         # The longest chain of requests of which each was made after the last was answered.
         self.round_trips = 0
 
@@ -149,6 +157,11 @@ class Traffic:
             self.waiting.append(size)
             self.most_requests = max(self.most_requests, len(self.waiting))
             self.most_bytes = max(self.most_bytes, sum(self.waiting))
+            self.awaited[size == 1] -= 1
+            self.lock.notify_all()
+            # Give up before the client does, or its retries would count as concurrent requests.
+            if not self.lock.wait_for(lambda: self.awaited[size == 1] <= 0 or not self.were_together, 15):
+                self.were_together = False
         time.sleep(self.delay)
         with self.lock:
             self.waiting.remove(size)

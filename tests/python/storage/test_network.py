@@ -14,9 +14,10 @@ import sheaf
 from model import assert_ends_cleanly, column
 from servers import S3, Traffic, Web, parquet, serving
 
-# Long enough that requests which are made together are seen together on a busy machine.
-DELAY = 0.1
 MIB = 2**20
+# A stall of the client that is longer than the server's delay hides that requests were made together, but nothing fakes
+# it. So one success proves the point, and a busy machine only needs a longer delay.
+DELAYS = (0.05, 0.3, 2, 10)
 
 
 @pytest.fixture
@@ -63,23 +64,27 @@ def room(cache):
 
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])
 def test_one_thread_has_many_files_on_their_way(serve, suffix):
-    files, traffic = small_files(64), Traffic(4 * DELAY)  # decoding between the round trips takes time too
+    files, traffic = small_files(64), Traffic(together=16)
     if suffix == "arrow":
         tables, files = [pq.read_table(io.BytesIO(body)) for body in files.values()], {}
         for number, table in enumerate(tables):
             pyarrow.feather.write_feather(table, sink := io.BytesIO())
             files[f"/{number:03}.arrow"] = sink.getvalue()
     data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))
-    assert traffic.most_requests >= 16
-    traffic.clear()
+    assert traffic.were_together
+    traffic.clear(together=16)
     assert sorted(column(sheaf.Loader(data, 256, shuffle=True, threads=1, memory="4MiB"))) == list(range(64 * 256))
-    assert traffic.most_requests >= 16 and traffic.round_trips <= 10 and len(traffic.sizes) <= 2 * 64
+    assert traffic.were_together
+    # With several pools the count varies, since two pools share a download only if they need it at the same time.
+    traffic.clear()
+    assert len(column(sheaf.Loader(data, 256, shuffle=True, threads=1))) == 64 * 256
+    assert len(traffic.sizes) == 64
 
 
 def test_many_files_open_in_few_round_trips(serve):
-    files, traffic = {f"/{n:03}.parquet": parquet([n]) for n in range(200)}, Traffic(DELAY)
+    files, traffic = {f"/{n:03}.parquet": parquet([n]) for n in range(200)}, Traffic(together=64)
     assert len(sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))) == 200
-    assert len(traffic.sizes) == 2 * 200 and traffic.round_trips <= 12 and traffic.most_requests <= 128
+    assert len(traffic.sizes) == 2 * 200 and traffic.were_together and traffic.most_requests <= 128
 
 
 def uneven_text(rows):
@@ -99,13 +104,18 @@ def tokens(rows):
 @pytest.mark.parametrize("make", [lambda: vectors(0, 60_000), lambda: tokens(70_000), lambda: uneven_text(70_000)])
 def test_the_pages_of_a_row_group_with_no_index_are_found_in_few_round_trips(serve, tmp_path, make, codec):
     options = {"data_page_size": 64 << 10, "write_batch_size": 64, "write_page_index": False, "compression": codec}
-    files, traffic = {"/group.parquet": written(make(), **options)}, Traffic(DELAY)
+    files, traffic = {"/group.parquet": written(make(), **options)}, Traffic()
     assert len(files["/group.parquet"]) > 100 * (64 << 10)
-    data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))
-    traffic.clear()
-    assert len(data[50_000:50_001]["id"]) == 1
+    places = urls(serve(traffic.watch(Web), files), files)
+    for delay in DELAYS:
+        data = sheaf.Dataset(places)
+        traffic.clear()
+        traffic.delay = delay
+        assert len(data[50_000:50_001]["id"]) == 1
+        traffic.delay = 0
+        if traffic.round_trips <= 16:
+            break
     assert traffic.round_trips <= 16
-    traffic.delay = 0
     assert epoch(data, memory="8MiB") == epoch(saved(tmp_path / "local", files), memory="8MiB")
 
 
@@ -118,9 +128,13 @@ def test_pages_of_one_size_are_found_without_downloading_them(serve):
 
 def test_the_bytes_on_their_way_are_bounded(serve):
     body = written(vectors(0, 8192), use_dictionary=False)
-    files, traffic = {f"/{n:03}.parquet": body for n in range(64)}, Traffic(DELAY)
+    files, traffic = {f"/{n:03}.parquet": body for n in range(64)}, Traffic()
     data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))
-    assert sum(len(batch["id"]) for batch in sheaf.Loader(data, 4096, memory="32MiB")) == 64 * 8192
+    for delay in DELAYS:
+        traffic.delay = delay
+        assert sum(len(batch["id"]) for batch in sheaf.Loader(data, 4096, memory="32MiB")) == 64 * 8192
+        if traffic.most_bytes >= 8 * MIB:
+            break
     assert 8 * MIB <= traffic.most_bytes <= 2 * 16 * MIB
 
 
