@@ -51,7 +51,7 @@ impl Info {
         let text = read_text(root, INFO_FILE).map_err(|error| match error.kind() {
             ErrorKind::NotFound => error!(
                 NotFound,
-                "it has no {INFO_FILE}: expected a LeRobot dataset's own folder, which holds meta and data"
+                "it has no {INFO_FILE}: expected a LeRobot dataset's own folder, which contains meta and data"
             )
             .in_file(root.place()),
             _ => error,
@@ -60,13 +60,13 @@ impl Info {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let json: Value = serde_json::from_str(text).map_err(unparsed)?;
+        let json: Value = serde_json::from_str(text).map_err(invalid_json)?;
         let version = match json["codebase_version"].as_str().unwrap_or("none").trim_start_matches('v') {
             "2.0" | "2.1" => CodebaseVersion::Two,
             "3.0" => CodebaseVersion::Three,
             other => bail!(Value, "expected a codebase_version of 2.0, 2.1 or 3.0, found {other}"),
         };
-        let stored: StoredInfo = serde_json::from_value(json).map_err(unparsed)?;
+        let stored: StoredInfo = serde_json::from_value(json).map_err(invalid_json)?;
         let chunks_size = stored.chunks_size.unwrap_or(1000);
         if stored.fps <= 0.0 || chunks_size <= 0 {
             bail!(Value, "expected an fps and a chunks_size above 0, found {} and {chunks_size}", stored.fps);
@@ -133,6 +133,6 @@ pub(super) fn read_text(root: &Root, path: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&root.read(path)?).trim_start_matches('\u{feff}').to_owned())
 }
 
-pub(super) fn unparsed(cause: serde_json::Error) -> Error {
-    error!(Value, "it is not as LeRobot writes it: {cause}").caused_by(cause)
+pub(super) fn invalid_json(cause: serde_json::Error) -> Error {
+    error!(Value, "it is not in LeRobot's format: {cause}").caused_by(cause)
 }

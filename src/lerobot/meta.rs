@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::LeRobotFolder;
-use super::info::{CodebaseVersion, Info, read_text, unparsed};
+use super::info::{CodebaseVersion, Info, invalid_json, read_text};
 use crate::dataset::Dataset;
 use crate::error::{ErrorKind, Result, bail, error};
 
@@ -148,7 +148,7 @@ fn read_task_table(table: &Dataset) -> Result<BTreeMap<i64, String>> {
 fn read_lines<T: DeserializeOwned>(folder: &LeRobotFolder, path: &str) -> Result<Vec<T>> {
     let text = read_text(&folder.root, path)?;
     let lines = serde_json::Deserializer::from_str(&text).into_iter();
-    lines.map(|line| line.map_err(|cause| unparsed(cause).in_file(folder.root.name_of(path)))).collect()
+    lines.map(|line| line.map_err(|cause| invalid_json(cause).in_file(folder.root.name_of(path)))).collect()
 }
 
 /// The values of a column that has no nulls, cast to one numeric type.

@@ -3,10 +3,10 @@
 //! Each module uses only those to its left:
 //!
 //! ```text
-//! request   schema   rows    storage   formats   find    foreign        files
-//! options   types    Part,   bytes,    Parquet,  which   what others'   all of them
-//!                    Table   near or   Arrow,    files   columns mean   as one table
-//!                            far       text
+//! request   schema   rows          storage    formats   find    foreign            files
+//! options   types    FileReader,   local or   Parquet,  which   other libraries'   all of them
+//!                    Table         remote     Arrow,    files   column types       as one table
+//!                                  bytes      text
 //! ```
 
 mod digest;

@@ -87,15 +87,15 @@ impl Config {
         }
     }
 
-    /// `bos_token` and the like, which templates use. `spell` looks up a token that the model's config specifies only
+    /// `bos_token` and the like, which templates use. `token_text_of` looks up a token that the model's config specifies only
     /// by id.
-    pub fn special_tokens(&self, spell: impl Fn(u32) -> Option<String>) -> Map<String, Value> {
+    pub fn special_tokens(&self, token_text_of: impl Fn(u32) -> Option<String>) -> Map<String, Value> {
         let mut tokens = Map::new();
         for (key, value) in self.0.iter().chain(self.members_of("extra_special_tokens")) {
             if key.ends_with("_token") {
                 tokens.extend(token_text(value).map(|text| (key.clone(), text.into())));
             } else if let Some(name) = key.strip_suffix("_id").filter(|name| !self.0.contains_key(*name)) {
-                let text = value.as_u64().and_then(|id| spell(id.try_into().ok()?));
+                let text = value.as_u64().and_then(|id| token_text_of(id.try_into().ok()?));
                 tokens.extend(text.map(|text| (name.to_owned(), text.into())));
             }
         }

@@ -82,7 +82,7 @@ impl ModelFiles {
     }
 
     fn of_model(name: &str) -> Result<Self> {
-        let copies = Copies::of(name);
+        let copies = LocalCopies::of(name);
         let failure = match Self::download(name) {
             Ok(files) => {
                 // The copy is only for later offline runs, so failing to save it is not an error.
@@ -140,12 +140,12 @@ fn is_model_name(name: &str) -> bool {
 }
 
 /// The local caches that may contain a model's files.
-struct Copies {
+struct LocalCopies {
     folder_name: String,
     revision: String,
 }
 
-impl Copies {
+impl LocalCopies {
     fn of(name: &str) -> Self {
         let (model, revision) = name.split_once('@').unwrap_or((name, "main"));
         Self { folder_name: format!("models--{}", model.replace('/', "--")), revision: revision.to_owned() }

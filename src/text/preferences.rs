@@ -16,7 +16,7 @@ impl PreferenceIds {
     /// Without a `prompt`, the common prefix of the two texts is the prompt.
     pub fn of_texts(encoder: &CompletionEncoder, prompt: Option<&str>, texts: [&str; 2]) -> Result<Self> {
         if texts.iter().all(|text| parse_messages(text).is_some()) {
-            bail!(Value, "the column holds messages as JSON text: template='default' reads them as chats");
+            bail!(Value, "the column contains messages as JSON text: template='default' reads them as chats");
         }
         let shared = if prompt.is_some() { 0 } else { shared_text(texts) };
         let prompt = prompt.unwrap_or(&texts[0][..shared]);
@@ -40,7 +40,7 @@ impl PreferenceIds {
             ChatCell::Messages(prompt) => (prompt, 0),
             ChatCell::Text(_) if shared == 0 && (opens_chat(&chosen[0]) || opens_chat(&rejected[0])) => bail!(
                 Value,
-                "the chosen and the rejected chat start with different messages, so they answer no one prompt: give \
+                "the chosen and the rejected chat start with different messages, so they do not share a prompt: give \
                  both the same start, or only their replies"
             ),
             text @ ChatCell::Text(_) if shared == 0 || is_reply(&chosen[0]) => (text.into_messages("user"), 0),

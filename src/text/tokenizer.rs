@@ -13,6 +13,8 @@ use super::config::Config;
 use super::encode::Encoder;
 use super::files::ModelFiles;
 use crate::error::Result;
+use crate::memory::get_or_make;
+use crate::source::without_secrets;
 
 /// A tokenizer in Hugging Face's format, with its chat template. Clones share it.
 ///
@@ -94,7 +96,7 @@ impl Tokenizer {
 
     /// A hash of the `tokenizer.json`, independent of its name and path.
     pub(super) fn fingerprint(&self) -> u64 {
-        *self.0.json_hash.get_or_init(|| XxHash64::oneshot(0, self.0.json.as_bytes()))
+        *get_or_make(&self.0.json_hash, || XxHash64::oneshot(0, self.0.json.as_bytes()))
     }
 
     /// A hash of everything that is serialised. The `tokenizer.json` is hashed only once.
@@ -109,7 +111,7 @@ impl Tokenizer {
 
     /// The text of each special token that has a name.
     pub(super) fn special_tokens(&self, encoder: &Encoder) -> Map<String, Value> {
-        let mut tokens = self.0.config.special_tokens(|id| encoder.spell(id));
+        let mut tokens = self.0.config.special_tokens(|id| encoder.token_text_of(id));
         for (name, text) in self.0.config.implied_tokens(|text| encoder.id_of(text).is_some()) {
             tokens.entry(name).or_insert(text.into());
         }
@@ -138,13 +140,6 @@ impl Tokenizer {
         let encoder = Encoder::new(self.0.json.clone(), config()).map_err(|error| error.in_file(self.name()))?;
         Ok(made.get_or_init(|| Arc::new(encoder)).clone())
     }
-}
-
-/// A URL without its user, password and query. Anything else stays as it is.
-fn without_secrets(source: &str) -> String {
-    let Some((scheme, rest)) = source.split_once("://") else { return source.to_owned() };
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
-    format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
 }
 
 /// The stored form. The `tokenizer.json` stays text, which is parsed only when it is first used.

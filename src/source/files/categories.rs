@@ -15,22 +15,25 @@ pub(in crate::source) fn merge(lists: &[ArrayRef]) -> Result<ArrayRef> {
         .convert_columns(std::slice::from_ref(&all))?;
     // A value is identified by the position where it first appears.
     let mut firsts = HashMap::new();
-    let places: Vec<usize> = rows.iter().enumerate().map(|(place, row)| *firsts.entry(row).or_insert(place)).collect();
-    let (mut after, mut waits_for, mut start) = (vec![Vec::new(); all.len()], vec![0; all.len()], 0);
+    let positions: Vec<usize> =
+        rows.iter().enumerate().map(|(position, row)| *firsts.entry(row).or_insert(position)).collect();
+    let mut successors = vec![Vec::new(); all.len()];
+    let mut in_degree = vec![0; all.len()];
+    let mut start = 0;
     for list in lists {
-        for pair in places[start..start + list.len()].windows(2).filter(|pair| pair[0] != pair[1]) {
-            after[pair[0]].push(pair[1]);
-            waits_for[pair[1]] += 1;
+        for pair in positions[start..start + list.len()].windows(2).filter(|pair| pair[0] != pair[1]) {
+            successors[pair[0]].push(pair[1]);
+            in_degree[pair[1]] += 1;
         }
         start += list.len();
     }
-    let mut ready: BTreeSet<usize> = firsts.values().copied().filter(|&place| waits_for[place] == 0).collect();
+    let mut ready: BTreeSet<usize> = firsts.values().copied().filter(|&position| in_degree[position] == 0).collect();
     let mut order = Vec::new();
-    while let Some(place) = ready.pop_first() {
-        order.push(place as u64);
-        for &later in &after[place] {
-            waits_for[later] -= 1;
-            if waits_for[later] == 0 {
+    while let Some(position) = ready.pop_first() {
+        order.push(position as u64);
+        for &later in &successors[position] {
+            in_degree[later] -= 1;
+            if in_degree[later] == 0 {
                 ready.insert(later);
             }
         }

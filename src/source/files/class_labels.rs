@@ -24,19 +24,21 @@ pub(super) const KEY: &str = "huggingface";
 ///
 /// Returns the merged metadata, if it differs from the first file's.
 pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
-    let notes_of = |fragment: &Fragment| fragment.reader.schema().metadata().get(KEY).cloned();
+    let metadata_of = |fragment: &Fragment| fragment.reader.schema().metadata().get(KEY).cloned();
     let has_rows = |fragment: &&mut Fragment| !fragment.reader.sections(&Schema::empty()).is_empty();
-    let first = fragments.first().map(notes_of)?;
-    if fragments.iter().all(|fragment| notes_of(fragment) == first) {
+    let first = fragments.first().map(metadata_of)?;
+    if fragments.iter().all(|fragment| metadata_of(fragment) == first) {
         return None;
     }
-    let (mut classes, mut joined) = (HashMap::<Names, HashMap<String, i64>>::new(), None);
+    let mut classes = HashMap::<Names, HashMap<String, i64>>::new();
+    let mut joined = None;
     for fragment in fragments.iter_mut().filter(has_rows) {
-        let Some(mut notes) = notes_of(fragment).and_then(|text| serde_json::from_str::<Value>(&text).ok()) else {
+        let Some(mut metadata_json) = metadata_of(fragment).and_then(|text| serde_json::from_str::<Value>(&text).ok())
+        else {
             continue;
         };
         let mut codes = HashMap::new();
-        each_label(&mut notes, &mut |path, names| {
+        each_label(&mut metadata_json, &mut |path, names| {
             let known = classes.entry(path.to_vec()).or_default();
             let mut code_of = |name: &str| {
                 let next = known.len() as i64;
@@ -50,20 +52,20 @@ pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
         if !codes.is_empty() {
             fragment.reader = Arc::new(Recoded { inner: fragment.reader.clone(), codes });
         }
-        joined.get_or_insert(notes);
+        joined.get_or_insert(metadata_json);
     }
     each_label(joined.as_mut()?, &mut |path, names| {
         let mut all: Vec<(&String, &i64)> = classes[path].iter().collect();
         all.sort_by_key(|(_, code)| **code);
         *names = all.into_iter().map(|(name, _)| name.as_str().into()).collect();
     });
-    joined.map(|notes| notes.to_string())
+    joined.map(|metadata_json| metadata_json.to_string())
 }
 
 type Visit<'a> = dyn FnMut(&[String], &mut Vec<Value>) + 'a;
 
 /// Calls `visit` with the path and the class names of each `ClassLabel`.
-fn each_label(notes: &mut Value, visit: &mut Visit) {
+fn each_label(metadata_json: &mut Value, visit: &mut Visit) {
     fn walk(feature: &mut Value, path: &mut Names, visit: &mut Visit) {
         match (feature["_type"].as_str().map(|kind| kind == "ClassLabel"), feature) {
             (Some(true), feature) => feature["names"].as_array_mut().into_iter().for_each(|names| visit(path, names)),
@@ -79,7 +81,7 @@ fn each_label(notes: &mut Value, visit: &mut Visit) {
             _ => {}
         }
     }
-    notes.pointer_mut("/info/features").into_iter().for_each(|features| walk(features, &mut Vec::new(), visit));
+    metadata_json.pointer_mut("/info/features").into_iter().for_each(|features| walk(features, &mut Vec::new(), visit));
 }
 
 /// Maps the integers at `path` in `data` through `codes`. A negative code means no label, and is unchanged.

@@ -27,7 +27,7 @@ impl Files {
             let values = self.partitions.iter().map(|partition| hash_of_value(partition, index));
             Ok(hash_all(values.chain([fragment.reader.fingerprint()]).chain(sample)))
         };
-        let fingerprint = hash_all(self.ask_each(&self.fragments_with_rows().collect::<Vec<_>>(), of_fragment)?);
+        let fingerprint = hash_all(self.map_with_io(&self.fragments_with_rows().collect::<Vec<_>>(), of_fragment)?);
         let _ = self.fingerprint.set(fingerprint);
         Ok(fingerprint)
     }

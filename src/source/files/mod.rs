@@ -1,6 +1,5 @@
 //! Many files as one table.
 
-mod ahead;
 mod categories;
 mod class_labels;
 mod fingerprint;
@@ -8,6 +7,7 @@ mod lake;
 pub(super) mod notes;
 pub(super) mod open;
 pub(super) mod opened;
+mod prefetch;
 mod sizes;
 
 use std::ops::Range;
@@ -19,7 +19,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array}
 use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
-use self::ahead::{SectionRows, read_ahead};
+use self::prefetch::{SectionRows, read_ahead};
 use super::find::hive::HivePartition;
 use super::formats::fragment::Fragment;
 use super::lake::TableVersion;

@@ -66,7 +66,7 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
             opened.provenance.stamp = RandomState::new().hash_one(0);
             opened
         }),
-        Input::Mixed => bail!(Type, "a list of sources must hold only places, or only record batches"),
+        Input::Mixed => bail!(Type, "a list of sources must contain only paths and URLs, or only record batches"),
     }?;
     opened.provenance.home.storage_options = options.storage_options.clone();
     opened.options = options.clone();

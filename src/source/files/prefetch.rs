@@ -15,13 +15,13 @@ use crate::source::formats::fragment::Fragment;
 use crate::source::rows::reader::{Download, RequestLimit};
 use crate::source::storage::remote::{MAX_REQUESTS, WAITING};
 
-/// The limits of [`ahead_bytes`].
-const MIN_AHEAD_BYTES: u64 = 16 << 20;
-const MAX_AHEAD_BYTES: u64 = 128 << 20;
+/// The limits of [`window_bytes`].
+const MIN_WINDOW_BYTES: u64 = 16 << 20;
+const MAX_WINDOW_BYTES: u64 = 128 << 20;
 /// The bytes that a 1 GB/s link carries in a 30 ms round trip.
 const FAST_LINK_BYTES: u64 = 32 << 20;
 /// The prefetch window is split into about this many downloads, so that downloading and decoding overlap.
-const DOWNLOADS_AHEAD: u64 = 16;
+const DOWNLOADS_IN_WINDOW: u64 = 16;
 /// The most bytes fetched speculatively in one round trip of a page search. More would take longer than another trip.
 const MAX_GUESSED_BYTES: u64 = 32 << 20;
 
@@ -41,10 +41,10 @@ pub(in crate::source) fn read_ahead(
     decoded_bytes: u64,
     decode: impl Fn(usize, &[Range<usize>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
-    let ahead_bytes = ahead_bytes(decoded_bytes);
-    let downloads = plan(jobs, wanted, ahead_bytes)?;
+    let window_bytes = window_bytes(decoded_bytes);
+    let downloads = plan(jobs, wanted, window_bytes)?;
     let results: Vec<OnceLock<Result<Vec<RecordBatch>>>> = downloads.iter().map(|_| OnceLock::new()).collect();
-    let window = InFlight::new(ahead_bytes);
+    let window = InFlight::new(window_bytes);
     let queue = Mutex::new(downloads.iter().enumerate());
     let first_failure = AtomicUsize::new(usize::MAX);
     let start_next = || {
@@ -67,7 +67,7 @@ pub(in crate::source) fn read_ahead(
     };
     let finish = &finish;
     rayon::in_place_scope(|decoders| {
-        on_waiting_threads(waiter_count(&downloads, ahead_bytes), || {
+        on_io_threads(io_thread_count(&downloads, window_bytes), || {
             while let Some((index, claim, bytes, requests)) = start_next() {
                 claim.iter().flatten().for_each(|claim| claim.download());
                 drop(requests);
@@ -84,18 +84,19 @@ pub(in crate::source) fn read_ahead(
 
 /// The prefetch window: the bytes requested and not yet decoded. It is the budget's share for reading, or up to four
 /// times that if less would leave a fast link idle.
-fn ahead_bytes(decoded_bytes: u64) -> u64 {
+fn window_bytes(decoded_bytes: u64) -> u64 {
     let for_fast_link = FAST_LINK_BYTES.min(Budget::current().reading().saturating_mul(4));
-    Budget::current().reading().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
+    Budget::current().reading().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
 }
 
 /// Returns each download with its job's index. Sections whose pages are not yet located are searched concurrently.
-fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(usize, Download)>> {
+fn plan(jobs: &[SectionRows], wanted: &Schema, window_bytes: u64) -> Result<Vec<(usize, Download)>> {
     let downloads_of = |job: &SectionRows| {
         if job.fragment.remote.is_none() {
             return Ok(None);
         }
-        let planned = || job.fragment.reader.downloads(job.section, job.rows, wanted, ahead_bytes / DOWNLOADS_AHEAD);
+        let planned =
+            || job.fragment.reader.downloads(job.section, job.rows, wanted, window_bytes / DOWNLOADS_IN_WINDOW);
         catch_bug(planned).map_err(|error| job.fragment.add_file_name(error))
     };
     let planned = try_map(jobs, downloads_of)?;
@@ -103,7 +104,7 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
         jobs.iter().zip(&planned).filter(|(job, planned)| planned.is_none() && job.fragment.remote.is_some());
     let unplanned: Vec<&SectionRows> = unplanned.map(|(job, _)| job).collect();
     if !unplanned.is_empty() {
-        let each = limit_for_guesses(ahead_bytes, unplanned.len());
+        let each = limit_for_guesses(window_bytes, unplanned.len());
         let find_pages = |job: &&SectionRows| {
             catch_bug(|| job.fragment.reader.find_pages(job.section, wanted, each))
                 .map_err(|error| job.fragment.add_file_name(error))
@@ -121,20 +122,20 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
 
 /// The limit for each of several concurrent page `searches` that share about `bytes`.
 pub(in crate::source) fn limit_for_guesses(bytes: u64, searches: usize) -> RequestLimit {
-    let all = RequestLimit { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
+    let all = RequestLimit { bytes: bytes.clamp(MIN_WINDOW_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
     all.share(1.0 / searches.max(1) as f64)
 }
 
 /// Enough threads for twice the average-sized downloads that fit in the window, since some downloads share their bytes.
-fn waiter_count(downloads: &[(usize, Download)], ahead_bytes: u64) -> usize {
+fn io_thread_count(downloads: &[(usize, Download)], window_bytes: u64) -> usize {
     let all_bytes: u64 = downloads.iter().map(|(_, download)| download.bytes()).sum();
-    let fitting = (2 * ahead_bytes * downloads.len() as u64).div_ceil(all_bytes.max(1));
+    let fitting = (2 * window_bytes * downloads.len() as u64).div_ceil(all_bytes.max(1));
     (fitting as usize).min(downloads.len()).min(MAX_REQUESTS)
 }
 
 /// Runs `work` on each of `count` new threads. Meanwhile the calling thread steals work from its own thread pool, as it
 /// does whenever it waits for another.
-fn on_waiting_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
+fn on_io_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
     Threads::new(Some(1)).run(|| {
         std::thread::scope(|scope| {
             // A thread that fails to start only makes the read slower, so the error is ignored.
@@ -149,7 +150,7 @@ fn on_waiting_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
 
 /// Counts the bytes that are requested and not yet decoded, and the requests in flight.
 struct InFlight {
-    most_bytes: u64,
+    max_bytes: u64,
     taken: Mutex<(u64, usize)>,
     freed: Condvar,
 }
@@ -162,14 +163,14 @@ struct Reservation<'a> {
 }
 
 impl InFlight {
-    fn new(most_bytes: u64) -> Self {
-        Self { most_bytes, taken: Mutex::new((0, 0)), freed: Condvar::new() }
+    fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, taken: Mutex::new((0, 0)), freed: Condvar::new() }
     }
 
     /// A download that is larger than the window runs alone.
     fn wait_for_room(&self, download: &Download) {
         let is_full = |&mut (bytes, requests): &mut (u64, usize)| {
-            (bytes > 0 && bytes + download.bytes() > self.most_bytes)
+            (bytes > 0 && bytes + download.bytes() > self.max_bytes)
                 || (requests > 0 && requests + download.ranges.len() > MAX_REQUESTS)
         };
         drop(self.freed.wait_while(lock(&self.taken), is_full));

@@ -3,12 +3,12 @@
 use arrow_schema::SchemaRef;
 
 use super::Files;
-use super::ahead::limit_for_guesses;
+use super::prefetch::limit_for_guesses;
 use crate::error::Result;
 use crate::memory::try_map;
 use crate::panics::catch_bug;
 use crate::source::formats::fragment::Fragment;
-use crate::source::rows::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
+use crate::source::rows::sizing::{in_proportion, sampled_ratio, split_where_uneven, total_bytes};
 use crate::source::rows::table::Section;
 use crate::source::schema::size::array_bytes;
 use crate::source::storage::remote::WAITING;
@@ -27,7 +27,7 @@ impl Files {
         let stored = self.stored(wanted);
         let of_fragment =
             |fragment: &Fragment| catch_bug(|| fragment.reader.measure(&stored)).map_err(|e| fragment.add_file_name(e));
-        let measured = self.ask_each(&self.fragments, of_fragment)?;
+        let measured = self.map_with_io(&self.fragments, of_fragment)?;
         let is_guess = measured.iter().any(|measured| measured.is_guess);
         let mut sections = self.with_partitions(measured.into_iter().map(|measured| measured.sections), wanted);
         if is_guess && total_bytes(&sections) > memory / 4 {
@@ -46,22 +46,22 @@ impl Files {
             let profile = catch_bug(|| fragment.reader.profile(place.section, &stored, limit))
                 .map_err(|e| fragment.add_file_name(e))?;
             let profile = profile.map_or(vec![whole], |profile| in_proportion(&profile, whole.bytes));
-            Ok(cut_where_uneven(whole, &profile, memory / 8))
+            Ok(split_where_uneven(whole, &profile, memory / 8))
         };
-        let mut cuts = large.iter().zip(self.ask_each(&large, cut)?).peekable();
+        let mut cuts = large.iter().zip(self.map_with_io(&large, cut)?).peekable();
         let pieces = |(at, &whole)| cuts.next_if(|(large, _)| **large == at).map_or(vec![whole], |(_, cut)| cut);
         Ok(sections.iter().enumerate().flat_map(pieces).collect())
     }
 
     /// As [`try_map`], but on the I/O threads if the files are remote.
-    pub(super) fn ask_each<T: Sync, U: Send>(
+    pub(super) fn map_with_io<T: Sync, U: Send>(
         &self,
         items: &[T],
-        ask: impl Fn(&T) -> Result<U> + Sync,
+        work: impl Fn(&T) -> Result<U> + Sync,
     ) -> Result<Vec<U>> {
         match self.fragments.iter().any(|fragment| fragment.remote.is_some()) {
-            true => WAITING.run(|| try_map(items, &ask)),
-            false => try_map(items, ask),
+            true => WAITING.run(|| try_map(items, &work)),
+            false => try_map(items, work),
         }
     }
 

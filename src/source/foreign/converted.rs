@@ -8,7 +8,7 @@ use arrow::datatypes::Int8Type;
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-use super::meaning::{Context, Meaning};
+use super::logical_type::{Context, LogicalType};
 use super::tensors::large_list;
 use super::vectors;
 use crate::column::{Names, item_field};
@@ -37,11 +37,12 @@ pub(in crate::source) fn translate(
         // If this fails, the file's schema has already been rejected or is ignored.
         let Ok(stored) = normalize(first.reader.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
-        let plan =
-            Arc::new(Translations::new(&stored, &*first.reader, &context).map_err(|error| first.add_file_name(error))?);
+        let plan = Arc::new(
+            ConvertedSchema::new(&stored, &*first.reader, &context).map_err(|error| first.add_file_name(error))?,
+        );
         check_sparse_values(&stored, alike, &context).map_err(|error| first.add_file_name(error))?;
         for fragment in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
-            fragment.reader = Arc::new(Translated { inner: fragment.reader.clone(), plan: plan.clone() });
+            fragment.reader = Arc::new(ConvertedReader { inner: fragment.reader.clone(), plan: plan.clone() });
             has_changed = true;
         }
     }
@@ -72,18 +73,18 @@ fn check_sparse_values(stored: &Schema, fragments: &[Fragment], context: &Contex
     Err(error!(Value, "{cause}; ask for the whole of '{name}'").in_column(name))
 }
 
-struct Translations {
+struct ConvertedSchema {
     schema: SchemaRef,
-    columns: Vec<Translation>,
+    columns: Vec<ConvertedColumn>,
 }
 
-struct Translation {
+struct ConvertedColumn {
     /// The stored column, followed by its column of shapes if there is one.
     stored: Vec<FieldRef>,
-    meaning: Meaning,
+    logical: LogicalType,
 }
 
-impl Translations {
+impl ConvertedSchema {
     fn new(stored: &Schema, reader: &dyn FileReader, context: &Context) -> Result<Self> {
         let mut fields = stored.fields().to_vec();
         let mut columns = Vec::new();
@@ -92,21 +93,21 @@ impl Translations {
         for field in &mut fields {
             let path = [field.name().clone()];
             let shapes = shapes.iter().find(|shapes| shapes.name().strip_suffix(SHAPE_SUFFIX) == Some(field.name()));
-            let (stored, meaning) = match shapes.filter(|_| !context.declares(&path, field)) {
+            let (stored, logical) = match shapes.filter(|_| !context.declares(&path, field)) {
                 Some(&shapes) => {
-                    (vec![field.clone(), shapes.clone()], Meaning::ragged(field, field, axes_in(reader, shapes)?))
+                    (vec![field.clone(), shapes.clone()], LogicalType::ragged(field, field, axes_in(reader, shapes)?))
                 }
-                None => (vec![field.clone()], Meaning::of(field, &path, context)),
+                None => (vec![field.clone()], LogicalType::of(field, &path, context)),
             };
-            if let Some(meaning) = meaning {
-                *field = meaning.field.clone();
-                columns.push(Translation { stored, meaning });
+            if let Some(logical) = logical {
+                *field = logical.field.clone();
+                columns.push(ConvertedColumn { stored, logical });
             }
         }
         Ok(Self { schema: Arc::new(Schema::new_with_metadata(fields, stored.metadata().clone())), columns })
     }
 
-    fn of(&self, name: &str) -> Option<&Translation> {
+    fn of(&self, name: &str) -> Option<&ConvertedColumn> {
         self.columns.iter().find(|column| column.stored[0].name() == name)
     }
 
@@ -130,39 +131,39 @@ fn axes_in(reader: &dyn FileReader, shapes: &FieldRef) -> Result<usize> {
     Ok(large_list(first, DataType::Int64)?.value_length(0) as usize)
 }
 
-impl Translation {
+impl ConvertedColumn {
     fn apply(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
         let conformed = |field: &FieldRef| {
             conform_array(chunk.column(chunk.schema_ref().index_of(field.name())?), field.data_type(), field.name())
         };
         let mut stored = self.stored.iter().map(conformed).collect::<Result<Vec<_>>>()?;
-        self.meaning.apply(&match stored.len() {
+        self.logical.apply(&match stored.len() {
             1 => stored.remove(0),
             _ => Arc::new(StructArray::try_new(self.stored.clone().into(), stored, None)?),
         })
     }
 }
 
-struct Translated {
+struct ConvertedReader {
     inner: Arc<dyn FileReader>,
-    plan: Arc<Translations>,
+    plan: Arc<ConvertedSchema>,
 }
 
-impl Translated {
+impl ConvertedReader {
     fn translate(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
         let mut fields = chunk.schema_ref().fields().to_vec();
         let mut columns = chunk.columns().to_vec();
         for (field, values) in fields.iter_mut().zip(&mut columns) {
             if let Some(column) = self.plan.of(field.name()) {
                 *values = column.apply(chunk).map_err(|error| error.in_column(field.name()))?;
-                *field = column.meaning.field.clone();
+                *field = column.logical.field.clone();
             }
         }
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 }
 
-impl FileReader for Translated {
+impl FileReader for ConvertedReader {
     fn schema(&self) -> &SchemaRef {
         &self.plan.schema
     }

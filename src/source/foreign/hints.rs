@@ -24,16 +24,16 @@ impl ColumnHints {
             error.column() == Some(name.as_str())
                 || (error.kind() == ErrorKind::Key && error.message().contains(&format!("'{name}'")))
         };
-        let advice = match self.range_indexes.iter().find(concerns) {
+        let hint = match self.range_indexes.iter().find(concerns) {
             Some(name) => format!("pandas does not store '{name}', since it is a RangeIndex; save with index=True"),
             None if self.is_lerobot => "this is the root of a LeRobot dataset, which sheaf.lerobot opens".to_owned(),
             None => return error,
         };
-        if error.message().ends_with(&advice) {
+        if error.message().ends_with(&hint) {
             return error;
         }
         let stop = if error.message().ends_with('?') { "" } else { ";" };
-        error.reworded(|message| format!("{message}{stop} {advice}"))
+        error.reworded(|message| format!("{message}{stop} {hint}"))
     }
 }
 

@@ -19,10 +19,10 @@ const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";
 
 /// The logical type of a stored field, and how to convert to it.
-pub(super) struct Meaning {
+pub(super) struct LogicalType {
     /// The field after conversion.
     pub field: FieldRef,
-    how: Conversion,
+    conversion: Conversion,
 }
 
 enum Conversion {
@@ -32,7 +32,7 @@ enum Conversion {
     Ragged(usize),
     SparkVector,
     /// The conversions of a struct's fields, or of a list's items.
-    Below(Vec<Option<Meaning>>),
+    Below(Vec<Option<LogicalType>>),
 }
 
 /// The options that decide whether a field is left as stored.
@@ -44,7 +44,7 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     /// Whether the user selects a subfield of `path`.
-    pub fn names_below(&self, path: &[String]) -> bool {
+    pub fn selects_subfield(&self, path: &[String]) -> bool {
         self.wanted.iter().any(|wanted| wanted.len() > path.len() && wanted.starts_with(path))
     }
 
@@ -56,7 +56,7 @@ impl Context<'_> {
     }
 }
 
-impl Meaning {
+impl LogicalType {
     /// `field` is the normalized field at `path`.
     pub fn of(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {
         let own = Self::of_extension(field).or_else(|| Self::of_unknown_shape(field)).or_else(|| {
@@ -64,7 +64,7 @@ impl Meaning {
             is_vector.then(|| Self::new(field, vectors::dense_type(), Conversion::SparkVector))
         });
         match own {
-            Some(_) if context.names_below(path) || context.declares(path, field) => None,
+            Some(_) if context.selects_subfield(path) || context.declares(path, field) => None,
             Some(own) => Some(own),
             None => Self::below(field, path, context),
         }
@@ -75,10 +75,10 @@ impl Meaning {
         Some(Self::new(field, tensors::ragged_type(values, ndim)?, Conversion::Ragged(ndim)))
     }
 
-    fn new(stored: &Field, data_type: DataType, how: Conversion) -> Self {
+    fn new(stored: &Field, data_type: DataType, conversion: Conversion) -> Self {
         let mut field = stored.clone().with_data_type(data_type);
         field.metadata_mut().retain(|key, _| key != NAME && key != METADATA);
-        Self { field: Arc::new(field), how }
+        Self { field: Arc::new(field), conversion }
     }
 
     fn of_extension(field: &Field) -> Option<Self> {
@@ -118,11 +118,12 @@ impl Meaning {
     fn of_unknown_shape(field: &Field) -> Option<Self> {
         field.extension_type_name().filter(|name| name.starts_with("ray.data.arrow_tensor"))?;
         let reason = error!(Value, "the shape of these tensors cannot be read; declare it with spec=");
-        Some(Self { field: Arc::new(doubtful(field.clone(), &reason)), how: Conversion::Cast })
+        Some(Self { field: Arc::new(doubtful(field.clone(), &reason)), conversion: Conversion::Cast })
     }
 
     fn below(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {
-        let (children, meanings): (&[FieldRef], Vec<_>) = match (field.data_type(), item_field(field.data_type())) {
+        let (children, logical_types): (&[FieldRef], Vec<_>) = match (field.data_type(), item_field(field.data_type()))
+        {
             (DataType::Struct(children), _) => {
                 let of_child = |child: &FieldRef| Self::of(child, &[path, &[child.name().clone()]].concat(), context);
                 (children, children.iter().map(of_child).collect())
@@ -130,33 +131,33 @@ impl Meaning {
             (_, Some(item)) => (std::slice::from_ref(item), vec![Self::of(item, path, context)]),
             (_, None) => return None,
         };
-        meanings.iter().flatten().next()?;
+        logical_types.iter().flatten().next()?;
         let mut fields =
-            children.iter().zip(&meanings).map(|(own, meaning)| meaning.as_ref().map_or(own, |m| &m.field));
+            children.iter().zip(&logical_types).map(|(own, logical)| logical.as_ref().map_or(own, |m| &m.field));
         let data_type = match field.data_type() {
             DataType::Struct(_) => DataType::Struct(fields.cloned().collect()),
             list => with_item(list, fields.next()?.clone()),
         };
         Some(Self {
             field: Arc::new(field.as_ref().clone().with_data_type(data_type)),
-            how: Conversion::Below(meanings),
+            conversion: Conversion::Below(logical_types),
         })
     }
 
     /// `stored` has the type of the normalized field.
     pub fn apply(&self, stored: &ArrayRef) -> Result<ArrayRef> {
-        match &self.how {
+        match &self.conversion {
             Conversion::Cast => conform_array(stored, self.field.data_type(), self.field.name()),
             Conversion::Period(period) => period.starts(stored.as_primitive()),
             Conversion::Ragged(ndim) => tensors::ragged(stored.as_struct(), *ndim),
             Conversion::SparkVector => vectors::dense(stored.as_struct()),
-            Conversion::Below(meanings) => {
+            Conversion::Below(logical_types) => {
                 let data = stored.to_data();
-                let apply = |(child, meaning): (&arrow_data::ArrayData, &Option<Self>)| match meaning {
-                    Some(meaning) => Ok(meaning.apply(&make_array(child.clone()))?.to_data()),
+                let apply = |(child, logical): (&arrow_data::ArrayData, &Option<Self>)| match logical {
+                    Some(logical) => Ok(logical.apply(&make_array(child.clone()))?.to_data()),
                     None => Ok(child.clone()),
                 };
-                let children = data.child_data().iter().zip(meanings).map(apply).collect::<Result<_>>()?;
+                let children = data.child_data().iter().zip(logical_types).map(apply).collect::<Result<_>>()?;
                 let changed = data.into_builder().data_type(self.field.data_type().clone()).child_data(children);
                 Ok(make_array(changed.build()?))
             }

@@ -1,11 +1,11 @@
 //! Converts the columns and metadata that other libraries write into plain Arrow.
 
+mod converted;
 mod hints;
-mod meaning;
+mod logical_type;
 mod periods;
 mod tensors;
-mod translated;
 mod vectors;
 
+pub(in crate::source) use self::converted::translate;
 pub(crate) use self::hints::ColumnHints;
-pub(in crate::source) use self::translated::translate;

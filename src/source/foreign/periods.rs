@@ -69,7 +69,7 @@ impl Period {
 
     /// The date or time at which each period starts.
     pub fn starts(self, counts: &Int64Array) -> Result<ArrayRef> {
-        let too_far = |count| error!(Value, "period {count} lies too far from 1970");
+        let too_far = |count| error!(Value, "period {count} is too far from 1970");
         if let Self::Clock { length, .. } = self {
             let times =
                 counts.try_unary::<_, Int64Type, _>(|count| count.checked_mul(length).ok_or_else(|| too_far(count)));

@@ -30,13 +30,14 @@ pub(super) fn ragged(stored: &StructArray, ndim: usize) -> Result<ArrayRef> {
     let shapes = large_list(stored.column(1), DataType::Int64)?;
     let nulls = NullBuffer::union(stored.nulls(), data.nulls());
     let sizes = shapes.values().as_primitive::<Int64Type>().values();
-    let (mut levels, mut of_null) = (vec![vec![0i64]; ndim], vec![1; ndim]);
+    let mut levels = vec![vec![0i64]; ndim];
+    let mut null_shape = vec![1; ndim];
     for row in 0..stored.len() {
         let len = data.value_length(row);
         let mut shape = &sizes[shapes.value_offsets()[row] as usize..shapes.value_offsets()[row + 1] as usize];
         if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            of_null[0] = len;
-            shape = &of_null;
+            null_shape[0] = len;
+            shape = &null_shape;
         }
         let count = shape.iter().try_fold(1i64, |count, &size| count.checked_mul(size).filter(|_| size >= 0));
         if shape.len() != ndim || count != Some(len) {

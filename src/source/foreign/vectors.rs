@@ -47,13 +47,13 @@ pub(super) fn dense(stored: &StructArray) -> Result<ArrayRef> {
             dense.extend_from_slice(own);
         } else if stored.is_valid(row) {
             let invalid = || error!(Value, "a sparse vector's indices do not fit its size and its values");
-            let places = indices.value(row);
+            let positions = indices.value(row);
             let size =
-                usize::try_from(sizes.value(row)).ok().filter(|_| places.len() == own.len()).ok_or_else(invalid)?;
+                usize::try_from(sizes.value(row)).ok().filter(|_| positions.len() == own.len()).ok_or_else(invalid)?;
             reserve(&mut dense, size)?;
             dense.resize(start + size, 0.0);
-            for (&place, &value) in places.as_primitive::<Int32Type>().values().iter().zip(own) {
-                *dense[start..].get_mut(place as usize).ok_or_else(invalid)? = value;
+            for (&position, &value) in positions.as_primitive::<Int32Type>().values().iter().zip(own) {
+                *dense[start..].get_mut(position as usize).ok_or_else(invalid)? = value;
             }
         }
         offsets.push(dense.len() as i64);

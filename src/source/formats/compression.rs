@@ -11,7 +11,7 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 /// The most bytes that [`decompressed_start`] returns.
 const START_BYTES: u64 = 64 << 10;
 /// bzip2 outputs nothing before the end of its first block.
-const PACKED_START_BYTES: u64 = 1 << 20;
+const COMPRESSED_START_BYTES: u64 = 1 << 20;
 
 /// The path without its compression suffix, if it has one.
 pub(in crate::source) fn without_compression(path: &str) -> &str {
@@ -60,6 +60,7 @@ pub(in crate::source) fn decompressed(mut stored: impl BufRead + Send + 'static)
 /// The first decompressed bytes of a file, up to any decoding error.
 pub(in crate::source) fn decompressed_start(blob: &dyn Blob) -> Result<Vec<u8>> {
     let mut start = Vec::new();
-    let _ = decompressed(Cursor::new(start_of(blob, PACKED_START_BYTES)?))?.take(START_BYTES).read_to_end(&mut start);
+    let _ =
+        decompressed(Cursor::new(start_of(blob, COMPRESSED_START_BYTES)?))?.take(START_BYTES).read_to_end(&mut start);
     Ok(start)
 }

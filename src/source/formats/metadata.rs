@@ -25,13 +25,13 @@ pub(in crate::source) fn is_metadata(file: &FoundFile) -> bool {
 }
 
 pub(in crate::source) fn names_files(fragment: &Fragment) -> bool {
-    normalize(fragment.reader.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| holds_paths(field)))
+    normalize(fragment.reader.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| contains_paths(field)))
 }
 
 /// Whether `field` contains file paths, at any depth.
-fn holds_paths(field: &Field) -> bool {
+fn contains_paths(field: &Field) -> bool {
     match innermost(field.data_type()) {
-        DataType::Struct(fields) => fields.iter().any(|field| holds_paths(field)),
+        DataType::Struct(fields) => fields.iter().any(|field| contains_paths(field)),
         other => other.is_string() && hub_name(field.name(), "").is_some(),
     }
 }
@@ -61,7 +61,7 @@ pub(in crate::source) fn with_paths_from_root(
     let from_root = |chunk: &RecordBatch| -> Result<RecordBatch> {
         let mut columns = conform(chunk, &stored)?.columns().to_vec();
         let mut is_kept = vec![true; chunk.num_rows()];
-        for (index, _) in stored.fields().iter().enumerate().filter(|(_, field)| holds_paths(field)) {
+        for (index, _) in stored.fields().iter().enumerate().filter(|(_, field)| contains_paths(field)) {
             let paths = make_array(prefixed(columns[index].to_data(), folder)?);
             if !context.annotations.left_out.is_empty() {
                 is_kept
@@ -122,7 +122,7 @@ fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData> {
 fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
     if paths.data_type().is_nested() {
         let child = |(index, child): (usize, &ArrayData)| match paths.data_type() {
-            DataType::Struct(fields) if !holds_paths(&fields[index]) => Ok(child.clone()),
+            DataType::Struct(fields) if !contains_paths(&fields[index]) => Ok(child.clone()),
             _ => prefixed(child.clone(), folder),
         };
         let children = paths.child_data().iter().enumerate().map(child).collect::<Result<_>>()?;
@@ -144,7 +144,7 @@ fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
 fn are_left_out(paths: &ArrayRef, context: &OpenContext) -> Result<Vec<bool>> {
     if let Some(structs) = paths.as_struct_opt() {
         let mut all = vec![false; paths.len()];
-        for (_, child) in structs.fields().iter().zip(structs.columns()).filter(|(field, _)| holds_paths(field)) {
+        for (_, child) in structs.fields().iter().zip(structs.columns()).filter(|(field, _)| contains_paths(field)) {
             all.iter_mut().zip(are_left_out(child, context)?).for_each(|(any, own)| *any |= own);
         }
         return Ok(all);

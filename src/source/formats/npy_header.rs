@@ -45,7 +45,7 @@ impl NpyHeader {
             [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
             _ => bail!(Damaged, "expected a NumPy array, as numpy.save writes it"),
         };
-        let damaged = || error!(Damaged, "the header of the NumPy array is cut short or damaged");
+        let damaged = || error!(Damaged, "the header of the NumPy array is truncated or damaged");
         let text = String::from_utf8_lossy(bytes[start..].get(..len).ok_or_else(damaged)?).replace('"', "'");
         let value = |key: &str| Some(text.split_once(key)?.1.trim_start().strip_prefix(':')?.trim_start());
         let descr = value("'descr'").ok_or_else(damaged)?;

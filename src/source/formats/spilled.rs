@@ -24,11 +24,11 @@ pub(in crate::source) struct SpilledTable {
 }
 
 impl SpilledTable {
-    /// A reader equivalent to `resident` that reads from `file`, which has the same rows and fingerprint.
-    pub fn new(resident: &InMemoryTable, file: IpcFile) -> Self {
+    /// A reader equivalent to `table` that reads from `file`, which has the same rows and fingerprint.
+    pub fn new(table: &InMemoryTable, file: IpcFile) -> Self {
         let starts = Starts::new(file.sections(&Schema::empty()).iter().map(|section| section.rows as usize));
-        let columns = (0..resident.schema().fields().len()).map(|column| resident.sections_of(&[column])).collect();
-        Self { file, starts, sections: resident.sections_of(&[]), columns }
+        let columns = (0..table.schema().fields().len()).map(|column| table.sections_of(&[column])).collect();
+        Self { file, starts, sections: table.sections_of(&[]), columns }
     }
 }
 

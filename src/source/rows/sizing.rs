@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::source::schema::size::decoded_bytes;
 
 /// The number of positions that are sampled, and the most rows and bytes read at each.
-const SAMPLE_PLACES: u64 = 16;
+const SAMPLE_POSITIONS: u64 = 16;
 const SAMPLE_ROWS: u64 = 32;
 const SAMPLE_BYTES: u64 = 256 << 10;
 
@@ -64,7 +64,7 @@ pub(in crate::source) fn in_proportion(weights: &[Section], bytes: u64) -> Vec<S
 /// Splits `whole` where its row size changes, unless assuming equal rows is wrong by less than `tolerance` bytes.
 ///
 /// `profile` covers the same rows in small steps.
-pub(in crate::source) fn cut_where_uneven(whole: Section, profile: &[Section], tolerance: u64) -> Vec<Section> {
+pub(in crate::source) fn split_where_uneven(whole: Section, profile: &[Section], tolerance: u64) -> Vec<Section> {
     let excess = |step: &Section| step.bytes.saturating_sub(whole.bytes_of(step.rows).saturating_mul(2));
     if profile.iter().map(excess).fold(0, u64::saturating_add) <= tolerance {
         return vec![whole];
@@ -86,15 +86,16 @@ pub(in crate::source) fn cut_where_uneven(whole: Section, profile: &[Section], t
 /// The ratio of real size to the size in `sections`, for a sample of rows from all over the table.
 pub(crate) fn sampled_ratio(table: &dyn Table, wanted: &SchemaRef, sections: &[Section]) -> Result<f64> {
     let all = total_bytes(sections);
-    let mut places = (0..SAMPLE_PLACES).map(|place| all / (2 * SAMPLE_PLACES) * (2 * place + 1)).peekable();
+    let mut positions =
+        (0..SAMPLE_POSITIONS).map(|position| all / (2 * SAMPLE_POSITIONS) * (2 * position + 1)).peekable();
     let mut ranges = Vec::<Range<u64>>::new();
     let mut expected = 0;
     let mut first_row = 0;
     let mut bytes_before = 0u64;
     for section in sections {
         let rows_in = |bytes: u64| (u128::from(section.rows) * u128::from(bytes) / u128::from(section.bytes)) as u64;
-        while let Some(place) = places.next_if(|&place| place - bytes_before < section.bytes) {
-            let start = first_row + rows_in(place - bytes_before);
+        while let Some(position) = positions.next_if(|&position| position - bytes_before < section.bytes) {
+            let start = first_row + rows_in(position - bytes_before);
             let end = (start + rows_in(SAMPLE_BYTES).clamp(1, SAMPLE_ROWS)).min(first_row + section.rows);
             if ranges.last().is_none_or(|last| last.end < start) {
                 expected += section.bytes_of(end - start);
@@ -128,7 +129,7 @@ mod tests {
     fn only_rows_that_are_far_from_even_are_cut() {
         let profile = sections([(100, 100), (100, 120), (2, 5000), (2, 4000), (100, 80)]);
         let whole = Section { rows: 304, bytes: 9300 };
-        assert_eq!(cut_where_uneven(whole, &profile, 1000), sections([(200, 220), (4, 9000), (100, 80)]));
-        assert_eq!(cut_where_uneven(whole, &profile, 9000), [whole]);
+        assert_eq!(split_where_uneven(whole, &profile, 1000), sections([(200, 220), (4, 9000), (100, 80)]));
+        assert_eq!(split_where_uneven(whole, &profile, 9000), [whole]);
     }
 }

@@ -136,7 +136,10 @@ fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ => None,
     };
     if let Some(value) = inexact {
-        bail!(Value, "other files hold floats in this column, and float64 cannot hold this file's integer {value}");
+        bail!(
+            Value,
+            "other files have floats in this column, and float64 cannot represent this file's integer {value}"
+        );
     }
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })?)
 }

@@ -40,7 +40,7 @@ fn expand(place: &str) -> Result<Vec<String>> {
             None => done.push(text + query),
         }
         if done.len() + pending.len() > MAX_PLACES {
-            bail!(Limit, "the braces of a place stand for more than {MAX_PLACES} files; pass a glob or a folder");
+            bail!(Limit, "the braces in the path expand to more than {MAX_PLACES} files; pass a glob or a folder");
         }
     }
     Ok(done)

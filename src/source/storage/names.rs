@@ -55,5 +55,5 @@ pub(in crate::source) fn names_below(path: &str) -> Option<Vec<&str>> {
 }
 
 pub(in crate::source) fn outside(root: &str) -> Error {
-    error!(Value, "it leads outside {root}; if that is meant, pass a root= that holds it")
+    error!(Value, "it leads outside {root}; to allow that, pass a root= that contains it")
 }

@@ -107,5 +107,5 @@ impl Read for SequentialReader {
 
 /// Returns the storage's own error, or else reports a decompression error or an early end as damage.
 pub(in crate::source) fn unreadable(cause: io::Error) -> Error {
-    cause.downcast().unwrap_or_else(|cause| error!(Damaged, "the file is cut short or damaged: {cause}"))
+    cause.downcast().unwrap_or_else(|cause| error!(Damaged, "the file is truncated or damaged: {cause}"))
 }

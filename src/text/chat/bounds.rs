@@ -22,7 +22,7 @@ const MAX_SIZE: usize = 1 << 20;
 pub(super) fn add_filters(environment: &mut Environment<'static>) {
     environment.add_filter("bounded", bounded);
     environment.add_filter("stored", |state: &State, value: Value| {
-        refuse_mutable(&value)?;
+        check_immutable(&value)?;
         bounded(state, value)
     });
     // Jinja has neither filter, and they can build deeply nested lazy iterators.
@@ -48,7 +48,7 @@ pub(super) fn guarded(source: &str, syntax: &SyntaxConfig) -> Result<String, Err
 
 fn check_length(source: &str, syntax: &SyntaxConfig) -> Result<(), Error> {
     if source.len() > MAX_SOURCE_BYTES {
-        return Err(refusal(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
+        return Err(limit_error(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
     }
     let mut in_tag = 0;
     let mut branches = 0;
@@ -59,7 +59,9 @@ fn check_length(source: &str, syntax: &SyntaxConfig) -> Result<(), Error> {
             _ => in_tag += 1,
         }
         if in_tag > MAX_TAG_TOKENS || branches > MAX_BRANCHES {
-            return Err(refusal(format!("it has a tag of over {MAX_TAG_TOKENS} tokens, or over {MAX_BRANCHES} elifs")));
+            return Err(limit_error(format!(
+                "it has a tag of over {MAX_TAG_TOKENS} tokens, or over {MAX_BRANCHES} elifs"
+            )));
         }
     }
     Ok(())
@@ -92,7 +94,8 @@ impl Guards<'_> {
     }
 
     fn guard(&mut self, node: &Node) {
-        let (fields, (start, end)) = (&node["inner"][0], span(node));
+        let fields = &node["inner"][0];
+        let (start, end) = span(node);
         match (kind(node), fields["op"].as_str().or(fields["name"].as_str()).unwrap_or_default()) {
             ("List", _) if fields["items"].as_array().is_some_and(|items| items.iter().all(is_scalar)) => {}
             ("List" | "Map", _) | ("Var", "varargs" | "kwargs") => self.wrap(start, end, ")|bounded)"),
@@ -153,10 +156,10 @@ fn bounded(state: &State, value: Value) -> Result<Value, Error> {
 fn measure(value: &Value, depth: usize, size: &mut usize) -> Result<(), Error> {
     *size += 1 + value.as_str().map_or(0, |text| text.len() / 64);
     if *size > MAX_SIZE || depth > MAX_DEPTH {
-        return Err(refusal("it builds a value that is too large or nested too deeply"));
+        return Err(limit_error("it builds a value that is too large or nested too deeply"));
     }
     if depth > 0 {
-        refuse_mutable(value)?;
+        check_immutable(value)?;
     }
     let Some(object) = value.as_object() else { return Ok(()) };
     if value.kind() == ValueKind::Map {
@@ -170,10 +173,10 @@ fn measure(value: &Value, depth: usize, size: &mut usize) -> Result<(), Error> {
 }
 
 /// Namespaces and loops can change after they are measured, and could come to contain themselves.
-fn refuse_mutable(value: &Value) -> Result<(), Error> {
+fn check_immutable(value: &Value) -> Result<(), Error> {
     match value.as_object().map(|object| object.type_name()) {
         Some(name) if name.ends_with("::Namespace") || name.ends_with("::Loop") => {
-            Err(refusal("it keeps a namespace or a loop inside another value"))
+            Err(limit_error("it stores a namespace or a loop inside another value"))
         }
         _ => Ok(()),
     }
@@ -200,6 +203,6 @@ pub(super) fn check_method(state: &State, text: &str, method: &str, arguments: &
     state.consume_fuel(bytes as u64 / 64)
 }
 
-fn refusal(reason: impl Into<String>) -> Error {
+fn limit_error(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::OutOfFuel, reason.into())
 }

@@ -77,7 +77,7 @@ pub(crate) fn joined(cells: Vec<Value>) -> Result<(Vec<Value>, usize)> {
         if matches!(cell, ChatCell::Text(_)) && at + 2 < count {
             bail!(
                 Value,
-                "only the last two of a chat's columns may hold text: give the columns of each role, as in \
+                "only the last two of a chat's columns may contain text: give the columns of each role, as in \
                  chat({{'system': ..., 'user': [...], 'assistant': ...}})"
             );
         }

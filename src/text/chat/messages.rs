@@ -14,7 +14,7 @@ pub(super) const ROLES: [&str; 7] = ["system", "developer", "user", "assistant",
 const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
 /// A private-use character that does not occur in chats.
-const STRANGER: char = '\u{10fffd}';
+const PROBE: char = '\u{10fffd}';
 
 /// The cells of one row. Null means no tools, no system prompt or no variables.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub(crate) struct ChatRow {
 
 /// Where a probe character is inserted in a message. Templates test a text's ends, so the middle disturbs them least.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum ProbePosition {
     Start,
     Middle,
     End,
@@ -74,21 +74,21 @@ impl Conversation {
     }
 
     /// The message at `at` with a probe character inserted in its text.
-    pub fn altered(&self, at: usize, place: Place) -> Option<Jinja> {
+    pub fn with_probe(&self, at: usize, place: ProbePosition) -> Option<Jinja> {
         let mut message = self.plain[at].clone();
         let content = message.get_mut("content")?;
         match if content.is_array() { content.pointer_mut("/0/text")? } else { content } {
             Value::String(text) => {
                 let start = text.len() - text.trim_start().len();
                 let within = match place {
-                    Place::Start | Place::End if text.trim().is_empty() => return None,
-                    Place::Start => 0,
-                    Place::Middle => text.trim().len() / 2,
-                    Place::End => text.trim().len(),
+                    ProbePosition::Start | ProbePosition::End if text.trim().is_empty() => return None,
+                    ProbePosition::Start => 0,
+                    ProbePosition::Middle => text.trim().len() / 2,
+                    ProbePosition::End => text.trim().len(),
                 };
-                text.insert(text.floor_char_boundary(start + within), STRANGER);
+                text.insert(text.floor_char_boundary(start + within), PROBE);
             }
-            Value::Object(result) => drop(result.insert(STRANGER.into(), 0.into())),
+            Value::Object(result) => drop(result.insert(PROBE.into(), 0.into())),
             _ => return None,
         }
         Some(to_jinja_map(&message))
@@ -270,7 +270,9 @@ fn join_parts(parts: &[Value]) -> Result<String> {
     for part in parts {
         match (part.as_str().or_else(|| part["text"].as_str()), part["type"].as_str()) {
             (Some(piece), _) => text.push_str(piece),
-            (None, Some(kind)) if kind != "text" => bail!(Value, "has a part of type '{kind}', and only text is taken"),
+            (None, Some(kind)) if kind != "text" => {
+                bail!(Value, "has a part of type '{kind}', and only text is supported")
+            }
             (None, _) => bail!(Value, "has a part with no text"),
         }
     }

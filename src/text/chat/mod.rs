@@ -134,11 +134,11 @@ impl ChatEncoder {
 
         let is_dated =
             template.uses("strftime_now") || tool_template.as_ref().is_some_and(|own| own.uses("strftime_now"));
-        let mut named = tokenizer.config().special_tokens(|id| encoder.spell(id));
+        let mut named = tokenizer.config().special_tokens(|id| encoder.token_text_of(id));
         named.extend(options.variables.clone());
         let fingerprint = serde_json::json!([
             tokenizer.fingerprint(),
-            encoder.settled,
+            encoder.overridden,
             [Some(source), tool_source],
             named,
             is_dated.then(|| date.to_string()),

@@ -12,7 +12,7 @@ use super::bounds::check_method;
 use super::json::to_json;
 use crate::source::long_integers;
 
-pub(super) fn imitate(environment: &mut Environment<'static>) {
+pub(super) fn make_python_compatible(environment: &mut Environment<'static>) {
     environment.set_unknown_method_callback(call_method);
     environment.add_filter("tojson", to_json);
     environment.add_filter("trim", trim);

@@ -4,7 +4,7 @@ use minijinja::value::{Serde, Value as Jinja};
 use serde_json::{Value, json};
 
 use super::template::{ChatContext, ChatTemplate};
-use super::turns::{leading_mark, shared_start};
+use super::turns::{leading_marker, shared_start};
 use crate::error::{ErrorKind, Result};
 
 const QUESTION: &str = "a-question";
@@ -26,7 +26,7 @@ pub(super) struct Style {
     /// The forms of empty content with which the template renders a tool call. None means that the key is absent.
     pub empty_contents: Vec<Option<Value>>,
     /// The text that the template appends after the last reply, but not after earlier replies.
-    pub finale: String,
+    pub final_suffix: String,
     /// Whether that text is the generation prompt, which the template adds even when it is not requested.
     pub always_prompts: bool,
     /// Whether a reply has no end marker, so that a model stops by generating the next speaker's marker.
@@ -63,10 +63,10 @@ impl Style {
         let Some(((before, last), (_, middle))) = finished.split_once(ANSWER).zip(continued.split_once(ANSWER)) else {
             return;
         };
-        let after_mark = last[leading_mark(last)..].trim_start();
+        let after_mark = last[leading_marker(last)..].trim_start();
         self.always_prompts = !after_mark.is_empty() && before.ends_with(after_mark) && !middle.starts_with(last);
         let closing = if self.always_prompts { last.len() - after_mark.len() } else { shared_start(last, middle) };
-        self.finale = last[closing..].to_owned();
+        self.final_suffix = last[closing..].to_owned();
         self.is_open_ended = last[..closing].trim().is_empty();
     }
 

@@ -123,7 +123,7 @@ fn environment(syntax: SyntaxConfig, date: NaiveDate) -> Environment<'static> {
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_DEPTH);
     bounds::add_filters(&mut environment);
-    python::imitate(&mut environment);
+    python::make_python_compatible(&mut environment);
     environment.add_global("documents", ());
     environment.add_filter("generated", mark_generated);
     environment.add_function("raise_exception", |message: String| -> Result<Value, minijinja::Error> {

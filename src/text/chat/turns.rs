@@ -7,12 +7,12 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::messages::{Conversation, Place};
+use super::messages::{Conversation, ProbePosition};
 use super::template::{ChatTemplate, Rendered};
 use crate::error::{Result, bail};
 
 /// The longest marker, such as `<|im_start|>`.
-const MAX_MARK_BYTES: usize = 48;
+const MAX_MARKER_BYTES: usize = 48;
 
 /// The byte ranges of `whole` to train on, in order: all replies, or only the last.
 pub(super) fn of_assistant(
@@ -61,8 +61,8 @@ impl Turns<'_> {
     fn late_text(&self, reply: usize, end_of_calls: usize) -> Result<Option<Range<usize>>> {
         let Some(result) = self.chat.last_result(reply) else { return Ok(None) };
         let find = |place| self.find_change(reply, place, self.chat.messages.len(), false, self.whole);
-        let Some(start) = find(Place::Start).filter(|&start| start >= end_of_calls) else { return Ok(None) };
-        let end_of_text = find(Place::End).unwrap_or(start).max(start);
+        let Some(start) = find(ProbePosition::Start).filter(|&start| start >= end_of_calls) else { return Ok(None) };
+        let end_of_text = find(ProbePosition::End).unwrap_or(start).max(start);
         let is_after_all = self.anchor(result).is_none_or(|anchor| anchor < start);
         let end = if is_after_all { self.end(result, end_of_text)? } else { None };
         Ok(Some(start..end.unwrap_or(0).max(end_of_text)))
@@ -92,7 +92,7 @@ impl Turns<'_> {
         let Some((before, in_whole)) = (0..reply).rev().find_map(|at| Some((at, self.anchor(at)?))) else {
             return Ok(Some(shared_start(&prompt, self.whole)));
         };
-        let in_prompt = self.find_change(before, Place::Middle, reply, true, &prompt);
+        let in_prompt = self.find_change(before, ProbePosition::Middle, reply, true, &prompt);
         Ok(in_prompt.map(|in_prompt| in_whole + shared_start(&prompt[in_prompt..], &self.whole[in_whole..])))
     }
 
@@ -110,40 +110,49 @@ impl Turns<'_> {
         let style = &self.template.style;
         let count = self.chat.messages.len();
         if reply + 1 == count {
-            let unprompted = self.whole.strip_suffix(&style.finale).filter(|_| style.always_prompts);
+            let unprompted = self.whole.strip_suffix(&style.final_suffix).filter(|_| style.always_prompts);
             return Ok(Some(unprompted.unwrap_or(self.whole).len()));
         }
         let so_far = self.render(reply + 1, false)?;
-        let unfinished =
-            so_far.strip_suffix(&style.finale).filter(|_| style.always_prompts || !self.whole.starts_with(&so_far));
-        let is_open = style.is_open_ended && (style.finale.is_empty() || unfinished.is_some());
+        let unfinished = so_far
+            .strip_suffix(&style.final_suffix)
+            .filter(|_| style.always_prompts || !self.whole.starts_with(&so_far));
+        let is_open = style.is_open_ended && (style.final_suffix.is_empty() || unfinished.is_some());
         let so_far = unfinished.unwrap_or(&so_far);
         let end = if self.whole.starts_with(so_far) {
             so_far.len()
         } else {
             let limit = (reply + 1..count).find_map(|at| self.anchor(at)).unwrap_or(self.whole.len());
-            let Some(stretch) = self.whole.get(start..limit) else { return Ok(None) };
+            let Some(region) = self.whole.get(start..limit) else { return Ok(None) };
             let ending = |length: usize| so_far.get(so_far.len() - length..);
-            let length = longest(so_far.len().min(stretch.len()), |length| Some(stretch.contains(ending(length)?)));
-            let found = ending(length).filter(|_| length > 0 || is_open).and_then(|ending| stretch.find(ending));
+            let length = longest(so_far.len().min(region.len()), |length| Some(region.contains(ending(length)?)));
+            let found = ending(length).filter(|_| length > 0 || is_open).and_then(|ending| region.find(ending));
             let Some(at) = found else { return Ok(None) };
             start + at + length
         };
-        Ok(Some(end + if is_open { leading_mark(&self.whole[end..]) } else { 0 }))
+        Ok(Some(end + if is_open { leading_marker(&self.whole[end..]) } else { 0 }))
     }
 
     fn anchor(&self, message: usize) -> Option<usize> {
-        *self.anchors[message]
-            .get_or_init(|| self.find_change(message, Place::Middle, self.chat.messages.len(), false, self.whole))
+        *self.anchors[message].get_or_init(|| {
+            self.find_change(message, ProbePosition::Middle, self.chat.messages.len(), false, self.whole)
+        })
     }
 
     /// The offset at which `text`, rendered from the first `count` messages, changes when a probe is inserted in
     /// `message`.
-    fn find_change(&self, message: usize, place: Place, count: usize, is_prompted: bool, text: &str) -> Option<usize> {
+    fn find_change(
+        &self,
+        message: usize,
+        place: ProbePosition,
+        count: usize,
+        is_prompted: bool,
+        text: &str,
+    ) -> Option<usize> {
         let mut messages = self.chat.messages[..count].to_vec();
-        messages[message] = self.chat.altered(message, place)?;
-        let altered = self.template.render(&messages, &self.chat.context, is_prompted).ok()?.text;
-        (altered != text).then(|| common_prefix(text, &altered))
+        messages[message] = self.chat.with_probe(message, place)?;
+        let with_probe = self.template.render(&messages, &self.chat.context, is_prompted).ok()?.text;
+        (with_probe != text).then(|| common_prefix(text, &with_probe))
     }
 
     fn render(&self, count: usize, add_generation_prompt: bool) -> Result<String> {
@@ -173,17 +182,17 @@ fn common_prefix(a: &str, b: &str) -> usize {
 pub(super) fn shared_start(expected: &str, text: &str) -> usize {
     let shared = common_prefix(expected, text);
     let opening = expected[..shared].rfind(['<', '[']);
-    opening.filter(|&at| at + leading_mark(&expected[at..]) > shared).unwrap_or(shared)
+    opening.filter(|&at| at + leading_marker(&expected[at..]) > shared).unwrap_or(shared)
 }
 
 /// The length of a leading marker such as `<|user|>` or `[INST]` in `text`, including whitespace before it, or else 0.
-pub(super) fn leading_mark(text: &str) -> usize {
+pub(super) fn leading_marker(text: &str) -> usize {
     let mark = text.trim_start();
     let closing = match mark.as_bytes().first() {
         Some(b'<') => b'>',
         Some(b'[') => b']',
         _ => return 0,
     };
-    let length = mark.bytes().take(MAX_MARK_BYTES).position(|byte| byte == closing);
+    let length = mark.bytes().take(MAX_MARKER_BYTES).position(|byte| byte == closing);
     length.map_or(0, |length| text.len() - mark.len() + length + 1)
 }

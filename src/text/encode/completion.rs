@@ -31,10 +31,10 @@ impl CompletionEncoder {
             bail!(Value, "max_length must be at least 1");
         }
         let kind = TextKind { follows_class: true, ..TextKind::default() };
-        let uncut = TextOptions { max_length: None, ..options.clone() };
+        let untruncated = TextOptions { max_length: None, ..options.clone() };
         Ok(Self {
-            whole: TextEncoder::new(tokenizer, &uncut, kind)?,
-            prompt: TextEncoder::new(tokenizer, &TextOptions { append: None, ..uncut }, kind)?,
+            whole: TextEncoder::new(tokenizer, &untruncated, kind)?,
+            prompt: TextEncoder::new(tokenizer, &TextOptions { append: None, ..untruncated }, kind)?,
             max_length: options.max_length.unwrap_or(usize::MAX),
         })
     }

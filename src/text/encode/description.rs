@@ -12,11 +12,11 @@ pub(super) struct Description {
     /// The JSON without padding and truncation, and without dropout, which would make the ids nondeterministic.
     pub parts: Value,
     /// The components that the settings may have changed, as they go into a chat's fingerprint.
-    pub settled: Value,
+    pub overridden: Value,
     /// One past the largest id.
     pub id_count: u32,
     pub padding_id: Option<u32>,
-    pub cuts_left: bool,
+    pub truncates_left: bool,
 }
 
 impl Description {
@@ -27,17 +27,23 @@ impl Description {
         }
         check_tables(&parts["normalizer"])?;
         let padding_id = parts["padding"].take()["pad_id"].as_u64().and_then(|id| i32::try_from(id).ok());
-        let saved_cut = parts["truncation"].take();
-        let side = config.text("truncation_side").or(saved_cut["direction"].as_str());
-        let cuts_left = side.is_some_and(|side| side.eq_ignore_ascii_case("left"));
+        let saved_truncation = parts["truncation"].take();
+        let side = config.text("truncation_side").or(saved_truncation["direction"].as_str());
+        let truncates_left = side.is_some_and(|side| side.eq_ignore_ascii_case("left"));
         if let Some(dropout) = parts["model"].get_mut("dropout") {
             *dropout = Value::Null;
         }
         config.rebuild(&mut parts);
-        let settled = ["normalizer", "pre_tokenizer", "added_tokens"].map(|part| parts[part].clone()).into();
+        let overridden = ["normalizer", "pre_tokenizer", "added_tokens"].map(|part| parts[part].clone()).into();
         let next_id = count_ids(&parts)?;
         config.add_named_tokens(&mut parts, next_id.into());
-        Ok(Self { id_count: count_ids(&parts)?, parts, settled, padding_id: padding_id.map(|id| id as u32), cuts_left })
+        Ok(Self {
+            id_count: count_ids(&parts)?,
+            parts,
+            overridden,
+            padding_id: padding_id.map(|id| id as u32),
+            truncates_left,
+        })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 use tokenizers::{EncodeOptions, Tokenizer};
@@ -10,6 +9,7 @@ use tokenizers::{EncodeOptions, Tokenizer};
 use super::Token;
 use super::bert::Bert;
 use super::description::added_tokens;
+use super::lazy::Lazy;
 use crate::panics::catch_decoder_panic;
 
 /// Far larger than any real vocabulary. The engine's tables have a slot for every id up to the largest.
@@ -26,13 +26,13 @@ pub(super) struct Fast {
     trims_offsets: bool,
     /// One past the largest real id. Higher ids are placeholders for bytes that the vocabulary lacks.
     id_count: u32,
-    has_stand_ins: bool,
+    has_placeholders: bool,
     /// Indexed by id, and built when offsets are first needed.
-    spellings: OnceLock<Vec<TokenSpelling>>,
+    token_bytes: Lazy<Vec<TokenBytes>>,
 }
 
 #[derive(Default)]
-struct TokenSpelling {
+struct TokenBytes {
     bytes: Box<[u8]>,
     is_added: bool,
 }
@@ -54,13 +54,22 @@ impl Fast {
 
         let added = added_tokens(&description).iter().filter_map(|token| Some(token["id"].as_u64()? as u32)).collect();
         let is_byte_level = description["model"]["byte_level"] == true;
-        let has_stand_ins = is_byte_level && add_missing_bytes(&mut description, id_count)?;
+        let has_placeholders = is_byte_level && add_missing_bytes(&mut description, id_count)?;
         let json = description.to_string();
         let tokenizer = catch_decoder_panic(|| Ok(tokenizers::from_json(&json).ok())).ok()??;
         let options = EncodeOptions::no_specials().with_encode_special_tokens(splits_special);
-        let spellings = OnceLock::new();
-        let fast =
-            Self { tokenizer, bert, options, added, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings };
+        let token_bytes = Lazy::new();
+        let fast = Self {
+            tokenizer,
+            bert,
+            options,
+            added,
+            is_byte_level,
+            trims_offsets,
+            id_count,
+            has_placeholders,
+            token_bytes,
+        };
         // An unsupported pattern fails only when it is run.
         fast.encode("a", &mut Vec::new()).then_some(fast)
     }
@@ -76,7 +85,7 @@ impl Fast {
 
     fn encode_as_it_is(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         matches!(catch_decoder_panic(|| Ok(self.tokenizer.encode_into(text, &self.options, tokens))), Ok(Ok(())))
-            && !(self.has_stand_ins && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
+            && !(self.has_placeholders && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
     }
 
     /// Computes offsets by matching the tokens' bytes against the text. This fails if normalisation changed the text.
@@ -84,18 +93,18 @@ impl Fast {
         if self.trims_offsets || !self.encode(text, tokens) {
             return None;
         }
-        let spellings = self.spellings.get_or_init(|| {
+        let token_bytes = self.token_bytes.get_or_build(|| {
             let bytes = byte_characters().zip(0..=u8::MAX).collect();
-            (0..self.id_count).map(|id| self.spelling(id, &bytes)).collect()
+            (0..self.id_count).map(|id| self.bytes_of(id, &bytes)).collect()
         });
         let mut offsets = Vec::with_capacity(tokens.len());
         let mut at = 0;
-        let mut opens_stretch = true;
+        let mut starts_segment = true;
         for token in tokens.iter() {
-            let TokenSpelling { bytes, is_added } = spellings.get(token.id() as usize)?;
+            let TokenBytes { bytes, is_added } = token_bytes.get(token.id() as usize)?;
             let rest = &text.as_bytes()[at..];
             let mut bytes = &bytes[..];
-            if opens_stretch && !self.is_byte_level && !rest.starts_with(b" ") {
+            if starts_segment && !self.is_byte_level && !rest.starts_with(b" ") {
                 // SentencePiece prepends a space to each text segment, and attributes it to the first character.
                 bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
             }
@@ -104,12 +113,12 @@ impl Fast {
             }
             offsets.push(at..at + bytes.len().max(1));
             at += bytes.len();
-            opens_stretch = *is_added;
+            starts_segment = *is_added;
         }
         (at == text.len()).then_some(offsets)
     }
 
-    pub fn spell(&self, id: u32) -> Option<String> {
+    pub fn token_text_of(&self, id: u32) -> Option<String> {
         self.tokenizer.id_to_token(id).filter(|_| id < self.id_count)
     }
 
@@ -117,10 +126,10 @@ impl Fast {
         self.tokenizer.token_to_id(token).filter(|&id| id < self.id_count)
     }
 
-    fn spelling(&self, id: u32, bytes: &HashMap<char, u8>) -> TokenSpelling {
-        let Some(entry) = self.spell(id) else { return TokenSpelling::default() };
+    fn bytes_of(&self, id: u32, bytes: &HashMap<char, u8>) -> TokenBytes {
+        let Some(entry) = self.token_text_of(id) else { return TokenBytes::default() };
         if self.added.contains(&id) {
-            return TokenSpelling { bytes: entry.into_bytes().into(), is_added: true };
+            return TokenBytes { bytes: entry.into_bytes().into(), is_added: true };
         }
         let fallback_byte =
             entry.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
@@ -129,7 +138,7 @@ impl Fast {
             Some(byte) => vec![byte],
             None => entry.replace('▁', " ").into_bytes(),
         };
-        TokenSpelling { bytes: bytes.into(), is_added: false }
+        TokenBytes { bytes: bytes.into(), is_added: false }
     }
 }
 

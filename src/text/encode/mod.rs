@@ -8,11 +8,12 @@ mod completion;
 mod description;
 mod fast;
 mod frame;
+mod lazy;
 mod texts;
 mod token_ids;
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde_json::Value;
 pub(super) use tokenizers::Token;
@@ -25,6 +26,7 @@ pub(super) use completion::shared_length;
 pub(crate) use completion::{CompletionEncoder, Truncation};
 use description::Description;
 use fast::Fast;
+use lazy::Lazy;
 pub(crate) use texts::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions};
 
 type Reference = tokenizers_stable::Tokenizer;
@@ -35,34 +37,34 @@ pub(super) struct Encoder {
     config: Config,
     post_processor: Value,
     /// The components of the `tokenizer.json` that `config` may have changed.
-    pub settled: Value,
+    pub overridden: Value,
     /// The id that the `tokenizer.json` pads with.
     pub padding_id: Option<u32>,
     /// Whether truncation removes the start of a text.
-    pub cuts_left: bool,
+    pub truncates_left: bool,
     id_count: u32,
     special_ids: Vec<u32>,
     fast: Option<Fast>,
     /// Built on first use.
-    reference: OnceLock<Result<Reference>>,
+    reference: Lazy<Result<Reference>>,
 }
 
 impl Encoder {
     pub fn new(json: Arc<str>, config: Config) -> Result<Self> {
-        let Description { parts, settled, id_count, padding_id, cuts_left } = Description::new(&json, &config)?;
+        let Description { parts, overridden, id_count, padding_id, truncates_left } = Description::new(&json, &config)?;
         let post_processor = parts["post_processor"].clone();
         let special_ids = description::special_ids(&parts);
         let splits_special = config.is_set("split_special_tokens");
         // The engine builds its hash tables with rayon, whose global pool would not survive a fork.
         let fast = Threads::shared().run(|| Ok(Fast::new(parts, id_count, splits_special)))?;
-        let reference = OnceLock::new();
+        let reference = Lazy::new();
         let encoder = Self {
             json,
             config,
             post_processor,
-            settled,
+            overridden,
             padding_id,
-            cuts_left,
+            truncates_left,
             id_count,
             special_ids,
             fast,
@@ -94,9 +96,9 @@ impl Encoder {
     }
 
     /// The vocabulary's entry for `id`.
-    pub fn spell(&self, id: u32) -> Option<String> {
+    pub fn token_text_of(&self, id: u32) -> Option<String> {
         match &self.fast {
-            Some(fast) => fast.spell(id),
+            Some(fast) => fast.token_text_of(id),
             None => self.reference().ok()?.id_to_token(id),
         }
     }
@@ -111,7 +113,7 @@ impl Encoder {
 
     /// The range of `length` tokens that remains after truncating to `room`.
     pub fn kept(&self, length: usize, room: usize) -> Range<usize> {
-        if self.cuts_left { length.saturating_sub(room)..length } else { 0..length.min(room) }
+        if self.truncates_left { length.saturating_sub(room)..length } else { 0..length.min(room) }
     }
 
     pub fn decode(&self, ids: &[i32]) -> Result<String> {
@@ -134,7 +136,7 @@ impl Encoder {
             reference.set_encode_special_tokens(self.config.is_set("split_special_tokens"));
             Ok(reference)
         };
-        self.reference.get_or_init(build).as_ref().map_err(Error::clone)
+        self.reference.get_or_build(build).as_ref().map_err(Error::clone)
     }
 }
 

@@ -43,7 +43,7 @@ impl Append {
         let found = match self {
             Self::Nothing => return Ok(None),
             Self::Id(id) => encoder
-                .spell(*id)
+                .token_text_of(*id)
                 .map(|_| *id)
                 .ok_or_else(|| format!("append={id} is not an id of the tokenizer {name}")),
             Self::Token(token) => {
@@ -148,7 +148,7 @@ impl TextEncoder {
         let last_tokens = if second.is_some() { &mut *second_tokens } else { &mut *first_tokens };
         last_tokens.pop_if(|token| Some(token.id()) == self.end);
         let whole = [first_tokens.len(), second_tokens.len()];
-        let kept = share_room(whole, self.room);
+        let kept = truncate_pair(whole, self.room);
         for slot in &self.slots {
             match slot.content {
                 SlotContent::Id(id) => rows.ids.push(id),
@@ -192,7 +192,7 @@ impl TextEncoder {
 }
 
 /// Truncates the longer text first. If both are truncated, an odd token goes to the longer, or on a tie to the second.
-fn share_room([first, second]: [usize; 2], room: usize) -> [usize; 2] {
+fn truncate_pair([first, second]: [usize; 2], room: usize) -> [usize; 2] {
     if first + second <= room {
         return [first, second];
     }

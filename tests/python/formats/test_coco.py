@@ -275,7 +275,7 @@ def test_cut_and_changed_files_give_rows_or_an_error():
     rng, outcomes = random.Random(0), set()
     for end in rng.sample(range(1, len(whole)), 50):
         Path("a.json").write_bytes(whole[:end])
-        with pytest.raises(sheaf.SheafError, match="cut short"):
+        with pytest.raises(sheaf.SheafError, match="truncated"):
             rows("a.json")
     for _ in range(400):
         changed = bytearray(whole)

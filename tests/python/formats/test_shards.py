@@ -210,15 +210,15 @@ def test_many_shards_hold_few_files_open(cache):
 @pytest.mark.parametrize(("end", "key"), [(2048 + 100, "a"), (2048, "a"), (2560 + 700, "b"), (4096, "b")])
 def test_a_cut_shard_names_its_key(name, end, key):
     whole = tar_of({"a.bin": bytes(1500), "b.bin": bytes(1500), "c.bin": b"1"})
-    with pytest.raises(sheaf.SheafError, match=f"{name}.*the key '{key}'.*cut short"):
+    with pytest.raises(sheaf.SheafError, match=f"{name}.*the key '{key}'.*truncated"):
         sheaf.Dataset(shard(whole[:end], name))
 
 
 def test_other_damage_to_a_shard():
     whole = tar_of(numbered(0, 9, 5000))
     for contents, cause in [
-        (b"", "cut short"),
-        (gzip.compress(whole)[:-5], "cut short"),
+        (b"", "truncated"),
+        (gzip.compress(whole)[:-5], "truncated"),
         (whole[:5632] + bytes(512) + whole[6144:], "after the member '00000.bin'.*expected a tar header"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (tar_of({f"photo.{number}.jpg": b"" for number in range(1001)}), "more than 1000 suffixes"),
@@ -239,7 +239,7 @@ def test_a_repeated_member_is_refused(between):
 def test_a_huge_claim_is_refused(name, kind, size):
     header = tarfile.TarInfo("a.txt")
     header.type, header.size = kind, size
-    with pytest.raises(sheaf.SheafError, match=r"cut short|past the limit"):
+    with pytest.raises(sheaf.SheafError, match=r"truncated|over the limit"):
         sheaf.Dataset(shard(header.tobuf(tarfile.GNU_FORMAT) + bytes(2048), name))
 
 

@@ -152,7 +152,7 @@ def test_no_row_is_taken_for_a_title(read, text, columns):
         ("a,a\n1,2\n", "two columns have this name"),
         ("a,b\n1,13/01/2024\n2,01/13/2024\n", "line 3: '01/13/2024'"),
         ("a,b\r\n1,x\r\n2,é\r\n".encode("latin-1"), "line 3 is not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode())[:-12], "truncated"),
     ],
 )
 def test_bad_csv_names_the_cause(read, text, cause):

@@ -102,7 +102,7 @@ def test_a_numpy_file_holds_as_many_ids_as_its_header_tells(tmp_path, dtype, ver
         np.lib.format.write_array(out, IDS[:10].astype(dtype).reshape(2, 5), version)
     assert rows_of(sheaf.Dataset(file, format="tokens:block=6")) == cut(IDS[:10], [6])
     file.write_bytes(file.read_bytes()[:-8])
-    with pytest.raises(sheaf.SheafError, match="tells of 10 ids"):
+    with pytest.raises(sheaf.SheafError, match="declares 10 ids"):
         sheaf.Dataset(file, format="tokens:block=6")
 
 
@@ -124,15 +124,15 @@ def test_a_remote_file_is_read_by_range(monkeypatch):
 @pytest.mark.parametrize(
     ("size", "index", "format", "row", "words"),
     [
-        (21, None, "tokens:uint16,block=4", 2, "21 bytes are no whole number of uint16"),
-        (22, None, "tokens:uint32,end=999", 0, "no whole number of uint32"),
+        (21, None, "tokens:uint16,block=4", 2, "21 bytes are not a whole number of uint16"),
+        (22, None, "tokens:uint32,end=999", 0, "not a whole number of uint32"),
         (14, index_of([2, 3, 5], range(4)), "tokens", 2, "ids.idx does not fit.*byte 20.*has 14"),
         (24, index_of([2, 3, 5], range(4)), "tokens", 2, "ids.idx does not fit"),
         (14, index_of([2, 3, 5], range(4)), "tokens:block=4", 2, "ids.idx does not fit.*byte 20.*has 14"),
         (24, index_of([2, 3, 5], range(4)), "tokens:end=0", 2, "ids.idx does not fit"),
         (20, index_of([2, -3, 11], range(4)), "tokens", 1, "ids.idx does not fit"),
         (20, index_of([2, 3, 5], [0, 1, 9, 3]), "tokens", 1, "ids.idx does not fit"),
-        (20, index_of([2, 3, 5], range(4))[:-9], "tokens", None, "ids.idx is cut short"),
+        (20, index_of([2, 3, 5], range(4))[:-9], "tokens", None, "ids.idx is truncated"),
         (20, index_of([2, 3, 5], range(4)), "tokens:int32", None, "its index has uint16"),
         (20, b"other", "tokens", None, "not in Megatron's format"),
         (20, None, "tokens:uint16", None, "block=1024"),

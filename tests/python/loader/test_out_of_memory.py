@@ -89,7 +89,7 @@ def test_a_small_shard_that_claims_a_huge_member_is_refused(tmp_path):
     for name, contents in shards.items():
         (tmp_path / name).write_bytes(contents)
     for name, error in zip(shards, refusals([f"outcome({str(tmp_path / name)!r})" for name in shards]), strict=True):
-        assert name in error and ("cut short" in error or "claim" in error), error
+        assert name in error and ("truncated" in error or "claim" in error), error
 
 
 @pytest.mark.parametrize(("size", "cause"), [(1 << 30, "MemoryError"), (3 << 30, "limit of 2 GiB")])

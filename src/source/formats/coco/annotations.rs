@@ -112,7 +112,7 @@ pub(super) struct Annotations {
 
 /// An annotation as it appears in the file.
 #[derive(Default)]
-struct Written {
+struct RawAnnotation {
     image: Option<Id>,
     category: Option<Id>,
     caption: Option<Box<str>>,
@@ -122,10 +122,10 @@ struct Written {
     keypoints: Option<Vec<f64>>,
     segmentation: Segmentation,
     /// A panoptic annotation contains all the objects of its image.
-    segments: Option<Vec<Written>>,
+    segments: Option<Vec<RawAnnotation>>,
 }
 
-impl Written {
+impl RawAnnotation {
     const KEYS: [&str; 9] =
         ["image_id", "category_id", "bbox", "area", "iscrowd", "segmentation", "keypoints", "caption", "segments_info"];
 
@@ -166,8 +166,9 @@ impl Annotations {
             }
             "annotations" => {
                 all.is_annotated = true;
-                stream
-                    .each_item(|stream| all.add(stream.value(|jiter| Written::parse(jiter, options, &Written::KEYS))?))
+                stream.each_item(|stream| {
+                    all.add(stream.value(|jiter| RawAnnotation::parse(jiter, options, &RawAnnotation::KEYS))?)
+                })
             }
             "categories" => stream.each_item(|stream| all.add_category(stream)),
             _ => stream.skip(),
@@ -233,7 +234,7 @@ impl Annotations {
         Ok(())
     }
 
-    fn add(&mut self, mut written: Written) -> Result<()> {
+    fn add(&mut self, mut written: RawAnnotation) -> Result<()> {
         let Some(image) = written.image.take() else {
             bail!(Value, "annotation {} has no 'image_id'", self.objects.len().max(self.captions.len()));
         };
@@ -248,8 +249,8 @@ impl Annotations {
         if written.bbox.is_empty() && written.category.is_none() { Ok(()) } else { self.add_object(image, written) }
     }
 
-    fn add_object(&mut self, image: u32, written: Written) -> Result<()> {
-        let Written { category, bbox, area, is_crowd, keypoints, segmentation, .. } = written;
+    fn add_object(&mut self, image: u32, written: RawAnnotation) -> Result<()> {
+        let RawAnnotation { category, bbox, area, is_crowd, keypoints, segmentation, .. } = written;
         if ![0, 4].contains(&bbox.len()) {
             self.bad_bbox.get_or_insert((image, bbox.len()));
         }

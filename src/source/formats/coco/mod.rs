@@ -33,7 +33,7 @@ pub(super) fn open(context: &OpenContext) -> Result<Contents> {
         file.blob.check_unchanged().and(read).map_err(|error| error.in_file(&file.name))
     };
     let all = try_map(context.files, read)?;
-    refuse_mixed_tasks(&all, context.files)?;
+    check_same_task(&all, context.files)?;
     let (folder, prefixes) = folder::of_images(&all, context);
     let files = Vec::from_iter(all.into_iter().zip(prefixes).zip(context.files));
     let fragments = try_map(files, |((annotations, prefix), file)| {
@@ -44,10 +44,11 @@ pub(super) fn open(context: &OpenContext) -> Result<Contents> {
 }
 
 /// COCO's own folder has a file for each task, and all of them list the same images.
-fn refuse_mixed_tasks(all: &[Annotations], files: &[&FoundFile]) -> Result<()> {
+fn check_same_task(all: &[Annotations], files: &[&FoundFile]) -> Result<()> {
     let mut tasks = all.iter().zip(files).filter_map(|(annotations, file)| Some((annotations.task()?, &file.name)));
     let Some((task, name)) = tasks.next() else { return Ok(()) };
     tasks.find(|(other, _)| *other != task).map_or(Ok(()), |(other, other_name)| {
-        Err(error!(Value, "it has {other}, and {name} has {task}; pass the file that is meant").in_file(other_name))
+        Err(error!(Value, "it has {other}, and {name} has {task}; pass only the file that you want")
+            .in_file(other_name))
     })
 }

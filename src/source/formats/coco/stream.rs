@@ -71,7 +71,7 @@ impl JsonStream {
                     self.at += jiter.current_index();
                     return Ok(value);
                 }
-                Err(cause) if self.has_ended || !may_be_cut(&cause, text.len()) => {
+                Err(cause) if self.has_ended || !may_be_truncated(&cause, text.len()) => {
                     return Err(self.invalid(cause.index, cause.error_type));
                 }
                 _ => self.read_more()?,
@@ -126,11 +126,11 @@ impl JsonStream {
 
     fn invalid(&self, ahead: usize, cause: impl std::fmt::Display) -> Error {
         let at = self.before + (self.at + ahead) as u64;
-        error!(Damaged, "the file is cut short or is not valid COCO, at byte {at}: {cause}")
+        error!(Damaged, "the file is truncated or is not valid COCO, at byte {at}: {cause}")
     }
 }
 
-fn may_be_cut(cause: &JiterError, len: usize) -> bool {
+fn may_be_truncated(cause: &JiterError, len: usize) -> bool {
     cause.index + LONGEST_TOKEN >= len
         || matches!(cause.error_type, JiterErrorType::JsonError(JsonErrorType::EofWhileParsingString))
 }

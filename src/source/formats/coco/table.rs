@@ -60,7 +60,7 @@ pub(super) fn rows(
         return Ok(Box::new(resident));
     }
     let drawings = drawings(all, &objects).map_err(|error| {
-        error.reworded(|cause| format!("{cause}; mend it, or leave the column out with columns=")).in_file(name)
+        error.reworded(|cause| format!("{cause}; fix it, or leave the column out with columns=")).in_file(name)
     });
     Ok(Box::new(WithMasks::new(resident, drawings)))
 }
@@ -193,7 +193,7 @@ fn object_fields(
     let objects = || grouped.order.iter().map(|&object| &all.objects[object as usize]);
     let checked = |(field, values): Column, fault: Option<(u32, String)>| {
         let reason = fault.map(|(image, cause)| {
-            at_image(error!(Value, "{cause}; mend it, or leave the column out with columns="), image)
+            at_image(error!(Value, "{cause}; fix it, or leave the column out with columns="), image)
         });
         (reason.iter().fold(field, doubtful), values)
     };

@@ -15,9 +15,9 @@ use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 use zstd::zstd_safe::{DCtx, get_error_name};
 
-use super::claims::{check_claim, claimed_len};
+use super::declared::{check_declared_len, declared_len};
 use super::index::damaged;
-use super::layout::{ArrayPlace, BatchLayout, FieldNode};
+use super::layout::{ArrayLocation, BatchLayout, FieldNode};
 use crate::error::{Error, Result, error};
 use crate::memory::{Arena, Original, Plot, copy_bits};
 use crate::panics::catch_decoder_panic;
@@ -26,7 +26,7 @@ use crate::source::storage::blob::Access;
 /// A remote batch up to this size is fetched in one request, and a larger one buffer by buffer.
 pub(super) const MAX_FETCHED_BYTES: u64 = 32 << 20;
 /// A compressed buffer starts with its decompressed size.
-const CLAIM_BYTES: u64 = 8;
+const LENGTH_PREFIX_BYTES: u64 = 8;
 
 pub(super) struct BatchBody<'a> {
     access: Access<'a>,
@@ -37,17 +37,18 @@ pub(super) struct BatchBody<'a> {
 }
 
 impl<'a> BatchBody<'a> {
-    /// Pass the body's `place` in the file if most of it will be read, so that it can be prefetched.
+    /// Pass the body's `location` in the file if most of it will be read, so that it can be prefetched.
     pub fn new(
         access: Access<'a>,
-        place: Option<Range<u64>>,
+        location: Option<Range<u64>>,
         layout: BatchLayout,
         dictionaries: &'a HashMap<i64, ArrayRef>,
     ) -> Result<Self> {
-        let fetched = match place.filter(|place| access.is_slow() && place.end - place.start <= MAX_FETCHED_BYTES) {
-            Some(place) => Some((place.start, access.read_range(place)?)),
-            None => None,
-        };
+        let fetched =
+            match location.filter(|location| access.is_slow() && location.end - location.start <= MAX_FETCHED_BYTES) {
+                Some(location) => Some((location.start, access.read_range(location)?)),
+                None => None,
+            };
         Ok(Self { access, fetched, layout, dictionaries })
     }
 
@@ -67,15 +68,15 @@ impl<'a> BatchBody<'a> {
         }
     }
 
-    /// The decompressed bytes at `range` of the buffer that is stored at `place` in the file.
-    fn bytes(&self, place: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+    /// The decompressed bytes at `range` of the buffer that is stored at `location` in the file.
+    fn bytes(&self, location: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<Plot> {
         if range.is_empty() {
             return arena.take(0);
         }
         let check_len = |len: u64| if range.end as u64 > len { Err(damaged("a buffer is too short")) } else { Ok(()) };
         let Some(codec) = self.layout.compression else {
-            check_len(place.end - place.start)?;
-            let start = place.start + range.start as u64;
+            check_len(location.end - location.start)?;
+            let start = location.start + range.start as u64;
             let mut plot = arena.take(range.len())?;
             match &self.fetched {
                 Some(_) => plot.copy_from_slice(&self.read(start..start + range.len() as u64)?),
@@ -83,43 +84,49 @@ impl<'a> BatchBody<'a> {
             }
             return Ok(plot);
         };
-        let stored = self.read(place.clone())?;
-        let packed = stored.get(CLAIM_BYTES as usize..).ok_or_else(|| damaged("a buffer is too short"))?;
-        let claim = claimed_len(&stored);
-        check_len(claim.unwrap_or(packed.len() as u64))?;
-        check_claim(claim.unwrap_or(0))?;
+        let stored = self.read(location.clone())?;
+        let compressed_bytes =
+            stored.get(LENGTH_PREFIX_BYTES as usize..).ok_or_else(|| damaged("a buffer is too short"))?;
+        let declared_size = declared_len(&stored);
+        check_len(declared_size.unwrap_or(compressed_bytes.len() as u64))?;
+        check_declared_len(declared_size.unwrap_or(0))?;
         let mut plot = arena.take(range.len())?;
-        match claim.map(|len| len as usize) {
-            None => plot.copy_from_slice(&packed[range]),
-            Some(len) if len == range.len() => decompress(codec, packed, &mut plot)?,
-            Some(len) => decompress_part(codec, packed, (range.start as u64, len as u64), &mut plot)?,
+        match declared_size.map(|len| len as usize) {
+            None => plot.copy_from_slice(&compressed_bytes[range]),
+            Some(len) if len == range.len() => decompress(codec, compressed_bytes, &mut plot)?,
+            Some(len) => decompress_range(codec, compressed_bytes, (range.start as u64, len as u64), &mut plot)?,
         }
         Ok(plot)
     }
 }
 
 /// Fills `out` exactly.
-fn decompress(codec: CompressionType, packed: &[u8], out: &mut [u8]) -> Result<()> {
+fn decompress(codec: CompressionType, compressed_bytes: &[u8], out: &mut [u8]) -> Result<()> {
     let is_exact = catch_decoder_panic(|| match codec {
         CompressionType::ZSTD => {
             let mut context = DCtx::try_create().ok_or_else(|| error!(Memory, "there is no memory to decompress"))?;
-            Ok(context.decompress(out, packed).map_err(|code| damaged(get_error_name(code)))? == out.len())
+            Ok(context.decompress(out, compressed_bytes).map_err(|code| damaged(get_error_name(code)))? == out.len())
         }
         CompressionType::LZ4_FRAME => {
-            let mut decoder = lz4_flex::frame::FrameDecoder::new(packed);
+            let mut decoder = lz4_flex::frame::FrameDecoder::new(compressed_bytes);
             Ok(decoder.read_exact(out).and_then(|()| decoder.read(&mut [0])).map_err(damaged)? == 0)
         }
         _ => Err(damaged("its compression is unknown")),
     })?;
-    if is_exact { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
+    if is_exact { Ok(()) } else { Err(damaged("a compressed buffer does not have the size that it claims")) }
 }
 
 /// Fills `out` with the bytes after the first `skip` of `len` decompressed bytes, without buffering them all.
-fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64), out: &mut [u8]) -> Result<()> {
+fn decompress_range(
+    codec: CompressionType,
+    compressed_bytes: &[u8],
+    (skip, len): (u64, u64),
+    out: &mut [u8],
+) -> Result<()> {
     let found = catch_decoder_panic(|| {
         let mut decoder: Box<dyn Read> = match codec {
-            CompressionType::ZSTD => Box::new(zstd::Decoder::with_buffer(packed).map_err(damaged)?),
-            CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
+            CompressionType::ZSTD => Box::new(zstd::Decoder::with_buffer(compressed_bytes).map_err(damaged)?),
+            CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(compressed_bytes)),
             _ => return Err(damaged("its compression is unknown")),
         };
         let pass = |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
@@ -129,14 +136,14 @@ fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64
         let after = pass(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
         Ok(before + out.len() as u64 + after)
     })?;
-    if found == len { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
+    if found == len { Ok(()) } else { Err(damaged("a compressed buffer does not have the size that it claims")) }
 }
 
 /// One array of a batch, as stored in the file.
 pub(super) struct StoredArray<'a> {
     body: &'a BatchBody<'a>,
     node: &'a FieldNode,
-    stored: &'a ArrayPlace,
+    stored: &'a ArrayLocation,
 }
 
 impl Original for StoredArray<'_> {
@@ -149,10 +156,10 @@ impl Original for StoredArray<'_> {
     }
 
     fn nulls(&self, rows: Range<usize>, arena: &Arena) -> Result<Option<NullBuffer>> {
-        let Some(place) = self.stored.validity.as_ref().filter(|_| self.stored.nulls > 0) else { return Ok(None) };
-        let nulls = NullBuffer::new(copy_bits(rows, |range| self.body.bytes(place, range, arena))?);
+        let Some(location) = self.stored.validity.as_ref().filter(|_| self.stored.nulls > 0) else { return Ok(None) };
+        let nulls = NullBuffer::new(copy_bits(rows, |range| self.body.bytes(location, range, arena))?);
         if nulls.len() == self.stored.len && nulls.null_count() != self.stored.nulls {
-            return Err(damaged("an array has not as many nulls as its header says"));
+            return Err(damaged("an array's null count differs from its header"));
         }
         Ok(Some(nulls))
     }

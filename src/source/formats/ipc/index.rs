@@ -32,6 +32,13 @@ pub(super) struct FileIndex {
     pub note: String,
 }
 
+/// What a file's footer, or a scan of a stream, lists.
+struct Messages {
+    schema: Schema,
+    frames: Vec<Frame>,
+    note: String,
+}
+
 /// One message.
 pub(super) struct Frame {
     header: Bytes,
@@ -42,8 +49,8 @@ pub(super) fn damaged(cause: impl Display) -> Error {
     error!(Damaged, "this is not an Arrow file, or it is damaged: {cause}")
 }
 
-fn cut_short() -> Error {
-    error!(Damaged, "this is not an Arrow file, or it is cut short")
+fn truncated() -> Error {
+    error!(Damaged, "this is not an Arrow file, or it is truncated")
 }
 
 fn unverified(cause: InvalidFlatbuffer) -> Error {
@@ -73,7 +80,7 @@ impl Frame {
 
 fn within(start: i64, len: i64, size: u64) -> Result<Range<u64>> {
     let range = u64::try_from(start).ok().zip(u64::try_from(len).ok()).map(|(start, len)| start..start + len);
-    range.filter(|range| range.end <= size).ok_or_else(cut_short)
+    range.filter(|range| range.end <= size).ok_or_else(truncated)
 }
 
 fn header_within(start: i64, len: i32, size: u64) -> Result<Range<u64>> {
@@ -86,7 +93,7 @@ fn header_within(start: i64, len: i32, size: u64) -> Result<Range<u64>> {
 /// Returns the size of a header's length prefix, and that length. Old writers omit the continuation marker.
 fn prefix(bytes: &[u8]) -> Result<(usize, i32)> {
     let skip = if bytes.starts_with(&CONTINUATION) { 4 } else { 0 };
-    Ok((skip + 4, i32::from_le_bytes(*bytes[skip..].first_chunk().ok_or_else(cut_short)?)))
+    Ok((skip + 4, i32::from_le_bytes(*bytes[skip..].first_chunk().ok_or_else(truncated)?)))
 }
 
 fn schema_of(schema: Option<arrow::ipc::Schema>) -> Result<Schema> {
@@ -105,7 +112,7 @@ impl FileIndex {
         let spread = |sample| (size.saturating_sub(SAMPLE_BYTES) / (SAMPLES - 1)) * sample;
         let ranges: Vec<_> = (0..SAMPLES).map(spread).map(|start| start..size.min(start + SAMPLE_BYTES)).collect();
         let samples = access.read_ranges(&ranges)?;
-        let (schema, frames, note) = match &samples[0] {
+        let Messages { schema, frames, note } = match &samples[0] {
             start if start.starts_with(MAGIC) => read_file(access, size)?,
             start if start.starts_with(b"FEA1") => bail!(Value, "this is a Feather file of version 1; write version 2"),
             _ => read_stream(access, size)?,
@@ -116,9 +123,9 @@ impl FileIndex {
     }
 }
 
-fn read_file(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)> {
+fn read_file(access: &Access, size: u64) -> Result<Messages> {
     let tail = access.read_range(within(size as i64 - 10, 10, size)?)?;
-    let len = tail.first_chunk().filter(|_| tail.ends_with(MAGIC)).ok_or_else(cut_short)?;
+    let len = tail.first_chunk().filter(|_| tail.ends_with(MAGIC)).ok_or_else(truncated)?;
     let len = i32::from_le_bytes(*len);
     let bytes = access.read_range(header_within(size as i64 - 10 - i64::from(len), len, size)?)?;
     let footer = root_as_footer_with_opts(&verifier(), &bytes).map_err(unverified)?;
@@ -131,10 +138,11 @@ fn read_file(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)>
     let frame = |(bytes, range): (Bytes, &Range<u64>)| Frame::new(&bytes[prefix(&bytes)?.0..], range.end, size);
     let frames = access.read_ranges(&headers)?.into_iter().zip(&headers).map(frame).collect::<Result<_>>()?;
     let note = footer.custom_metadata().into_iter().flatten().find(|entry| entry.key() == Some(NOTE));
-    Ok((schema_of(footer.schema())?, frames, note.and_then(|note| note.value()).unwrap_or_default().to_owned()))
+    let note = note.and_then(|note| note.value()).unwrap_or_default().to_owned();
+    Ok(Messages { schema: schema_of(footer.schema())?, frames, note })
 }
 
-fn read_stream(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)> {
+fn read_stream(access: &Access, size: u64) -> Result<Messages> {
     let mut frames = Vec::new();
     let mut at = 0;
     // The format allows a stream to end without its end-of-stream marker.
@@ -155,8 +163,8 @@ fn read_stream(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String
         at = frame.body.end;
         frames.push(frame);
     }
-    let first = (!frames.is_empty()).then(|| frames.remove(0)).ok_or_else(cut_short)?;
-    Ok((schema_of(first.message()?.header_as_schema())?, frames, String::new()))
+    let first = (!frames.is_empty()).then(|| frames.remove(0)).ok_or_else(truncated)?;
+    Ok(Messages { schema: schema_of(first.message()?.header_as_schema())?, frames, note: String::new() })
 }
 
 /// The footer key under which sheaf stores metadata in its own files.

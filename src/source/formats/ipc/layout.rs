@@ -58,10 +58,10 @@ pub(super) fn flattened(nodes: &[FieldNode]) -> Vec<&FieldNode> {
 pub(super) struct BatchLayout {
     pub rows: u64,
     pub compression: Option<CompressionType>,
-    pub arrays: Vec<ArrayPlace>,
+    pub arrays: Vec<ArrayLocation>,
 }
 
-pub(super) struct ArrayPlace {
+pub(super) struct ArrayLocation {
     pub len: usize,
     pub nulls: usize,
     pub validity: Option<Range<u64>>,
@@ -77,15 +77,15 @@ impl BatchLayout {
         if rows == 0 {
             return Ok(Self { rows, compression, arrays: Vec::new() });
         }
-        let misfit = || damaged("a batch does not fit the schema");
+        let mismatch = || damaged("a batch does not fit the schema");
         let (counts, buffers) = header.nodes().zip(header.buffers()).ok_or_else(|| damaged("a batch has no arrays"))?;
         let nodes = flattened(columns);
         if counts.len() != nodes.len() || columns.iter().any(|top| counts.get(top.index).length() != header.length()) {
-            return Err(misfit());
+            return Err(mismatch());
         }
         let mut buffers = buffers.iter();
         let mut text_counts = header.variadicBufferCounts().into_iter().flatten();
-        let mut next_buffer = || place_of(buffers.next().ok_or_else(misfit)?, &frame.body);
+        let mut next_buffer = || range_of(buffers.next().ok_or_else(mismatch)?, &frame.body);
         let mut arrays = Vec::with_capacity(nodes.len());
         for (node, count) in nodes.into_iter().zip(counts) {
             let (has_validity, others) = match node.field.data_type() {
@@ -97,11 +97,11 @@ impl BatchLayout {
                 DataType::ListView(_) | DataType::LargeListView(_) => (true, 2),
                 DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => (true, 2),
                 DataType::Utf8View | DataType::BinaryView => {
-                    (true, 1 + u64::try_from(text_counts.next().ok_or_else(misfit)?).map_err(damaged)?)
+                    (true, 1 + u64::try_from(text_counts.next().ok_or_else(mismatch)?).map_err(damaged)?)
                 }
                 _ => (true, 1),
             };
-            arrays.push(ArrayPlace {
+            arrays.push(ArrayLocation {
                 len: usize::try_from(count.length()).map_err(damaged)?,
                 nulls: usize::try_from(count.null_count()).map_err(damaged)?,
                 validity: has_validity.then(&mut next_buffer).transpose()?,
@@ -112,10 +112,10 @@ impl BatchLayout {
     }
 }
 
-fn place_of(buffer: &arrow::ipc::Buffer, body: &Range<u64>) -> Result<Range<u64>> {
+fn range_of(buffer: &arrow::ipc::Buffer, body: &Range<u64>) -> Result<Range<u64>> {
     let start = body.start.saturating_add(buffer.offset() as u64);
     match start.saturating_add(buffer.length() as u64) {
         end if end <= body.end => Ok(start..end),
-        _ => Err(damaged("a buffer lies outside its batch")),
+        _ => Err(damaged("a buffer is outside its batch")),
     }
 }

@@ -1,7 +1,7 @@
 //! Reads Arrow IPC files and streams.
 
 mod body;
-mod claims;
+mod declared;
 mod index;
 mod layout;
 mod sizes;
@@ -19,7 +19,7 @@ use rayon::prelude::*;
 pub(super) use self::index::NOTE;
 
 use self::body::{BatchBody, MAX_FETCHED_BYTES};
-use self::claims::check_expansion;
+use self::declared::check_expansion;
 use self::index::{FileIndex, Frame, damaged};
 use self::layout::{BatchLayout, FieldNode, flattened};
 use self::sizes::node_bytes;
@@ -173,7 +173,7 @@ impl FileReader for IpcFile {
         let batch = &self.batches[section];
         let layout = BatchLayout::new(&batch.frame, &self.columns)?;
         let body = BatchBody::new(self.blob.open()?, None, layout, &batch.dictionaries)?;
-        let columns = wanted_columns(&self.schema, wanted).into_iter().map(|place| &self.columns[place]);
+        let columns = wanted_columns(&self.schema, wanted).into_iter().map(|location| &self.columns[location]);
         let profile = sizes::profile(&body, columns.collect(), batch.rows, &batch.bytes);
         self.blob.check_unchanged().and(profile).map(Some)
     }

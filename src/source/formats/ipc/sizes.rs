@@ -6,7 +6,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 
 use super::body::{BatchBody, dictionary_of};
-use super::claims::claimed_len;
+use super::declared::declared_len;
 use super::layout::{BatchLayout, FieldNode, flattened};
 use crate::error::Result;
 use crate::memory::{Arena, Original, typed};
@@ -43,7 +43,7 @@ pub(super) fn node_bytes(
     }
     let prefixes: Vec<_> = compressed.iter().map(|(.., prefix)| prefix.clone()).collect();
     for ((node, len, _), prefix) in compressed.into_iter().zip(access.read_ranges(&prefixes)?) {
-        bytes[node] = bytes[node].saturating_add(claimed_len(&prefix).unwrap_or(len));
+        bytes[node] = bytes[node].saturating_add(declared_len(&prefix).unwrap_or(len));
     }
     Ok(bytes)
 }

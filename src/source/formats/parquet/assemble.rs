@@ -41,7 +41,7 @@ impl Assembly<'_> {
         for other in others {
             let other = self.build(other)?;
             if other.shapes != shapes {
-                return Err(damaged("the fields of a struct disagree on its nulls or on the lists that hold it"));
+                return Err(damaged("the fields of a struct disagree on its nulls or on the lists that contain it"));
             }
             children.push(other.values);
         }

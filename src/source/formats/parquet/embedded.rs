@@ -18,7 +18,7 @@ use crate::source::schema::pickle::unpickled_shape;
 /// The embedded schema cannot be parsed when it is nested deeper than this.
 const MAX_EMBEDDED_DEPTH: usize = 60;
 /// Each repair parses the schema again, so the number of repairs is bounded.
-const MAX_MENDINGS: usize = 256;
+const MAX_REPAIRS: usize = 256;
 
 /// A file's schema in Arrow's types.
 pub(super) struct ArrowSchema {
@@ -64,15 +64,15 @@ fn convert(file: &FileMetaData, embedded: Option<String>) -> Result<Schema> {
 /// Parses the schema, first repairing in `bytes` what Arrow's C++ library accepts and its Rust library rejects.
 fn parse(bytes: &mut [u8]) -> Result<Schema> {
     let invalid = |cause: &dyn std::fmt::Display| damaged(format_args!("its Arrow schema is not valid: {cause}"));
-    for _ in 0..MAX_MENDINGS {
-        let fault = match root_as_message(bytes) {
+    for _ in 0..MAX_REPAIRS {
+        let problem = match root_as_message(bytes) {
             Ok(message) => {
                 let schema = message.header_as_schema().ok_or_else(|| invalid(&"it is another message"))?;
                 return catch_decoder_panic(|| try_fb_to_schema(schema).map_err(|cause| invalid(&cause)));
             }
-            Err(fault) => fault,
+            Err(problem) => problem,
         };
-        match fault {
+        match problem {
             InvalidFlatbuffer::Utf8Error { range, .. } => make_text(&mut bytes[range]),
             InvalidFlatbuffer::Unaligned { .. } if drop_features(bytes).is_some() => {}
             other => return Err(invalid(&other.to_string().lines().next().unwrap_or_default())),

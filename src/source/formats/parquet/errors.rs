@@ -3,7 +3,6 @@
 use std::fmt::Display;
 
 use crate::error::{Error, error};
-use crate::limits::MAX_DEPTH;
 
 pub(super) fn damaged(cause: impl Display) -> Error {
     error!(Damaged, "the file is damaged: {cause}")
@@ -12,8 +11,4 @@ pub(super) fn damaged(cause: impl Display) -> Error {
 #[cold]
 pub(super) fn too_short() -> Error {
     damaged("a page ends before its values do")
-}
-
-pub(super) fn too_deep() -> Error {
-    error!(Limit, "lists and structs are nested more than {MAX_DEPTH} deep, which is the limit")
 }

@@ -3,12 +3,13 @@
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 use parquet::schema::types::SchemaDescPtr;
 
-use super::errors::{damaged, too_deep};
+use super::errors::damaged;
 use super::source::OpenFile;
 use super::thrift::{Parsed, STRUCT, Thrift, Wire, require};
 use crate::error::{Result, bail};
 use crate::limits::MAX_DEPTH;
 use crate::panics::catch_decoder_panic;
+use crate::source::schema::normal::too_deep;
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
@@ -31,23 +32,23 @@ pub(super) struct Footer {
 pub(super) struct FooterBytes {
     bytes: Vec<u8>,
     pub hash: u64,
-    outline: Outline,
+    scan: FooterScan,
 }
 
 impl FooterBytes {
     pub fn read(source: &OpenFile) -> Result<Self> {
         let mut bytes = footer_bytes(source)?;
         let hash = twox_hash::XxHash64::oneshot(source.size(), &bytes);
-        let outline = outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
-        for &(unread, as_text) in &outline.enums {
+        let scan = scan(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        for &(unread, as_text) in &scan.enums {
             let at = bytes.len() - unread;
             bytes[at] = as_text;
         }
         // A list takes two groups. The `parquet` crate's parser recurses, so the depth is checked first.
-        if outline.depth > 2 * MAX_DEPTH {
+        if scan.depth > 2 * MAX_DEPTH {
             return Err(too_deep());
         }
-        Ok(Self { bytes, hash, outline })
+        Ok(Self { bytes, hash, scan })
     }
 
     pub fn len(&self) -> usize {
@@ -56,7 +57,7 @@ impl FooterBytes {
 
     /// A key that is equal for files with the same columns. None if the columns also depend on the row groups.
     pub fn description(&self) -> Option<&[u8]> {
-        (!self.outline.has_cipher).then_some(&self.outline.description)
+        (!self.scan.has_cipher).then_some(&self.scan.description)
     }
 
     /// Pass the `schema` of a footer with the same [`Self::description`] to avoid parsing it again.
@@ -65,19 +66,19 @@ impl FooterBytes {
         let decode = || ParquetMetaDataReader::decode_metadata_with_options(&self.bytes, options.as_ref());
         let metadata = catch_decoder_panic(|| decode().map_err(damaged))?;
         check_counts(&metadata)?;
-        let encrypted = if self.outline.has_cipher {
+        let encrypted = if self.scan.has_cipher {
             encrypted_columns(&self.bytes).map_err(|_| damaged("the footer cannot be parsed"))?
         } else {
             Vec::new()
         };
-        Ok(Footer { metadata, depth: self.outline.depth, encrypted })
+        Ok(Footer { metadata, depth: self.scan.depth, encrypted })
     }
 }
 
 fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
     let size = source.size();
     if size < MAGIC.len() as u64 + TAIL_BYTES {
-        bail!(Damaged, "the file is empty or cut short: {size} bytes are too few for Parquet");
+        bail!(Damaged, "the file is empty or truncated: {size} bytes are too few for Parquet");
     }
     let guess = if source.is_remote() { REMOTE_GUESS.min(size) } else { TAIL_BYTES };
     let mut bytes = source.read(size - guess..size)?;
@@ -85,7 +86,7 @@ fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
     match &tail[4..] {
         MAGIC => {}
         ENCRYPTED_MAGIC => bail!(Value, "the file is encrypted, and encrypted Parquet cannot be read"),
-        _ => bail!(Damaged, "the file is cut short or is not Parquet: it does not end with 'PAR1'"),
+        _ => bail!(Damaged, "the file is truncated or is not Parquet: it does not end with 'PAR1'"),
     }
     let len = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
     let end = size - TAIL_BYTES;
@@ -97,7 +98,7 @@ fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
 }
 
 #[derive(Default)]
-struct Outline {
+struct FooterScan {
     depth: usize,
     has_cipher: bool,
     /// The offset from the end of each byte that annotates a column as ENUM, with the byte that annotates it as text.
@@ -108,25 +109,25 @@ struct Outline {
     description: Vec<u8>,
 }
 
-fn outline(footer: &[u8]) -> Parsed<Outline> {
+fn scan(footer: &[u8]) -> Parsed<FooterScan> {
     const SCHEMA: i16 = 2;
     const NUM_ROWS: i16 = 3;
     const ENCRYPTION_ALGORITHM: i16 = 8;
-    let mut outline = Outline::default();
+    let mut scan = FooterScan::default();
     Thrift::new(footer).fields(STRUCT, |thrift, id, wire| {
         let start = footer.len() - thrift.unread();
-        outline.has_cipher |= id == ENCRYPTION_ALGORITHM;
+        scan.has_cipher |= id == ENCRYPTION_ALGORITHM;
         match id {
-            SCHEMA => outline.depth = outline.depth.max(schema_depth(thrift, wire, &mut outline.enums)?),
+            SCHEMA => scan.depth = scan.depth.max(schema_depth(thrift, wire, &mut scan.enums)?),
             _ => thrift.skip(wire)?,
         }
         if id != NUM_ROWS && id != ROW_GROUPS {
-            outline.description.extend(id.to_le_bytes());
-            outline.description.extend(&footer[start..footer.len() - thrift.unread()]);
+            scan.description.extend(id.to_le_bytes());
+            scan.description.extend(&footer[start..footer.len() - thrift.unread()]);
         }
         Ok(())
     })?;
-    Ok(outline)
+    Ok(scan)
 }
 
 /// The depth of the schema, which the footer stores as a flat list of elements with their numbers of children.

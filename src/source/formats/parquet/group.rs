@@ -42,7 +42,15 @@ pub(super) struct GroupReader<'a> {
     tables: &'a PageTables,
     nodes: Vec<SchemaNode>,
     schema: SchemaRef,
-    leaves: Vec<(usize, ColumnChunk<'a>, f64)>,
+    leaves: Vec<WantedLeaf<'a>>,
+}
+
+struct WantedLeaf<'a> {
+    /// The index of the leaf column in the file.
+    column: usize,
+    chunk: ColumnChunk<'a>,
+    /// The cost of decoding the chunk, in bytes.
+    weight: f64,
 }
 
 impl<'a> GroupReader<'a> {
@@ -59,9 +67,9 @@ impl<'a> GroupReader<'a> {
             let metadata = group.column(column);
             let chunk = ColumnChunk::new(leaf, metadata, group.num_rows() as usize, source.size());
             // Pages that decode to far more than their stored size still cost time.
-            let weight =
-                (metadata.uncompressed_size() as u64).max(sizes::decompressed(leaf, metadata, group, None) / 4);
-            Ok((column, chunk.map_err(|error| error.in_column(&leaf.name))?, weight as f64))
+            let weight = (metadata.uncompressed_size() as u64).max(sizes::expanded(leaf, metadata, group, None) / 4);
+            let chunk = chunk.map_err(|error| error.in_column(&leaf.name))?;
+            Ok(WantedLeaf { column, chunk, weight: weight as f64 })
         };
         let leaves = leaf_columns(&nodes).into_iter().map(open).collect::<Result<_>>()?;
         Ok(Self { source, group, tables, schema: Arc::new(Schema::new(fields_of(&nodes))), nodes, leaves })
@@ -69,12 +77,12 @@ impl<'a> GroupReader<'a> {
 
     /// Switches to reading for a scan: numbers go into recycled memory, and top-level text stays dictionary-encoded.
     pub fn encoded(mut self) -> Self {
-        self.leaves.iter_mut().for_each(|leaf| leaf.1.is_transient = true);
+        self.leaves.iter_mut().for_each(|leaf| leaf.chunk.is_transient = true);
         let mut fields = self.schema.fields().to_vec();
         for (node, field) in self.nodes.iter().zip(&mut fields).filter(|(node, _)| node.field.data_type().is_string()) {
-            let leaf = self.leaves.iter_mut().find(|leaf| leaf.0 == node.column).expect("every node has its leaf");
-            if leaf.1.has_dictionary() && leaf.1.metadata.column_type() == Physical::BYTE_ARRAY {
-                leaf.1.keeps_dictionary = true;
+            let leaf = self.leaves.iter_mut().find(|leaf| leaf.column == node.column).expect("every node has its leaf");
+            if leaf.chunk.has_dictionary() && leaf.chunk.metadata.column_type() == Physical::BYTE_ARRAY {
+                leaf.chunk.keeps_dictionary = true;
                 let encoded = DataType::Dictionary(DataType::UInt32.into(), field.data_type().clone().into());
                 *field = Arc::new(field.as_ref().clone().with_data_type(encoded));
             }
@@ -85,14 +93,15 @@ impl<'a> GroupReader<'a> {
 
     pub fn read(&self, rows: &[Range<usize>], arena: &Arena) -> Result<Vec<RecordBatch>> {
         let all = self.group.num_rows() as usize;
-        let weight = self.leaves.iter().map(|leaf| leaf.2).sum::<f64>();
+        let weight = self.leaves.iter().map(|leaf| leaf.weight).sum::<f64>();
         if self.is_one_batch(rows)
             && let Some(batch) = self.batch(rows, None, arena)?
         {
             return Ok(vec![batch]);
         }
         let tables = self.tables(None)?;
-        let page_of_each: f64 = self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.2 / table.len() as f64).sum();
+        let page_of_each: f64 =
+            self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.weight / table.len() as f64).sum();
         let shares = divide(rows, weight / all as f64, page_of_each, BATCH_BYTES.max(4.0 * page_of_each));
         let batches = try_map(0..shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
         Ok(batches.into_iter().flatten().collect())
@@ -100,8 +109,8 @@ impl<'a> GroupReader<'a> {
 
     /// How the `bytes` of one wanted leaf column are distributed over the rows.
     pub fn profile(&self, column: usize, bytes: u64, limit: Option<RequestLimit>) -> Result<Vec<Section>> {
-        let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
-        let chunk = &self.leaves[at].1;
+        let at = self.leaves.iter().position(|leaf| leaf.column == column).expect("it is wanted");
+        let chunk = &self.leaves[at].chunk;
         sizes::profile(self.source, chunk, self.tables(limit)?[at], bytes)
             .map_err(|error| error.in_column(&chunk.leaf.name))
     }
@@ -109,15 +118,15 @@ impl<'a> GroupReader<'a> {
     /// Whether `rows` are the whole row group, and small enough to read without page tables.
     fn is_one_batch(&self, rows: &[Range<usize>]) -> bool {
         matches!(rows, [only] if only.len() == self.group.num_rows() as usize)
-            && self.leaves.iter().map(|leaf| leaf.2).sum::<f64>() <= 2.0 * BATCH_BYTES
+            && self.leaves.iter().map(|leaf| leaf.weight).sum::<f64>() <= 2.0 * BATCH_BYTES
     }
 
     /// See [`crate::source::rows::reader::FileReader::downloads`].
     pub fn downloads(&self, rows: &[Range<usize>], bytes: u64) -> Option<Vec<Download>> {
-        let chunks = || self.leaves.iter().map(|leaf| &leaf.1);
+        let chunks = || self.leaves.iter().map(|leaf| &leaf.chunk);
         let stored: u64 = chunks().map(stored_bytes).sum();
         let tables: Option<Vec<&PageTable>> =
-            self.leaves.iter().map(|leaf| self.tables.of(leaf.0, self.group.num_columns()).get()).collect();
+            self.leaves.iter().map(|leaf| self.tables.of(leaf.column, self.group.num_columns()).get()).collect();
         let is_whole = self.is_one_batch(rows);
         if is_whole || (tables.is_none() && stored <= bytes.max(SMALL_GROUP_BYTES)) {
             let indexes = chunks().filter(|_| !is_whole).flat_map(|chunk| PageTable::needs(chunk, self.source.size()));
@@ -139,19 +148,19 @@ impl<'a> GroupReader<'a> {
     /// The wanted columns' page tables, building any that are missing. They share `limit` for speculative reads.
     pub fn tables(&self, limit: Option<RequestLimit>) -> Result<Vec<&'a PageTable>> {
         let cell = |column| self.tables.of(column, self.group.num_columns());
-        let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.0).get().is_none()).collect();
+        let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.column).get().is_none()).collect();
         let reader =
-            self.source.reader_of(missing.iter().flat_map(|leaf| PageTable::needs(&leaf.1, self.source.size())))?;
-        let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.1)).sum();
+            self.source.reader_of(missing.iter().flat_map(|leaf| PageTable::needs(&leaf.chunk, self.source.size())))?;
+        let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.chunk)).sum();
         try_map(0..missing.len(), |index| {
-            let (column, chunk, _) = missing[index];
+            let WantedLeaf { column, chunk, .. } = missing[index];
             // A small column may have as many pages as a large one.
             let share = (stored_bytes(chunk) as f64 / stored as f64).max(1.0 / missing.len() as f64);
             let own = limit.map(|all| all.share(share));
             let table = PageTable::build(chunk, reader.clone(), self.source.size(), own);
             table.map(|table| _ = cell(*column).set(table)).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;
-        Ok(self.leaves.iter().filter_map(|leaf| cell(leaf.0).get()).collect())
+        Ok(self.leaves.iter().filter_map(|leaf| cell(leaf.column).get()).collect())
     }
 
     /// Halves the rows until each batch fits Arrow's 32-bit offsets.
@@ -179,17 +188,18 @@ impl<'a> GroupReader<'a> {
         tables: Option<&[&PageTable]>,
         arena: &Arena,
     ) -> Result<Option<RecordBatch>> {
-        let spots: Option<Vec<_>> = tables.map(|tables| tables.iter().map(|table| table.find(rows)).collect());
-        let places =
-            self.leaves.iter().enumerate().flat_map(|(index, (_, chunk, _))| match tables.zip(spots.as_ref()) {
-                Some((tables, spots)) => tables[index].places(chunk, &spots[index]),
+        let locations: Option<Vec<_>> = tables.map(|tables| tables.iter().map(|table| table.find(rows)).collect());
+        let places = self.leaves.iter().enumerate().flat_map(|(index, WantedLeaf { chunk, .. })| {
+            match tables.zip(locations.as_ref()) {
+                Some((tables, locations)) => tables[index].places(chunk, &locations[index]),
                 None => vec![chunk.place.clone()],
-            });
+            }
+        });
         let reader = self.source.reader_of(places)?;
         let decoded = try_map(0..self.leaves.len(), |index| {
-            let chunk = &self.leaves[index].1;
-            let spots = spots.as_ref().map(|spots| &spots[index][..]);
-            decode(chunk, reader.clone(), rows, spots, arena).map_err(|error| error.in_column(&chunk.leaf.name))
+            let chunk = &self.leaves[index].chunk;
+            let locations = locations.as_ref().map(|locations| &locations[index][..]);
+            decode(chunk, reader.clone(), rows, locations, arena).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;
         let Some(leaves) = decoded.into_iter().collect() else { return Ok(None) };
         let options = RecordBatchOptions::new().with_row_count(Some(rows.iter().map(Range::len).sum()));

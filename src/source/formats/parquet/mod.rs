@@ -54,12 +54,12 @@ use crate::source::storage::blob::{Blob, changed};
 const SAMPLED_TIMES: usize = 4096;
 
 /// A footer with more row groups stays in memory, since reading any one group would parse them all again.
-const MOST_REREAD_GROUPS: usize = 4;
+const MAX_REREAD_GROUPS: usize = 4;
 
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
 pub(crate) struct ParquetFile {
     blob: Arc<dyn Blob>,
-    footer: HeldFooter,
+    footer: CachedFooter,
     schema: FileSchema,
     groups: Box<[usize]>,
     /// One for each section, built when the section is first read in part.
@@ -67,7 +67,7 @@ pub(crate) struct ParquetFile {
     fingerprint: u64,
 }
 
-enum HeldFooter {
+enum CachedFooter {
     Whole(Box<ParquetMetaData>),
     /// Only the sizes, for one of very many local files. The footer is read again when rows are read.
     Sizes {
@@ -78,7 +78,7 @@ enum HeldFooter {
     },
 }
 
-impl HeldFooter {
+impl CachedFooter {
     fn sizes(metadata: &ParquetMetaData, groups: &[usize], columns: &Columns) -> Self {
         let mut stated = Vec::with_capacity(groups.len() * (1 + columns.leaves.len()));
         let mut are_exact = true;
@@ -86,8 +86,8 @@ impl HeldFooter {
             stated.push(group.num_rows() as u64);
             for (leaf, chunk) in columns.leaves.iter().zip(group.columns()) {
                 let bytes = sizes::stated(leaf, chunk, group);
-                are_exact &=
-                    !sizes::hides_its_size(leaf, chunk) && sizes::decompressed(leaf, chunk, group, None) == bytes;
+                are_exact &= !sizes::needs_dictionary_for_size(leaf, chunk)
+                    && sizes::expanded(leaf, chunk, group, None) == bytes;
                 stated.push(bytes);
             }
         }
@@ -123,11 +123,11 @@ impl ParquetFile {
             (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
         let chunks = metadata.num_row_groups() * schema.columns.leaves.len();
         let is_held = is_remote
-            || metadata.num_row_groups() > MOST_REREAD_GROUPS
+            || metadata.num_row_groups() > MAX_REREAD_GROUPS
             || shared.has_room_for(bytes.len() + chunks * size_of::<ColumnChunkMetaData>());
         let footer = match is_held {
-            true => HeldFooter::Whole(metadata.into()),
-            false => HeldFooter::sizes(&metadata, &groups, &schema.columns),
+            true => CachedFooter::Whole(metadata.into()),
+            false => CachedFooter::sizes(&metadata, &groups, &schema.columns),
         };
         let page_tables = groups.iter().map(|_| PageTables::default()).collect();
         Ok(Self { blob, footer, schema, groups, page_tables, fingerprint: bytes.hash })
@@ -139,7 +139,7 @@ impl ParquetFile {
 
     /// `source` is the file, if it is open already.
     fn metadata(&self, source: Option<&OpenFile>) -> Result<Cow<'_, ParquetMetaData>> {
-        if let HeldFooter::Whole(metadata) = &self.footer {
+        if let CachedFooter::Whole(metadata) = &self.footer {
             return Ok(Cow::Borrowed(metadata));
         }
         let bytes = source.map_or_else(|| FooterBytes::read(&OpenFile::open(&*self.blob)?), FooterBytes::read)?;
@@ -160,7 +160,7 @@ impl ParquetFile {
         // An unreadable chunk is ignored here. Reading its rows returns the error.
         let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
             let open = || ColumnChunk::new(leaf, chunk, group.num_rows() as usize, self.blob.size()).ok();
-            sizes::hides_its_size(leaf, chunk).then(open).flatten()
+            sizes::needs_dictionary_for_size(leaf, chunk).then(open).flatten()
         };
         let chunks: Vec<ColumnChunk> = all().filter_map(hidden).collect();
         let mut entry_bytes = Vec::new().into_iter();
@@ -169,7 +169,7 @@ impl ParquetFile {
             entry_bytes = self.blob.check_unchanged().and(found)?.into_iter();
         }
         let bytes = all().map(|(leaf, chunk, group)| {
-            sizes::decompressed(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
+            sizes::expanded(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
         });
         Ok((bytes.collect(), !chunks.is_empty()))
     }
@@ -226,14 +226,14 @@ impl FileReader for ParquetFile {
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         let columns = leaf_columns(&self.columns().project(wanted));
         match &self.footer {
-            HeldFooter::Whole(metadata) => {
+            CachedFooter::Whole(metadata) => {
                 let section = |group: &RowGroupMetaData| Section {
                     rows: group.num_rows() as u64,
                     bytes: self.columns().decoded_bytes(group, &columns),
                 };
                 self.groups.iter().map(|&index| section(metadata.row_group(index))).collect()
             }
-            HeldFooter::Sizes { stated, .. } => {
+            CachedFooter::Sizes { stated, .. } => {
                 let section = |own: &[u64]| Section {
                     rows: own[0],
                     bytes: columns.iter().map(|&column| own[1 + column]).fold(0, u64::saturating_add),
@@ -244,7 +244,7 @@ impl FileReader for ParquetFile {
     }
 
     fn measure(&self, wanted: &Schema) -> Result<Measured> {
-        if let HeldFooter::Sizes { are_exact: true, .. } = self.footer {
+        if let CachedFooter::Sizes { are_exact: true, .. } = self.footer {
             return Ok(Measured { sections: self.sections(wanted), is_guess: false });
         }
         let columns = leaf_columns(&self.columns().project(wanted));

@@ -9,7 +9,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use parquet::schema::types::Type;
 
 use super::embedded::ArrowSchema;
-use super::errors::{damaged, too_deep};
+use super::errors::damaged;
 use super::footer::Footer;
 use super::leaf::{Layer, LeafColumn, decoded_type};
 use super::sizes;
@@ -19,6 +19,7 @@ use crate::column::{innermost, item_field, with_item};
 use crate::error::Result;
 use crate::limits::MAX_DEPTH;
 use crate::source::request::options::OpenOptions;
+use crate::source::schema::normal::too_deep;
 
 /// A field, and where it is stored.
 #[derive(Clone)]
@@ -64,7 +65,8 @@ impl Columns {
         let mut found = None;
         for name in path {
             let node = nodes.iter().find(|node| node.field.name() == name)?;
-            (nodes, found) = (&node.children, Some(node));
+            nodes = &node.children;
+            found = Some(node);
         }
         found.filter(|node| node.children.is_empty() && self.leaves[node.column].lists() == 0)
     }

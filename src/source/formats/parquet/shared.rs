@@ -9,9 +9,9 @@ use parquet::schema::types::SchemaDescPtr;
 use super::schema::Columns;
 
 /// Bounds the schema cache, since metadata such as pandas' may differ in every file.
-const MOST_DESCRIPTIONS: usize = 256;
+const MAX_SCHEMAS: usize = 256;
 /// The approximate memory limit for parsed footers that would be cheap to read again.
-const HELD_FOOTER_BYTES: usize = 8 << 20;
+const CACHED_FOOTER_BYTES: usize = 8 << 20;
 
 /// A file's schema, as it is stored and as it is read.
 #[derive(Clone)]
@@ -37,13 +37,13 @@ impl SharedFooters {
 
     pub(super) fn remember(&self, description: &[u8], schema: &FileSchema) {
         let mut schemas = self.schemas();
-        if schemas.len() < MOST_DESCRIPTIONS {
+        if schemas.len() < MAX_SCHEMAS {
             schemas.insert(description.to_vec(), schema.clone());
         }
     }
 
     /// Whether one more footer of this size may stay in memory. The first always may.
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        self.held_bytes.fetch_add(bytes, Relaxed) < HELD_FOOTER_BYTES
+        self.held_bytes.fetch_add(bytes, Relaxed) < CACHED_FOOTER_BYTES
     }
 }

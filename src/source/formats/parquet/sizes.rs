@@ -18,13 +18,13 @@ pub(super) fn stated(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, group: &Row
     let bytes = match (&leaf.data_type, leaf.key_bytes) {
         (_, Some(key_bytes)) => values * key_bytes as u64,
         (DataType::Null | DataType::Boolean, _) => values.div_ceil(8),
-        _ => value_bytes(leaf, chunk, stated_text(chunk)),
+        _ => value_bytes(leaf, chunk, stated_text_bytes(chunk)),
     };
     bytes.saturating_add(list_bytes(leaf, group))
 }
 
 /// The size with dictionaries expanded. `entry_bytes` is the mean length of the dictionary's entries, if needed.
-pub(super) fn decompressed(
+pub(super) fn expanded(
     leaf: &LeafColumn,
     chunk: &ColumnChunkMetaData,
     group: &RowGroupMetaData,
@@ -32,11 +32,12 @@ pub(super) fn decompressed(
 ) -> u64 {
     let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt()).unwrap_or(0);
     let looked_up = (chunk.num_values() as u64).saturating_sub(nulls).saturating_mul(entry_bytes.unwrap_or(0));
-    let bytes = value_bytes(leaf, chunk, stated_text(chunk).max(looked_up)).saturating_add(list_bytes(leaf, group));
+    let bytes =
+        value_bytes(leaf, chunk, stated_text_bytes(chunk).max(looked_up)).saturating_add(list_bytes(leaf, group));
     bytes.max(stated(leaf, chunk, group))
 }
 
-fn stated_text(chunk: &ColumnChunkMetaData) -> u64 {
+fn stated_text_bytes(chunk: &ColumnChunkMetaData) -> u64 {
     chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()) as u64
 }
 
@@ -62,7 +63,7 @@ fn has_text(leaf: &LeafColumn) -> bool {
 }
 
 /// Whether the length of the chunk's strings can be estimated only from its dictionary.
-pub(super) fn hides_its_size(leaf: &LeafColumn, chunk: &ColumnChunkMetaData) -> bool {
+pub(super) fn needs_dictionary_for_size(leaf: &LeafColumn, chunk: &ColumnChunkMetaData) -> bool {
     let is_dictionary = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
     has_text(leaf) && chunk.unencoded_byte_array_data_bytes().is_none() && chunk.encodings().any(is_dictionary)
 }
@@ -74,7 +75,7 @@ pub(super) fn varies(leaf: &LeafColumn) -> bool {
 
 /// The mean entry length of each chunk's dictionary, from the dictionary page's header.
 pub(super) fn entry_bytes(source: &OpenFile, chunks: &[ColumnChunk]) -> Result<Vec<u64>> {
-    let reader = source.reader_of(chunks.iter().map(|chunk| header_place(chunk, chunk.place.start)))?;
+    let reader = source.reader_of(chunks.iter().map(|chunk| header_range(chunk, chunk.place.start)))?;
     let of_chunk = |chunk| {
         let header = Pages::new(chunk, reader.clone())?.header(chunk.place.start);
         Ok(mean_entry(&header.map_err(|error| error.in_column(&chunk.leaf.name))?))
@@ -88,29 +89,32 @@ fn mean_entry(first_page: &PageHeader) -> u64 {
     (mean.unwrap_or(0) as u64).saturating_sub(OFFSET_BYTES)
 }
 
-fn header_place(chunk: &ColumnChunk, start: u64) -> std::ops::Range<u64> {
+fn header_range(chunk: &ColumnChunk, start: u64) -> std::ops::Range<u64> {
     start..chunk.place.end.min(start + HEADER_GUESS as u64)
 }
 
 /// How a chunk's `bytes` are distributed over its rows, page by page.
 pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable, bytes: u64) -> Result<Vec<Section>> {
-    let spots = table.find(std::slice::from_ref(&(0..chunk.rows)));
-    let starts =
-        spots.iter().filter(|spot| spot.header.is_none()).map(|spot| spot.place.start).chain([chunk.place.start]);
-    let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_place(chunk, start)))?)?;
+    let locations = table.find(std::slice::from_ref(&(0..chunk.rows)));
+    let starts = locations
+        .iter()
+        .filter(|page_location| page_location.header.is_none())
+        .map(|page_location| page_location.place.start)
+        .chain([chunk.place.start]);
+    let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_range(chunk, start)))?)?;
     let entry_bytes = mean_entry(&pages.header(chunk.place.start)?) + OFFSET_BYTES;
     let mut weights: Vec<Section> = Vec::new();
-    for spot in spots {
-        let header = spot.header.clone().map_or_else(|| pages.header(spot.place.start), Ok)?;
+    for page_location in locations {
+        let header = page_location.header.clone().map_or_else(|| pages.header(page_location.place.start), Ok)?;
         let weight = match chunk.metadata.column_type() {
             Physical::BYTE_ARRAY if header.uses_dictionary() => header.entries as u64 * entry_bytes,
             Physical::BYTE_ARRAY => header.uncompressed as u64,
             _ => header.entries as u64,
         };
         // A page in which no row starts continues the previous row.
-        match weights.last_mut().filter(|_| spot.rows.is_empty()) {
+        match weights.last_mut().filter(|_| page_location.rows.is_empty()) {
             Some(before) => before.bytes += weight,
-            None => weights.push(Section { rows: spot.rows.len() as u64, bytes: weight }),
+            None => weights.push(Section { rows: page_location.rows.len() as u64, bytes: weight }),
         }
     }
     Ok(in_proportion(&weights, bytes))

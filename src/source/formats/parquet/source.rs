@@ -40,7 +40,7 @@ impl<'a> OpenFile<'a> {
     pub fn reader_of(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<RangeReader<'_>> {
         let mut reader =
             RangeReader { source: self, fetched: Arc::new([]), ahead: (0, Bytes::new()), end: self.size, position: 0 };
-        reader.fetch_instead(ranges)?;
+        reader.prefetch(ranges)?;
         Ok(reader)
     }
 
@@ -60,7 +60,7 @@ impl<'a> OpenFile<'a> {
 
     fn check(&self, range: &Range<u64>) -> Result<()> {
         if range.start > range.end || range.end > self.size {
-            bail!(Damaged, "the file is cut short or damaged: it has {} bytes, and refers to {range:?}", self.size);
+            bail!(Damaged, "the file is truncated or damaged: it has {} bytes, and refers to {range:?}", self.size);
         }
         Ok(())
     }
@@ -90,7 +90,7 @@ pub(super) struct RangeReader<'a> {
 
 impl RangeReader<'_> {
     /// Drops the prefetched bytes, and prefetches `ranges` of a remote file concurrently.
-    pub fn fetch_instead(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+    pub fn prefetch(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         if let Access::Remote(remote) = self.source.access {
             self.fetched = Arc::new([]);
             let requests = requests(ranges.into_iter().collect());
@@ -137,7 +137,8 @@ impl RangeReader<'_> {
             };
             let len = held.len().min(out.len());
             out[..len].copy_from_slice(&held[..len]);
-            (at, out) = (at + len as u64, &mut out[len..]);
+            at += len as u64;
+            out = &mut out[len..];
         }
         Ok(())
     }

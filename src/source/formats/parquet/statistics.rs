@@ -29,9 +29,9 @@ pub(super) fn statistics(
     let rows = group.num_rows() as u64;
     let has_bounds = stored.min_bytes_opt().is_some();
     let is_possible = |nulls: u64| nulls < rows || (nulls == rows && !has_bounds);
-    let nulls = stored.null_count_opt().filter(|&nulls| is_possible(nulls) && has_sound_nulls(leaf, nulls));
+    let nulls = stored.null_count_opt().filter(|&nulls| is_possible(nulls) && has_reliable_nulls(leaf, nulls));
     let mut known = Statistics { nulls, ..Statistics::default() };
-    if has_sound_bounds(leaf, stored) {
+    if has_reliable_bounds(leaf, stored) {
         let converter = StatisticsConverter::from_column_index(node.column, &node.field, file.schema_descr()).ok()?;
         let converter = converter.with_column_orders(file.column_orders().map(Vec::as_slice));
         let bounds =
@@ -45,7 +45,7 @@ pub(super) fn statistics(
     Some(known)
 }
 
-fn has_sound_nulls(leaf: &LeafColumn, nulls: u64) -> bool {
+fn has_reliable_nulls(leaf: &LeafColumn, nulls: u64) -> bool {
     let Writer { program, version } = leaf.writer;
     let is_plain = leaf.key_bytes.is_none() && leaf.layers.len() == 1;
     match program {
@@ -60,7 +60,7 @@ fn has_sound_nulls(leaf: &LeafColumn, nulls: u64) -> bool {
     }
 }
 
-fn has_sound_bounds(leaf: &LeafColumn, stored: &Stored) -> bool {
+fn has_reliable_bounds(leaf: &LeafColumn, stored: &Stored) -> bool {
     let Writer { program, version } = leaf.writer;
     let physical = stored.physical_type();
     let is_signed = matches!(physical, Physical::INT32 | Physical::INT64) && !leaf.data_type.is_unsigned_integer();

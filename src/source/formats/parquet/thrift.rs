@@ -2,13 +2,13 @@
 
 /// Why bytes could not be read as Thrift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum ThriftError {
     /// The bytes end before the value does.
     Short,
     Malformed,
 }
 
-pub(super) type Parsed<T> = Result<T, Fault>;
+pub(super) type Parsed<T> = Result<T, ThriftError>;
 
 /// The type of a value on the wire.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl<'a> Thrift<'a> {
 
     /// An integer that is not negative.
     pub fn count(&mut self, wire: Wire) -> Parsed<usize> {
-        self.integer(wire)?.try_into().map_err(|_| Fault::Malformed)
+        self.integer(wire)?.try_into().map_err(|_| ThriftError::Malformed)
     }
 
     pub fn flag(&mut self, wire: Wire) -> Parsed<bool> {
@@ -120,18 +120,18 @@ impl<'a> Thrift<'a> {
     /// Reads the length of a collection whose items each take at least one byte.
     fn length(&mut self) -> Parsed<usize> {
         let len = self.varint()?;
-        if len <= self.rest.len() as u64 { Ok(len as usize) } else { Err(Fault::Short) }
+        if len <= self.rest.len() as u64 { Ok(len as usize) } else { Err(ThriftError::Short) }
     }
 
     fn varint(&mut self) -> Parsed<u64> {
         let (value, len) =
-            varint(self.rest).ok_or(if self.rest.len() < 10 { Fault::Short } else { Fault::Malformed })?;
+            varint(self.rest).ok_or(if self.rest.len() < 10 { ThriftError::Short } else { ThriftError::Malformed })?;
         self.rest = &self.rest[len..];
         Ok(value)
     }
 
     fn take(&mut self, len: usize) -> Parsed<&'a [u8]> {
-        self.rest.split_off(..len).ok_or(Fault::Short)
+        self.rest.split_off(..len).ok_or(ThriftError::Short)
     }
 }
 
@@ -141,7 +141,7 @@ fn item_wire(code: u8) -> Wire {
 }
 
 pub(super) fn require(condition: bool) -> Parsed<()> {
-    if condition { Ok(()) } else { Err(Fault::Malformed) }
+    if condition { Ok(()) } else { Err(ThriftError::Malformed) }
 }
 
 /// The LEB128 number that `bytes` start with, and its length.

@@ -43,7 +43,7 @@ struct Extensions {
 
 enum Input {
     Plain(SequentialReader),
-    Packed(BufReader<Box<dyn Read + Send>>),
+    Compressed(BufReader<Box<dyn Read + Send>>),
 }
 
 pub(super) struct Archive {
@@ -58,7 +58,9 @@ impl Archive {
     pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
         let mut stored = SequentialReader::new(blob.clone()).with_requests_up_to(REQUEST_BYTES);
         let input = match is_compressed(stored.fill_buf().map_err(unreadable)?) {
-            true => Input::Packed(BufReader::with_capacity(BUFFER_BYTES, decompressed(stored).map_err(unreadable)?)),
+            true => {
+                Input::Compressed(BufReader::with_capacity(BUFFER_BYTES, decompressed(stored).map_err(unreadable)?))
+            }
             false => Input::Plain(stored),
         };
         Ok(Self { input, unread: 0, position: 0 })
@@ -66,7 +68,7 @@ impl Archive {
 
     /// Whether the archive is compressed as a whole, so that its members cannot be read in place.
     pub fn is_compressed(&self) -> bool {
-        matches!(self.input, Input::Packed(_))
+        matches!(self.input, Input::Compressed(_))
     }
 
     /// The next file. Folders, symbolic links and devices are skipped.
@@ -91,7 +93,7 @@ impl Archive {
                 bail!(Value, "'{}' is a sparse file; write the shard without --sparse", name_as_text(&name));
             }
             if self.is_compressed() && size > MAX_MEMBER_BYTES as u64 {
-                bail!(Limit, "'{}' claims {size} bytes, past the limit of 2 GiB", name_as_text(&name));
+                bail!(Limit, "'{}' claims {size} bytes, over the limit of 2 GiB", name_as_text(&name));
             }
             if kind.is_hard_link() {
                 let link = link.or_else(|| header.link_name_bytes().map(Vec::from)).unwrap_or_default();
@@ -111,21 +113,21 @@ impl Archive {
         self.reader().read_exact(start).map_err(unreadable)?;
         self.unread -= size;
         let mut left = size - start.len() as u64;
-        let packed = match &mut self.input {
+        let compressed = match &mut self.input {
             Input::Plain(stored) => return stored.skip(left).map(|()| stored.position() - size).map_err(unreadable),
-            Input::Packed(_) if left == 0 => return Ok(0),
-            Input::Packed(packed) => packed,
+            Input::Compressed(_) if left == 0 => return Ok(0),
+            Input::Compressed(compressed) => compressed,
         };
         let offset = sink.reserve(size)?;
         sink.write(offset, start)?;
         while left > 0 {
-            let bytes = packed.fill_buf().map_err(unreadable)?;
+            let bytes = compressed.fill_buf().map_err(unreadable)?;
             let len = left.min(bytes.len() as u64) as usize;
             if len == 0 {
                 return Err(unreadable(io::ErrorKind::UnexpectedEof.into()));
             }
             sink.write(offset + size - left, &bytes[..len])?;
-            packed.consume(len);
+            compressed.consume(len);
             left -= len as u64;
         }
         Ok(offset)
@@ -134,7 +136,7 @@ impl Archive {
     fn reader(&mut self) -> &mut dyn BufRead {
         match &mut self.input {
             Input::Plain(stored) => stored,
-            Input::Packed(packed) => packed,
+            Input::Compressed(compressed) => compressed,
         }
     }
 
@@ -142,7 +144,7 @@ impl Archive {
         let len = std::mem::take(&mut self.unread);
         match &mut self.input {
             Input::Plain(stored) => stored.skip(len),
-            Input::Packed(packed) => match io::copy(&mut packed.take(len), &mut io::sink())? == len {
+            Input::Compressed(compressed) => match io::copy(&mut compressed.take(len), &mut io::sink())? == len {
                 true => Ok(()),
                 false => Err(io::ErrorKind::UnexpectedEof.into()),
             },
@@ -161,10 +163,10 @@ impl Archive {
             match (len == BLOCK_BYTES, header.as_bytes()[..len].iter().all(|&byte| byte == 0)) {
                 (true, true) => padding += len as u64,
                 _ if follows_hole => break,
-                (true, false) if has_right_sum(&header) => return Ok(Some(header)),
+                (true, false) if has_valid_checksum(&header) => return Ok(Some(header)),
                 (true, false) => bail!(Damaged, "expected a tar header, found other bytes"),
                 (false, true) if padding > 0 => return Ok(None),
-                (false, _) => bail!(Damaged, "the tar archive is cut short; fetch or write it again"),
+                (false, _) => bail!(Damaged, "the tar archive is truncated; fetch or write it again"),
             }
         }
         bail!(Damaged, "the tar archive has zeros in place of members, as an unfinished download does; fetch it again")
@@ -172,7 +174,7 @@ impl Archive {
 
     fn extension(&mut self, size: u64) -> Result<Vec<u8>> {
         if size > MAX_EXTENSION_BYTES {
-            bail!(Limit, "a member's name or attributes claim {size} bytes, past the limit of 1 MiB");
+            bail!(Limit, "a member's name or attributes claim {size} bytes, over the limit of 1 MiB");
         }
         let mut bytes = vec![0; size as usize];
         self.reader().read_exact(&mut bytes).map_err(unreadable)?;
@@ -217,7 +219,7 @@ fn read_up_to(input: &mut dyn BufRead, out: &mut [u8]) -> io::Result<usize> {
 }
 
 /// The checksum counts its own field as spaces. Old writers summed signed bytes.
-fn has_right_sum(header: &Header) -> bool {
+fn has_valid_checksum(header: &Header) -> bool {
     let bytes = header.as_bytes();
     let sum = |value: fn(u8) -> i32| {
         let of = |bytes: &[u8]| bytes.iter().map(|&byte| value(byte)).sum::<i32>();

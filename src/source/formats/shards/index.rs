@@ -37,7 +37,7 @@ pub(super) struct Index {
     pub suffixes: Vec<String>,
     pub sections: Vec<IndexSection>,
     /// Whether offsets point into the sink that the index was built with, and not into the shard.
-    pub is_unpacked: bool,
+    pub is_decompressed: bool,
     pub fingerprint: u64,
 }
 
@@ -179,7 +179,7 @@ struct Rows {
 
 impl Rows {
     fn add(&mut self, entry: &Entry, archive: &mut Archive, sink: &mut Sink) -> Result<()> {
-        let Some((key, spelled)) = split_name(&entry.name) else { return Ok(()) };
+        let Some((key, raw_suffix)) = split_name(&entry.name) else { return Ok(()) };
         check_available(size_of::<FoundMember>() * 8 + key.len())?;
         let linked = match &entry.link {
             Some(target) => Some(self.find(target).ok_or_else(|| {
@@ -187,7 +187,7 @@ impl Rows {
             })?),
             None => None,
         };
-        let suffix = self.number_of(spelled)?;
+        let suffix = self.number_of(raw_suffix)?;
         let row = self.row_of(key)?;
         if self.rows[row].1.iter().any(|member| member.suffix == suffix) || self.suffixes[suffix] == KEY {
             let key = name_as_text(key);
@@ -216,25 +216,25 @@ impl Rows {
     }
 
     fn find(&self, name: &[u8]) -> Option<FoundMember> {
-        let (key, spelled) = split_name(name)?;
-        let suffix = *self.by_suffix.get(spelled)?;
+        let (key, raw_suffix) = split_name(name)?;
+        let suffix = *self.by_suffix.get(raw_suffix)?;
         self.rows[*self.by_key.get(key)?].1.iter().find(|member| member.suffix == suffix).cloned()
     }
 
     /// Suffixes are lowercased, so that `JPG` and `jpg` are one column.
-    fn number_of(&mut self, spelled: &[u8]) -> Result<usize> {
-        if let Some(&known) = self.by_suffix.get(spelled) {
+    fn number_of(&mut self, raw_suffix: &[u8]) -> Result<usize> {
+        if let Some(&known) = self.by_suffix.get(raw_suffix) {
             return Ok(known);
         }
         if self.by_suffix.len() == MAX_SUFFIXES {
             return Err(too_many_suffixes(&self.suffixes));
         }
-        let suffix = name_as_text(spelled).to_lowercase();
+        let suffix = name_as_text(raw_suffix).to_lowercase();
         let number = self.suffixes.iter().position(|known| *known == suffix).unwrap_or_else(|| {
             self.suffixes.push(suffix);
             self.suffixes.len() - 1
         });
-        self.by_suffix.insert(spelled.to_vec(), number);
+        self.by_suffix.insert(raw_suffix.to_vec(), number);
         Ok(number)
     }
 
@@ -252,10 +252,10 @@ impl Rows {
         Ok(self.rows.len() - 1)
     }
 
-    fn into_index(self, is_unpacked: bool) -> Result<(Index, Vec<u8>)> {
+    fn into_index(self, is_decompressed: bool) -> Result<(Index, Vec<u8>)> {
         let size_of_row = |members: &[FoundMember]| members.iter().fold(0u64, |sum, own| sum.saturating_add(own.size));
         let all_bytes = self.rows.iter().fold(0u64, |sum, (_, members)| sum.saturating_add(size_of_row(members)));
-        let most_bytes = (all_bytes / SECTIONS_IN_LARGE_SHARD).clamp(SECTION_BYTES, MAX_SECTION_BYTES);
+        let max_bytes = (all_bytes / SECTIONS_IN_LARGE_SHARD).clamp(SECTION_BYTES, MAX_SECTION_BYTES);
         let mut sections: Vec<IndexSection> = Vec::new();
         let mut records = Vec::new();
         let mut hasher = XxHash64::default();
@@ -264,7 +264,7 @@ impl Rows {
         for (row, (key, members)) in (0..).zip(&self.rows) {
             section_bytes = section_bytes.saturating_add(size_of_row(members));
             let is_full = |open: &IndexSection| {
-                section_bytes > most_bytes || records.len() - open.records.start as usize > MAX_SECTION_RECORD_BYTES
+                section_bytes > max_bytes || records.len() - open.records.start as usize > MAX_SECTION_RECORD_BYTES
             };
             if sections.last().is_none_or(is_full) {
                 let at = records.len() as u64;
@@ -279,7 +279,7 @@ impl Rows {
             section.key_bytes += key.len() as u64;
             members.iter().for_each(|member| section.member_bytes[member.suffix] += member.size);
         }
-        Ok((Index { suffixes: self.suffixes, sections, is_unpacked, fingerprint: hasher.finish() }, records))
+        Ok((Index { suffixes: self.suffixes, sections, is_decompressed, fingerprint: hasher.finish() }, records))
     }
 
     /// The hash excludes offsets, which in a shared sink depend on thread timing.

@@ -26,24 +26,24 @@ pub(super) fn schema(shards: &[Shard], columns: &Columns, context: &OpenContext)
     if let Some(kept) = context.cache.get(key) {
         return Ok(kept.schema());
     }
-    let mut all: Vec<Survey> = columns.0.iter().map(|_| Survey::default()).collect();
-    let survey_one = |&file: &usize| {
-        let surveys = catch_bug(|| survey(&shards[file], file, columns));
-        Ok((file, surveys.map_err(|error| error.in_file(&context.files[file].name))?))
+    let mut all: Vec<InferredType> = columns.0.iter().map(|_| InferredType::default()).collect();
+    let infer_one = |&file: &usize| {
+        let types = catch_bug(|| infer_types(&shards[file], file, columns));
+        Ok((file, types.map_err(|error| error.in_file(&context.files[file].name))?))
     };
-    in_order(&Vec::from_iter(0..shards.len()), SHARDS_AT_ONCE, survey_one, |(file, surveys)| {
-        all.iter_mut().zip(surveys).for_each(|(all, own)| all.merge(own, &context.files[file].name));
+    in_order(&Vec::from_iter(0..shards.len()), SHARDS_AT_ONCE, infer_one, |(file, types)| {
+        all.iter_mut().zip(types).for_each(|(all, own)| all.merge(own, &context.files[file].name));
         Ok(())
     })?;
-    let fields = columns.0.iter().zip(all).map(|(column, survey)| survey.into_field(column, context));
+    let fields = columns.0.iter().zip(all).map(|(column, inferred)| inferred.into_field(column, context));
     let schema =
         Arc::new(Schema::new(Vec::from_iter([Field::new(KEY, DataType::Utf8, false)].into_iter().chain(fields))));
     context.cache.put(key, &RecordBatch::new_empty(schema.clone()))?;
     Ok(schema)
 }
 
-fn survey(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Survey>> {
-    let mut surveys: Vec<Survey> = columns.0.iter().map(|_| Survey::default()).collect();
+fn infer_types(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<InferredType>> {
+    let mut types: Vec<InferredType> = columns.0.iter().map(|_| InferredType::default()).collect();
     let typed = columns.0.iter().enumerate().filter(|(_, column)| column.kind != Kind::Bytes);
     let typed: Vec<_> = typed.map(|(place, column)| (place, column, shard.number_of(column))).collect();
     for section in shard.index.sections.iter().filter(|_| !typed.is_empty()) {
@@ -57,17 +57,17 @@ fn survey(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Survey>> 
         });
         let fetched = shard.fetch(unindexed)?;
         for &(place, column, suffix) in &typed {
-            let survey = &mut surveys[place];
+            let inferred = &mut types[place];
             for record in &records {
-                let Some(member) = record.member(suffix).filter(|_| survey.fault.is_none()) else { continue };
-                match survey.add(column, member, &fetched, (file, record.row)).map_err(|error| record.locate(error)) {
+                let Some(member) = record.member(suffix).filter(|_| inferred.first_error.is_none()) else { continue };
+                match inferred.add(column, member, &fetched, (file, record.row)).map_err(|error| record.locate(error)) {
                     Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Memory) => return Err(error),
-                    added => survey.fault = added.err(),
+                    added => inferred.first_error = added.err(),
                 }
             }
         }
     }
-    Ok(surveys)
+    Ok(types)
 }
 
 /// Whether inferring the member's type needs more bytes than the index stores.
@@ -81,14 +81,14 @@ fn needs_all(column: &Column, member: &Extent) -> bool {
 }
 
 #[derive(Default)]
-struct Survey {
+struct InferredType {
     json: JsonDocuments,
     array: Option<ArrayType>,
     /// The error of the first member that cannot be read.
-    fault: Option<Error>,
+    first_error: Option<Error>,
 }
 
-impl Survey {
+impl InferredType {
     fn add(&mut self, column: &Column, member: Extent, fetched: &Fetched, (file, row): (usize, u64)) -> Result<()> {
         column.check_size(member.size)?;
         if !member.is_in_index() && !needs_all(column, &member) {
@@ -119,25 +119,25 @@ impl Survey {
     fn merge(&mut self, later: Self, file: &str) {
         self.json.merge(later.json);
         let conflict = later.array.and_then(|array| self.add_array(array).err());
-        self.fault = self.fault.take().or(conflict).or(later.fault).map(|fault| fault.in_file(file));
+        self.first_error = self.first_error.take().or(conflict).or(later.first_error).map(|error| error.in_file(file));
     }
 
     fn into_field(self, column: &Column, context: &OpenContext) -> Field {
         let name = &column.suffix;
         let of_type = |data_type| Field::new(name, data_type, true);
-        let field = self.fault.map_or(Ok(()), Err).and_then(|()| match column.kind {
+        let field = self.first_error.map_or(Ok(()), Err).and_then(|()| match column.kind {
             Kind::Bytes => Ok(of_type(DataType::Binary)),
             Kind::Text => Ok(of_type(DataType::Utf8)),
             Kind::Integer => Ok(of_type(DataType::Int64)),
             Kind::Json => self.json.field(name, context.files, context.options),
             Kind::Array => Ok(of_type(self.array.map_or(DataType::Null, |array| array.data_type()))),
         });
-        field.unwrap_or_else(|fault| {
+        field.unwrap_or_else(|error| {
             let plain = if matches!(column.kind, Kind::Integer | Kind::Json) { "str" } else { "bytes" };
-            let can_be_declared = fault.kind() != ErrorKind::Limit;
+            let can_be_declared = error.kind() != ErrorKind::Limit;
             let declared = format!(", or read it as it is stored with spec={{'{name}': sheaf.Spec((), {plain})}}");
             let declared = if can_be_declared { declared.as_str() } else { "" };
-            let reason = fault.reworded(|cause| format!("{cause}; leave the column out with columns={declared}"));
+            let reason = error.reworded(|cause| format!("{cause}; leave the column out with columns={declared}"));
             doubtful(of_type(DataType::Null), &reason)
         })
     }

@@ -1,9 +1,9 @@
 //! WebDataset: tar archives in which the members `a.jpg` and `a.txt` are the columns `jpg` and `txt` of the row `a`.
 //!
 //! ```text
-//! archive ────────▶ index ──────────────▶ store ───────────▶ survey ──────────▶ shard
-//! walks the tar's   where each key's      keeps indexes, in  settles the types  reads rows, with
-//! headers           members lie           `cache` or not     of all shards      `columns` and `arrays`
+//! archive ────────▶ index ──────────────▶ store ───────────▶ infer ───────────▶ shard
+//! parses the tar's  locates each key's    stores indexes,    infers the types   reads rows, with
+//! headers           members               in `cache` or not  of all shards      `columns` and `arrays`
 //! ```
 //!
 //! An index also stores the contents of small members, so a filter or a tokenizer never reads the shards again.
@@ -12,9 +12,9 @@ mod archive;
 mod arrays;
 mod columns;
 mod index;
+mod infer;
 mod shard;
 mod store;
-mod survey;
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ const SHARDS_AT_ONCE: usize = 32;
 pub(super) fn open(context: &OpenContext) -> Result<Contents> {
     let shards = store::index_all(context)?;
     let columns = Arc::new(Columns::of(&shards, context)?);
-    let schema = survey::schema(&shards, &columns, context)?;
+    let schema = infer::schema(&shards, &columns, context)?;
     let fragments = try_map(Vec::from_iter(shards.into_iter().zip(context.files)), |(shard, file)| {
         let sample =
             ByteSample::of_opened(&file.blob, context.files.len()).map_err(|error| error.in_file(&file.name))?;

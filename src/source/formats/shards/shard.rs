@@ -27,7 +27,7 @@ const MAX_REMOTE_GAP_BYTES: u64 = 256 << 10;
 /// A local member of at least this size is read directly into the output.
 const LARGE_MEMBER_BYTES: u64 = 16 << 10;
 /// The assumed compression ratio of `.gz` members.
-const INFLATION: u64 = 4;
+const GZIP_RATIO: u64 = 4;
 
 pub(super) struct Shard {
     pub index: Index,
@@ -214,7 +214,7 @@ impl FileReader for ShardFile {
             let rows = section.rows.end - section.rows.start;
             let of_column = |(Wanted { column, suffix, .. }, fixed): (&Wanted, &Option<u64>)| {
                 let stored = suffix.map_or(0, |suffix| section.member_bytes[suffix]);
-                let growth = if column.is_gzip { INFLATION } else { 1 };
+                let growth = if column.is_gzip { GZIP_RATIO } else { 1 };
                 fixed.map_or(rows * OFFSET_BYTES + stored * growth, |each| rows.saturating_mul(each))
             };
             let of_keys = if has_keys { rows * OFFSET_BYTES + section.key_bytes } else { 0 };
@@ -238,9 +238,9 @@ impl FileReader for ShardFile {
         section: usize,
         rows: &[Range<usize>],
         wanted: &Schema,
-        most_bytes: u64,
+        max_bytes: u64,
     ) -> Result<Option<Vec<Download>>> {
-        if self.shard.index.is_unpacked {
+        if self.shard.index.is_decompressed {
             return Ok(Some(vec![Download { rows: rows.to_vec(), ranges: Vec::new() }]));
         }
         let section = &self.shard.index.sections[section];
@@ -256,7 +256,7 @@ impl FileReader for ShardFile {
             let rows = runs.map(|run| within(&run[0])..within(&run[0]) + run.len()).collect();
             Download { rows, ranges: ranges_of(members_of(records, &columns), &access) }
         };
-        let count = total.div_ceil(most_bytes.max(1)).max(1) as usize;
+        let count = total.div_ceil(max_bytes.max(1)).max(1) as usize;
         Ok(Some(records.chunks(records.len().div_ceil(count).max(1)).map(download).collect()))
     }
 

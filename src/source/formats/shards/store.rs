@@ -33,8 +33,8 @@ const KIND: &str = "shard";
 /// files.
 const MAX_OPEN_ENTRIES: usize = 128;
 /// How long to wait for another process to index a shard, and how often to poll for its entry.
-const PATIENCE: Duration = Duration::from_secs(600);
-const POLL: Duration = Duration::from_millis(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Indexes each file. Ranks that share a cache share the work: each first takes the shards that no other rank has
 /// locked.
@@ -47,11 +47,11 @@ pub(super) fn index_all(context: &OpenContext) -> Result<Vec<Shard>> {
         keeps_entries_open: context.files.len() <= MAX_OPEN_ENTRIES,
     };
     let mut shards: Vec<Option<Shard>> = context.files.iter().map(|_| None).collect();
-    for patience in [None, Some(PATIENCE)] {
+    for timeout in [None, Some(LOCK_TIMEOUT)] {
         let missing: Vec<usize> = (0..shards.len()).filter(|&number| shards[number].is_none()).collect();
         let index_one = |&number: &usize| {
             let file = context.files[number];
-            Ok((number, catch_bug(|| store.shard(file, patience)).map_err(|error| error.in_file(&file.name))?))
+            Ok((number, catch_bug(|| store.shard(file, timeout)).map_err(|error| error.in_file(&file.name))?))
         };
         in_order(&missing, SHARDS_AT_ONCE, index_one, |(number, shard)| {
             shards[number] = shard;
@@ -69,10 +69,10 @@ struct Store {
 }
 
 impl Store {
-    /// Returns None if another process is indexing the shard and there is no `patience`.
-    fn shard(&self, file: &FoundFile, patience: Option<Duration>) -> Result<Option<Shard>> {
+    /// Returns None if another process is indexing the shard and there is no `timeout`.
+    fn shard(&self, file: &FoundFile, timeout: Option<Duration>) -> Result<Option<Shard>> {
         if self.cache.folder().is_none() {
-            return self.index_for_now(file).map(Some);
+            return self.index_without_cache(file).map(Some);
         }
         let key = hash_of(&(KIND, &file.path, file.stamp));
         let find = || self.cache.open(key, KIND).and_then(|entry| self.read_entry(file, key, entry));
@@ -81,21 +81,24 @@ impl Store {
             if let Some(shard) = find() {
                 return Ok(Some(shard));
             }
-            match (self.cache.try_lock(key), patience) {
+            match (self.cache.try_lock(key), timeout) {
                 (None, None) => return Ok(None),
-                (None, Some(patience)) if start.elapsed() < patience => std::thread::sleep(POLL),
+                (None, Some(timeout)) if start.elapsed() < timeout => std::thread::sleep(POLL_INTERVAL),
                 (_lock, _) => return find().map_or_else(|| self.index_into_cache(file, key), Ok).map(Some),
             }
         }
     }
 
-    fn index_for_now(&self, file: &FoundFile) -> Result<Shard> {
+    fn index_without_cache(&self, file: &FoundFile) -> Result<Shard> {
         let mut sink = Sink { store: self, entry: None };
         let (index, records) = scan_file(file, &mut sink)?;
-        let members =
-            if index.is_unpacked && self.scratch.get().is_some() { self.scratch()?.clone() } else { file.blob.clone() };
+        let members = if index.is_decompressed && self.scratch.get().is_some() {
+            self.scratch()?.clone()
+        } else {
+            file.blob.clone()
+        };
         if self.may_hold(records.len() as u64) {
-            return Ok(Shard { index, records: Arc::new(Held(records.into())), records_at: 0, members });
+            return Ok(Shard { index, records: Arc::new(InMemoryBlob(records.into())), records_at: 0, members });
         }
         let records_at = sink.append(&records)?;
         Ok(Shard { index, records: self.scratch()?.clone(), records_at, members })
@@ -122,11 +125,11 @@ impl Store {
         let held = if self.may_hold(index_at - records_at) { Some(read(records_at..index_at)?) } else { None };
         let entry = match self.keeps_entries_open {
             true => entry,
-            false => Arc::new(Reopened { cache: self.cache.clone(), key, size: entry.size() }),
+            false => Arc::new(ReopenedEntry { cache: self.cache.clone(), key, size: entry.size() }),
         };
-        let members = if index.is_unpacked { entry.clone() } else { file.blob.clone() };
+        let members = if index.is_decompressed { entry.clone() } else { file.blob.clone() };
         Some(match held {
-            Some(records) => Shard { index, records: Arc::new(Held(records)), records_at: 0, members },
+            Some(records) => Shard { index, records: Arc::new(InMemoryBlob(records)), records_at: 0, members },
             None => Shard { index, records: entry, records_at, members },
         })
     }
@@ -191,9 +194,9 @@ impl Blob for Scratch {
     }
 }
 
-struct Held(Bytes);
+struct InMemoryBlob(Bytes);
 
-impl Blob for Held {
+impl Blob for InMemoryBlob {
     fn size(&self) -> u64 {
         self.0.len() as u64
     }
@@ -203,7 +206,7 @@ impl Blob for Held {
     }
 }
 
-impl Remote for Held {
+impl Remote for InMemoryBlob {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         Ok(ranges.iter().map(|range| self.0.slice(range.start as usize..range.end as usize)).collect())
     }
@@ -214,13 +217,13 @@ impl Remote for Held {
 }
 
 /// A cache entry that keeps no file descriptor open.
-struct Reopened {
+struct ReopenedEntry {
     cache: Cache,
     key: u64,
     size: u64,
 }
 
-impl Blob for Reopened {
+impl Blob for ReopenedEntry {
     fn size(&self) -> u64 {
         self.size
     }
@@ -230,10 +233,11 @@ impl Blob for Reopened {
     }
 }
 
-impl Remote for Reopened {
+impl Remote for ReopenedEntry {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let entry = self.cache.open(self.key, KIND).filter(|entry| entry.size() == self.size);
-        let entry = entry.ok_or_else(|| error!(Io, "its index has left the cache; open the dataset again"))?;
+        let entry =
+            entry.ok_or_else(|| error!(Io, "its index has been removed from the cache; open the dataset again"))?;
         entry.open()?.read_ranges(ranges)
     }
 

@@ -69,9 +69,9 @@ impl Documents {
         Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_reader).collect::<Result<Vec<_>>>()?))
     }
 
-    /// The first row and first id of each section, followed by the totals. A section has at most `most_ids` ids, or one
+    /// The first row and first id of each section, followed by the totals. A section has at most `max_ids` ids, or one
     /// row.
-    pub fn sections(&self, most_ids: u64) -> Result<Vec<(u64, u64)>> {
+    pub fn sections(&self, max_ids: u64) -> Result<Vec<(u64, u64)>> {
         let mut starts = Vec::new();
         let mut last = 0;
         for first in (0..self.count()).step_by(MAX_HELD) {
@@ -82,7 +82,7 @@ impl Documents {
                         error!(Limit, "a row has more than {} ids; give the format block=, or another end=", i32::MAX);
                     return Err(error.at_row(row));
                 }
-                if starts.last().is_none_or(|&(own, id)| pair[1] - id > most_ids || row - own >= most_ids) {
+                if starts.last().is_none_or(|&(own, id)| pair[1] - id > max_ids || row - own >= max_ids) {
                     starts.push((row, pair[0]));
                 }
                 last = pair[1];
@@ -136,7 +136,7 @@ fn pass(files: &[Ids], end: Option<u64>, mut writer: Writer) -> Result<Bounds> {
 
 /// The offset after each `end` in a range of a file's ids. The file's last id ends a document too.
 fn ends_after(ids: &Ids, range: Range<u64>, end: u64) -> Result<Vec<u64>> {
-    fn places<const N: usize>(bytes: &[u8], end: &[u8; 8], first: u64) -> Vec<u64> {
+    fn offsets_after<const N: usize>(bytes: &[u8], end: &[u8; 8], first: u64) -> Vec<u64> {
         const BLOCK: usize = 32;
         let end: &[u8; N] = end.first_chunk().expect("an id has at most eight bytes");
         let mut found = Vec::new();
@@ -154,10 +154,10 @@ fn ends_after(ids: &Ids, range: Range<u64>, end: u64) -> Result<Vec<u64>> {
     }
     let bytes = ids.blob.open()?.read_range(ids.bytes_of(range.clone()))?;
     let mut ends = match ids.dtype.width() {
-        1 => places::<1>(&bytes, &end, range.start),
-        2 => places::<2>(&bytes, &end, range.start),
-        4 => places::<4>(&bytes, &end, range.start),
-        _ => places::<8>(&bytes, &end, range.start),
+        1 => offsets_after::<1>(&bytes, &end, range.start),
+        2 => offsets_after::<2>(&bytes, &end, range.start),
+        4 => offsets_after::<4>(&bytes, &end, range.start),
+        _ => offsets_after::<8>(&bytes, &end, range.start),
     };
     if range.end == ids.count && ends.last() != Some(&ids.count) {
         ends.push(ids.count);

@@ -30,7 +30,7 @@ pub(super) struct Ids {
 impl Ids {
     pub fn new(file: &FoundFile, index: Option<&FoundFile>, options: TokenOptions) -> Result<Self> {
         if without_compression(&file.path) != file.path {
-            bail!(Value, "a token file is read in place, so it cannot be compressed; unpack it");
+            bail!(Value, "a token file is read in place, so it cannot be compressed; decompress it");
         }
         let start = start_of(&*file.blob, LLM_C_HEADER_BYTES)?;
         // The shorter magic bytes of other file types could be valid ids.
@@ -40,7 +40,7 @@ impl Ids {
         let index = match index.map(Index::open).transpose() {
             // Another program's index does not matter to a format that needs none.
             Ok(Some(None)) if options.dtype.is_some() && options.rows.is_some() => None,
-            Ok(Some(None)) => bail!(Damaged, "the .idx file beside it is not in Megatron's format; {SPELL_IT_OUT}"),
+            Ok(Some(None)) => bail!(Damaged, "the .idx file beside it is not in Megatron's format; {FORMAT_HINT}"),
             other => other?.flatten(),
         };
         let header = header(&start, file.blob.size())?;
@@ -50,7 +50,7 @@ impl Ids {
                 bail!(Value, "the format has {asked}, and its {place} has {own}; leave the type out of the format")
             }
             (Some(dtype), _) | (_, Some((dtype, _))) if options.rows.is_some() || index.is_some() => dtype,
-            _ => bail!(Value, "no .idx file lies beside this token file; {SPELL_IT_OUT}"),
+            _ => bail!(Value, "there is no .idx file beside this token file; {FORMAT_HINT}"),
         };
         let header_bytes = header.map_or(0, |(_, bytes)| bytes);
         let bytes = file.blob.size() - header_bytes;
@@ -74,7 +74,7 @@ impl Ids {
     }
 }
 
-const SPELL_IT_OUT: &str =
+const FORMAT_HINT: &str =
     "give the type and the rows, as in format='tokens:uint16,block=1024' or format='tokens:uint16,end=50256'";
 
 /// The dtype and the size of the header that llm.c or NumPy wrote, which would otherwise be read as ids.
@@ -87,14 +87,14 @@ fn header(start: &[u8], file_bytes: u64) -> Result<Option<(DType, u64)>> {
             let header = NpyHeader::parse_any(start)?;
             let is_flat = header.data_type.is_integer() && !header.is_big_endian && !header.is_fortran;
             let Some(dtype) = DType::of_arrow(&header.data_type).filter(|_| is_flat) else {
-                bail!(Value, "this NumPy file does not hold little-endian integers in C order; save it as such");
+                bail!(Value, "this NumPy file does not contain little-endian integers in C order; save it as such");
             };
             (dtype, header.data_start as u64, header.shape.into_iter().fold(1, u64::saturating_mul))
         }
         _ => return Ok(None),
     };
     if file_bytes != count.saturating_mul(dtype.width() as u64).saturating_add(bytes) {
-        bail!(Damaged, "its header tells of {count} ids of {dtype}, and it has {file_bytes} bytes");
+        bail!(Damaged, "its header declares {count} ids of {dtype}, but the file has {file_bytes} bytes");
     }
     Ok(Some((dtype, bytes)))
 }

@@ -35,7 +35,7 @@ impl Index {
         }
         let number = |at: usize| header.get(at..).and_then(<[u8]>::first_chunk).map(|own| u64::from_le_bytes(*own));
         let (Some(version), Some(sequences), Some(firsts)) = (number(9), number(18), number(26)) else {
-            bail!(Damaged, "its index {name} is cut short");
+            bail!(Damaged, "its index {name} is truncated");
         };
         let dtype = match (version, header[17]) {
             (1, 1) => DType::UInt8,
@@ -52,7 +52,7 @@ impl Index {
             let size = file.blob.size();
             bail!(
                 Damaged,
-                "its index {name} is cut short: {sequences} sequences need {needed} bytes, and it has {size}"
+                "its index {name} is truncated: {sequences} sequences need {needed} bytes, and it has {size}"
             );
         }
         let name = name.to_owned();
@@ -82,7 +82,7 @@ impl Index {
             None => file_bytes.into(),
         };
         if rows.start == 0 && start(0) != 0 {
-            return Err(self.misfit(0, format_args!("the first {} bytes belong to no row", start(0))));
+            return Err(self.mismatch(0, format_args!("the first {} bytes belong to no row", start(0))));
         }
         let width = self.dtype.width() as i128;
         let mut ends = Vec::with_capacity(firsts.len());
@@ -93,10 +93,12 @@ impl Index {
                 let next = start(sequence + 1);
                 if length < 0 || end > file_bytes.into() {
                     let cause = format_args!("{length} ids would end at byte {end}, and the file has {file_bytes}");
-                    return Err(self.misfit(row, cause));
+                    return Err(self.mismatch(row, cause));
                 }
                 if end != next {
-                    return Err(self.misfit(row, format_args!("the row ends at byte {end}, where {next} was expected")));
+                    return Err(
+                        self.mismatch(row, format_args!("the row ends at byte {end}, where {next} was expected"))
+                    );
                 }
             }
             ends.push((start(pair[1]) / width) as u64);
@@ -116,7 +118,7 @@ impl Index {
             let is_whole = (row > 0 || pair[0] == 0) && (row + 1 < self.documents || pair[1] == self.sequences);
             if !is_whole || pair[0] > pair[1] || pair[1] > self.sequences {
                 let cause = format_args!("the row has the sequences {} to {} of {}", pair[0], pair[1], self.sequences);
-                return Err(self.misfit(row, cause));
+                return Err(self.mismatch(row, cause));
             }
         }
         Ok(firsts)
@@ -126,9 +128,9 @@ impl Index {
         if range.is_empty() { Ok(bytes::Bytes::new()) } else { self.blob.open()?.read_range(range) }
     }
 
-    fn misfit(&self, row: u64, cause: std::fmt::Arguments) -> Error {
+    fn mismatch(&self, row: u64, cause: std::fmt::Arguments) -> Error {
         let name = &self.name;
-        error!(Damaged, "its index {name} does not fit it: {cause}; one is cut short, or they are of different runs")
+        error!(Damaged, "its index {name} does not fit it: {cause}; one is truncated, or they come from different runs")
             .at_row(row)
     }
 }

@@ -100,7 +100,7 @@ impl TokenFile {
             let dtype = ids.dtype;
             let error = error!(
                 Damaged,
-                "its {bytes} bytes are no whole number of {dtype} ids: it is cut short, or the format needs another type"
+                "its {bytes} bytes are not a whole number of {dtype} ids: it is truncated, or the format needs another type"
             );
             return Err(error.at_row(row));
         }

@@ -21,14 +21,14 @@ const BLOCK_BYTES: usize = 16 << 10;
 const END_BYTES: u64 = 12;
 
 /// Computes the checksums of the bytes that are written through it.
-pub(super) struct Summing<W> {
+pub(super) struct ChecksumWriter<W> {
     file: W,
     len: u64,
     block: crc32fast::Hasher,
     sums: Vec<u8>,
 }
 
-impl<W: Write> Summing<W> {
+impl<W: Write> ChecksumWriter<W> {
     pub fn new(file: W) -> Self {
         Self { file, len: 0, block: crc32fast::Hasher::new(), sums: Vec::new() }
     }
@@ -54,7 +54,7 @@ impl<W: Write> Summing<W> {
     }
 }
 
-impl<W: Write> Write for Summing<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let written = self.file.write(bytes)?;
         let mut rest = &bytes[..written];
@@ -87,7 +87,8 @@ pub(super) struct CheckedFile {
 impl CheckedFile {
     /// Returns None if the checksum table is truncated or corrupt.
     pub fn new(file: File, path: PathBuf) -> Option<Self> {
-        let (size, mut len) = (file.metadata().ok()?.len(), [0; 8]);
+        let size = file.metadata().ok()?.len();
+        let mut len = [0; 8];
         file.read_exact_at(&mut len, size.checked_sub(END_BYTES)?).ok()?;
         let len = u64::from_le_bytes(len);
         let blocks = len.div_ceil(BLOCK_BYTES as u64);
@@ -120,8 +121,8 @@ impl CheckedFile {
     /// Removes the file, unless it has already been replaced, so that the next run rebuilds it.
     fn discard(&self) -> Error {
         let is_left = !remove_if_named(&self.file, &self.path);
-        let cure = if is_left { "remove it" } else { "it has been removed, so open the dataset again" };
-        error!(Damaged, "this file of the cache is damaged; {cure}").in_file(self.path.display())
+        let hint = if is_left { "remove it" } else { "it has been removed, so open the dataset again" };
+        error!(Damaged, "this file of the cache is damaged; {hint}").in_file(self.path.display())
     }
 }
 

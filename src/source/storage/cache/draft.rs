@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tempfile::TempPath;
 
-use super::checked::{CheckedFile, Summing};
+use super::checked::{CheckedFile, ChecksumWriter};
 use super::unwritable;
 use crate::error::Result;
 use crate::source::digest::hash_of;
@@ -25,15 +25,15 @@ const MAX_UNSYNCED_BYTES: u64 = 16 << 20;
 
 /// An entry that is removed unless it is finished.
 pub(crate) struct Draft {
-    file: Summing<BufWriter<File>>,
+    file: ChecksumWriter<BufWriter<File>>,
     folder: PathBuf,
     /// The temporary path, and the final path.
     names: Option<(TempPath, PathBuf)>,
 }
 
 impl Draft {
-    pub(super) fn nameless(folder: &Path, file: File) -> Self {
-        Self { file: Summing::new(BufWriter::new(file)), folder: folder.to_owned(), names: None }
+    pub(super) fn anonymous(folder: &Path, file: File) -> Self {
+        Self { file: ChecksumWriter::new(BufWriter::new(file)), folder: folder.to_owned(), names: None }
     }
 
     pub(super) fn named(folder: &Path, path: PathBuf) -> Result<Self> {
@@ -42,7 +42,7 @@ impl Draft {
             let (file, name) = made.map_err(|cause| unwritable(folder, cause))?.into_parts();
             // Until the file is locked, another process may remove it as abandoned.
             if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && name.exists() {
-                return Ok(Self { names: Some((name, path)), ..Self::nameless(folder, file) });
+                return Ok(Self { names: Some((name, path)), ..Self::anonymous(folder, file) });
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The on-disk cache, shared with other ranks and later runs. Everything that caches a file goes through it.
 //!
-//! | To keep | Write | Read |
+//! | To cache | Write | Read |
 //! |---|---|---|
 //! | A batch that fits in memory | [`Cache::put`] | [`Cache::get`] |
 //! | A file that is read by ranges | [`Cache::draft`] | [`Cache::open`] |
@@ -94,7 +94,7 @@ impl Cache {
     pub fn draft(&self, key: Option<u64>, kind: &str) -> Result<Draft> {
         match self.folder().zip(key.and_then(|key| self.path(key, kind))) {
             Some((folder, path)) => Draft::named(folder, path),
-            None => Ok(Draft::nameless(&self.scratch_folder(), self.scratch()?)),
+            None => Ok(Draft::anonymous(&self.scratch_folder(), self.scratch()?)),
         }
     }
 

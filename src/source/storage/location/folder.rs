@@ -53,11 +53,11 @@ impl LocalFolder {
         let path = if path.starts_with("file://") { expanded(Path::new(path)) } else { path.into() };
         let real = match self.real.join(&path).canonicalize() {
             Ok(real) if real.starts_with(&self.real) => real,
-            _ if !self.is_spelled_inside(&path) => return Err(outside(&self.place)),
+            _ if !self.is_lexically_inside(&path) => return Err(outside(&self.place)),
             Ok(real) if self.follows_links || self.blobs.iter().any(|blobs| real.starts_with(blobs)) => real,
             Ok(real) => bail!(
                 Value,
-                "it is a link that leads outside {}, to {}; if that is meant, pass a root= that holds that",
+                "it is a link that leads outside {}, to {}; to allow that, pass a root= that contains the target",
                 self.place,
                 real.display()
             ),
@@ -71,7 +71,7 @@ impl LocalFolder {
     }
 
     /// Whether the path would be inside the folder if there were no symbolic links.
-    fn is_spelled_inside(&self, path: &Path) -> bool {
+    fn is_lexically_inside(&self, path: &Path) -> bool {
         let below = path.strip_prefix(&self.place).or_else(|_| path.strip_prefix(&self.real)).unwrap_or(path);
         below.is_relative() && names_below(&below.to_string_lossy()).is_some()
     }

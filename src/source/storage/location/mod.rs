@@ -34,16 +34,16 @@ impl DataLocation {
     /// A dataset with no folder fails only when a path is read, since its cells may contain no paths.
     pub fn root(&self, other: Option<&str>) -> Result<Root> {
         if let Some(other) = other {
-            return Root::at(other, self.options_for(other), self.follows_links).map(|root| self.keeping(root));
+            return Root::at(other, self.options_for(other), self.follows_links).map(|root| self.with_disk_cache(root));
         }
         // Files from several stores have no common folder.
         let own = self.folder.as_deref().filter(|folder| Path::new(folder).is_absolute() || folder.contains("://"));
         let own = own.ok_or_else(|| error!(Value, "the dataset has no folder in which to find it; pass root="));
         let root = own.and_then(|folder| Root::at(folder, &self.storage_options, self.follows_links));
-        Ok(self.keeping(root.unwrap_or_else(Root::unknown)))
+        Ok(self.with_disk_cache(root.unwrap_or_else(Root::unknown)))
     }
 
-    fn keeping(&self, root: Root) -> Root {
+    fn with_disk_cache(&self, root: Root) -> Root {
         Root { disk: self.disk.clone(), ..root }
     }
 
@@ -157,7 +157,7 @@ impl Root {
             Folder::Remote(folder) => folder.read_all(paths),
             Folder::Unknown(error) => vec![Err(error.clone()); paths.len()],
         };
-        files.into_iter().zip(paths).map(|(file, path)| file.map_err(|error| self.about(path, error))).collect()
+        files.into_iter().zip(paths).map(|(file, path)| file.map_err(|error| self.read_error(path, error))).collect()
     }
 
     /// Opens a file for range reads.
@@ -183,10 +183,10 @@ impl Root {
             Folder::Remote(folder) => folder.open(path),
             Folder::Unknown(error) => Err(error.clone()),
         };
-        found.map_err(|error| self.about(path, error))
+        found.map_err(|error| self.read_error(path, error))
     }
 
-    fn about(&self, path: &str, error: Error) -> Error {
+    fn read_error(&self, path: &str, error: Error) -> Error {
         let message = format!("{} cannot be read: {}", self.name_of(path), error.message());
         Error::new(error.kind(), message).caused_by(error)
     }

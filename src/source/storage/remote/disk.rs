@@ -93,7 +93,7 @@ impl DiskCache {
         let [noted, sum] = entry.map(u64::from_le_bytes);
         let used = match is_read && sum == hash_all([noted]) && noted.saturating_add(bytes) <= self.limit {
             true => noted + bytes,
-            false => self.make_room(bytes)? + bytes,
+            false => self.evict(bytes)? + bytes,
         };
         if used > self.limit || free_bytes(ledger).is_some_and(|free| free < SPARE_DISK_BYTES + bytes) {
             return Err(io::ErrorKind::StorageFull.into());
@@ -103,7 +103,7 @@ impl DiskCache {
 
     /// Recounts the files, and evicts the least recently used if `bytes` do not fit. Returns the space that is still
     /// used.
-    fn make_room(&self, bytes: u64) -> io::Result<u64> {
+    fn evict(&self, bytes: u64) -> io::Result<u64> {
         let mut files = Vec::new();
         for entry in fs::read_dir(self.cache.folder().ok_or(io::ErrorKind::NotFound)?)? {
             let entry = entry?;
@@ -113,16 +113,16 @@ impl DiskCache {
                 files.push((metadata.modified()?, bytes_on_disk(&metadata), entry.path()));
             }
         }
-        let mut used: u64 = files.iter().map(|(_, room, _)| room).sum();
+        let mut used: u64 = files.iter().map(|(_, space, _)| space).sum();
         if used + bytes <= self.limit {
             return Ok(used);
         }
         files.sort();
         // Evict more than is needed now, so that the folder is not listed for every write.
         let target = (self.limit - self.limit / 16).saturating_sub(bytes);
-        for (_, room, path) in files.into_iter().take_while(|(last_use, ..)| *last_use < self.opened) {
+        for (_, space, path) in files.into_iter().take_while(|(last_use, ..)| *last_use < self.opened) {
             if used > target && fs::remove_file(path).is_ok() {
-                used -= room;
+                used -= space;
             }
         }
         Ok(used)
@@ -139,7 +139,7 @@ pub(super) struct CachedFile {
 
 /// The result of looking up a range of whole blocks.
 struct Lookup {
-    place: Range<u64>,
+    aligned: Range<u64>,
     /// None if none of the blocks is cached.
     bytes: Option<Block>,
     missing: Vec<Range<u64>>,
@@ -162,10 +162,11 @@ impl CachedFile {
         let lookups = self.look_up(ranges)?;
         let missing: Vec<_> = lookups.iter().flat_map(|lookup| lookup.missing.clone()).collect();
         let fetched = fetch(&missing)?;
-        missing.iter().zip(&fetched).for_each(|(place, bytes)| self.keep(place.start, bytes));
+        missing.iter().zip(&fetched).for_each(|(aligned, bytes)| self.store(aligned.start, bytes));
         let mut fetched = fetched.into_iter();
-        let complete = |(range, Lookup { place, bytes, missing }): (&Range<u64>, Lookup)| {
-            let within = |range: &Range<u64>| (range.start - place.start) as usize..(range.end - place.start) as usize;
+        let complete = |(range, Lookup { aligned, bytes, missing }): (&Range<u64>, Lookup)| {
+            let within =
+                |range: &Range<u64>| (range.start - aligned.start) as usize..(range.end - aligned.start) as usize;
             let Some(mut bytes) = bytes else { return fetched.next().unwrap_or_default().slice(within(range)) };
             missing.iter().zip(&mut fetched).for_each(|(gap, part)| bytes[within(gap)].copy_from_slice(&part));
             Bytes::from(bytes.freeze()).slice(within(range))
@@ -180,27 +181,28 @@ impl CachedFile {
             let _ = file.set_modified(SystemTime::now());
         }
         let look_up_one = |range: &Range<u64>| {
-            let place = range.start / BLOCK_BYTES * BLOCK_BYTES..range.end.next_multiple_of(BLOCK_BYTES).min(self.size);
-            let found = file.as_ref().map(|file| self.read_blocks(file, &place)).transpose()?.flatten();
-            Ok(found.unwrap_or_else(|| Lookup { place: place.clone(), bytes: None, missing: vec![place] }))
+            let aligned =
+                range.start / BLOCK_BYTES * BLOCK_BYTES..range.end.next_multiple_of(BLOCK_BYTES).min(self.size);
+            let found = file.as_ref().map(|file| self.read_blocks(file, &aligned)).transpose()?.flatten();
+            Ok(found.unwrap_or_else(|| Lookup { aligned: aligned.clone(), bytes: None, missing: vec![aligned] }))
         };
         ranges.iter().map(look_up_one).collect()
     }
 
-    /// Returns None if no block of `place` is cached.
-    fn read_blocks(&self, file: &File, place: &Range<u64>) -> Result<Option<Lookup>> {
-        let len = place.end - place.start;
+    /// Returns None if no block of `aligned` is cached.
+    fn read_blocks(&self, file: &File, aligned: &Range<u64>) -> Result<Option<Lookup>> {
+        let len = aligned.end - aligned.start;
         let mut sums = vec![[0; SUM_BYTES as usize]; len.div_ceil(BLOCK_BYTES) as usize];
-        let is_read = file.read_exact_at(sums.as_flattened_mut(), self.place_of_sum(place.start)).is_ok();
+        let is_read = file.read_exact_at(sums.as_flattened_mut(), self.checksum_offset(aligned.start)).is_ok();
         if !is_read || sums.as_flattened().iter().all(|&byte| byte == 0) {
             return Ok(None);
         }
         let mut bytes = Block::recycled(len as usize)?;
-        if file.read_exact_at(&mut bytes, place.start).is_err() {
+        if file.read_exact_at(&mut bytes, aligned.start).is_err() {
             return Ok(None);
         }
         let mut missing: Vec<Range<u64>> = Vec::new();
-        for ((start, block), sum) in blocks(place.start, &bytes).zip(sums) {
+        for ((start, block), sum) in blocks(aligned.start, &bytes).zip(sums) {
             let end = start + block.len() as u64;
             match missing.last_mut() {
                 _ if sum == self.checksum(start, block) => {}
@@ -208,21 +210,21 @@ impl CachedFile {
                 _ => missing.push(start..end),
             }
         }
-        Ok(Some(Lookup { place: place.clone(), bytes: Some(bytes), missing }))
+        Ok(Some(Lookup { aligned: aligned.clone(), bytes: Some(bytes), missing }))
     }
 
-    fn keep(&self, start: u64, bytes: &[u8]) {
+    fn store(&self, start: u64, bytes: &[u8]) {
         if self.cache.is_full.load(Relaxed) {
             return;
         }
         let sums: Vec<u8> = blocks(start, bytes).flat_map(|(start, block)| self.checksum(start, block)).collect();
-        let room = |len: usize| (len as u64).next_multiple_of(DISK_PAGE_BYTES);
+        let space = |len: usize| (len as u64).next_multiple_of(DISK_PAGE_BYTES);
         // The checksums may straddle a page, and the file system needs space for its extent metadata.
-        self.cache.add(room(bytes.len()) + room(sums.len()) + 2 * DISK_PAGE_BYTES, || {
+        self.cache.add(space(bytes.len()) + space(sums.len()) + 2 * DISK_PAGE_BYTES, || {
             let file = open_private(&self.path())?;
-            file.set_len(self.place_of_sum(self.size.next_multiple_of(BLOCK_BYTES)))?;
+            file.set_len(self.checksum_offset(self.size.next_multiple_of(BLOCK_BYTES)))?;
             file.write_all_at(bytes, start)?;
-            file.write_all_at(&sums, self.place_of_sum(start))
+            file.write_all_at(&sums, self.checksum_offset(start))
         });
     }
 
@@ -231,7 +233,7 @@ impl CachedFile {
     }
 
     /// The file offset of the checksum of the block that starts at `start`.
-    fn place_of_sum(&self, start: u64) -> u64 {
+    fn checksum_offset(&self, start: u64) -> u64 {
         self.size + start / BLOCK_BYTES * SUM_BYTES
     }
 

@@ -13,7 +13,7 @@ use crate::source::storage::blob::{Access, Blob, Remote};
 
 pub(in crate::source) struct RemoteFile {
     stored: Arc<dyn Blob>,
-    kept: Option<CachedFile>,
+    cached: Option<CachedFile>,
     /// The fetches that any claim holds, by start offset. They do not overlap.
     spans: PerProcess<Mutex<BTreeMap<u64, Weak<Fetch>>>>,
 }
@@ -36,8 +36,8 @@ impl RemoteFile {
     /// Returns None if `stored` is local.
     pub fn new(stored: &Arc<dyn Blob>, cache: Option<&Arc<DiskCache>>) -> Option<Arc<Self>> {
         let version = stored.remote_version()?;
-        let kept = cache.map(|cache| CachedFile::new(cache.clone(), version, stored.size()));
-        Some(Arc::new(Self { stored: stored.clone(), kept, spans: PerProcess::new() }))
+        let cached = cache.map(|cache| CachedFile::new(cache.clone(), version, stored.size()));
+        Some(Arc::new(Self { stored: stored.clone(), cached, spans: PerProcess::new() }))
     }
 
     /// Other threads may wait for the claimed bytes, so call [`Claim::download`] next.
@@ -84,8 +84,8 @@ impl Claim<'_> {
     /// Waits until all the claimed bytes have arrived. An error is returned to whoever reads them.
     pub fn download(&self) {
         let ranges: Vec<_> = self.own.iter().map(|span| span.range.clone()).collect();
-        let fetched = match &self.file.kept {
-            Some(kept) if !ranges.is_empty() => kept.read(&ranges, |missing| self.file.request(missing)),
+        let fetched = match &self.file.cached {
+            Some(cached) if !ranges.is_empty() => cached.read(&ranges, |missing| self.file.request(missing)),
             _ => self.file.request(&ranges),
         };
         match fetched {
@@ -124,7 +124,7 @@ impl Claim<'_> {
 /// Wakes the waiting threads if the download never ran, as after a panic.
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.fail(|| error!(Bug, "a download was given up"));
+        self.fail(|| error!(Bug, "a download was abandoned"));
     }
 }
 

@@ -1,9 +1,9 @@
 //! Hides the latency of remote files.
 //!
 //! ```text
-//! files::ahead ────────▶ file ──────────────────▶ disk ─────────────▶ store
-//! asks for bytes before  shares them among those  keeps them in the   makes the
-//! they are decoded       who want them meanwhile  dataset's cache     requests
+//! files::prefetch ─────▶ file ──────────────────▶ disk ─────────────▶ store
+//! prefetches bytes       deduplicates concurrent  caches bytes in     sends the
+//! before decoding        requests                 the cache folder    requests
 //! ```
 
 mod disk;

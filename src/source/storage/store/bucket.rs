@@ -11,7 +11,7 @@ use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreEx
 
 use super::keyed::{Entry, Store};
 use super::region::RegionWatch;
-use super::runtime::{Turns, wait};
+use super::runtime::{RequestLimiter, wait};
 use super::settings::Settings;
 use super::shared::SharedClients;
 use crate::error::{Error, ErrorKind, Result, error};
@@ -27,7 +27,7 @@ struct Clients {
     watch: RegionWatch,
     as_configured: PerProcess<Box<dyn ObjectStore>>,
     in_own_region: PerProcess<Box<dyn ObjectStore>>,
-    turns: Turns,
+    limiter: RequestLimiter,
 }
 
 /// Marks an error as caused by the store's access policy.
@@ -56,7 +56,7 @@ impl Bucket {
                 watch: RegionWatch::default(),
                 as_configured: PerProcess::new(),
                 in_own_region: PerProcess::new(),
-                turns: Turns::new(),
+                limiter: RequestLimiter::new(),
             })
         })?);
         bucket.client(None)?;
@@ -70,34 +70,34 @@ impl Bucket {
     }
 
     /// Sends a request, and retries it if the response says that the bucket is in another region.
-    async fn ask<T>(&self, request: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>) -> Result<T> {
+    async fn send<T>(&self, request: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>) -> Result<T> {
         let known = self.0.watch.region();
-        let mut answer = request(self.client(known)?).await;
-        if let (Err(_), None, Some(region)) = (&answer, known, self.0.watch.region()) {
-            answer = request(self.client(Some(region))?).await;
+        let mut response = request(self.client(known)?).await;
+        if let (Err(_), None, Some(region)) = (&response, known, self.0.watch.region()) {
+            response = request(self.client(Some(region))?).await;
         }
-        answer.map_err(|cause| self.error(cause))
+        response.map_err(|cause| self.error(cause))
     }
 
     fn error(&self, cause: object_store::Error) -> Error {
-        let told = self.0.settings.error(ErrorKind::Io, &cause);
+        let described = self.0.settings.error(ErrorKind::Io, &cause);
         match (cause, self.0.watch.region()) {
             (object_store::Error::Precondition { .. }, _) => changed(),
-            _ if told.message().contains("status code: 416") => changed(),
+            _ if described.message().contains("status code: 416") => changed(),
             (object_store::Error::NotFound { .. }, _) => error!(NotFound, "there is no such object"),
             (object_store::Error::InvalidPath { source }, _) => invalid_key(source),
-            (object_store::Error::PermissionDenied { .. }, _) => told.caused_by(Forbidden),
-            (_, Some(region)) => error!(Io, "{} (the bucket is in the region {region})", told.message()),
-            (_, None) => told,
+            (object_store::Error::PermissionDenied { .. }, _) => described.caused_by(Forbidden),
+            (_, Some(region)) => error!(Io, "{} (the bucket is in the region {region})", described.message()),
+            (_, None) => described,
         }
     }
 
-    async fn body(&self, answer: GetResult) -> Result<Bytes> {
+    async fn body(&self, response: GetResult) -> Result<Bytes> {
         let mut bytes = Vec::new();
-        reserve(&mut bytes, (answer.range.end - answer.range.start) as usize)?;
-        let mut parts = answer.into_stream();
-        while let Some(part) = parts.try_next().await.map_err(|cause| self.error(cause))? {
-            bytes.extend_from_slice(&part);
+        reserve(&mut bytes, (response.range.end - response.range.start) as usize)?;
+        let mut parts = response.into_stream();
+        while let Some(frame) = parts.try_next().await.map_err(|cause| self.error(cause))? {
+            bytes.extend_from_slice(&frame);
         }
         Ok(bytes.into())
     }
@@ -131,19 +131,19 @@ impl Store for Bucket {
 
     fn file(&self, key: &str) -> Result<Entry> {
         let path = Path::parse(key).map_err(invalid_key)?;
-        Ok(self.entry(wait(self.ask(async |client| client.head(&path).await))?))
+        Ok(self.entry(wait(self.send(async |client| client.head(&path).await))?))
     }
 
     fn files_below(&self, folder: &str) -> Result<Vec<Entry>> {
         let prefix = Path::parse(format!("{folder}/")).map_err(invalid_key)?;
-        let objects: Vec<ObjectMeta> = wait(self.ask(async |client| client.list(Some(&prefix)).try_collect().await))?;
+        let objects: Vec<ObjectMeta> = wait(self.send(async |client| client.list(Some(&prefix)).try_collect().await))?;
         Ok(objects.into_iter().map(|meta| self.entry(meta)).collect())
     }
 
     fn read<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Result<Bytes>> {
         Box::pin(async move {
             let path = Path::parse(key).map_err(invalid_key)?;
-            self.body(self.ask(async |client| client.get(&path).await).await?).await
+            self.body(self.send(async |client| client.get(&path).await).await?).await
         })
     }
 }
@@ -166,13 +166,14 @@ impl Object {
         }
         let tag = version(&self.meta).1.map(|tag| format!("\"{tag}\""));
         let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(tag);
-        let answer = self.bucket.ask(async |client| client.get_opts(&self.meta.location, options.clone()).await).await;
+        let response =
+            self.bucket.send(async |client| client.get_opts(&self.meta.location, options.clone()).await).await;
         // The object existed when it was listed.
-        let answer = answer.map_err(|error| if error.kind() == ErrorKind::NotFound { gone() } else { error })?;
-        if version(&answer.meta) != version(&self.meta) {
+        let response = response.map_err(|error| if error.kind() == ErrorKind::NotFound { gone() } else { error })?;
+        if version(&response.meta) != version(&self.meta) {
             return Err(changed());
         }
-        let bytes = self.bucket.body(answer).await?;
+        let bytes = self.bucket.body(response).await?;
         match bytes.len() as u64 == range.end - range.start {
             true => Ok(bytes),
             false => Err(error!(Io, "asked the store for the bytes {range:?}, and got {}", bytes.len())),
@@ -194,12 +195,12 @@ impl Blob for Object {
     }
 
     fn remote_version(&self) -> Option<u64> {
-        Some(hash_of(&(self.bucket.0.settings.hash_of_place(), &self.meta.location, version(&self.meta))))
+        Some(hash_of(&(self.bucket.0.settings.hash_of_location(), &self.meta.location, version(&self.meta))))
     }
 }
 
 impl Remote for Object {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.bucket.0.turns.fetch_each(ranges, async |range| self.fetch_one(range).await)
+        self.bucket.0.limiter.fetch_each(ranges, async |range| self.fetch_one(range).await)
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{ErrorKind, Result, bail, error};
 
 /// Builds a client that does not follow redirects. This makes no request.
 pub(super) fn connect(settings: &Settings) -> Result<reqwest::Client> {
-    let refused = |cause: reqwest::Error| settings.error(ErrorKind::Value, &cause);
+    let invalid = |cause: reqwest::Error| settings.error(ErrorKind::Value, &cause);
     let is_on = |key: Key| settings.get(key.as_ref()).map(|value| flag(key, value)).transpose();
     let mut builder = ClientBuilder::new()
         .user_agent(concat!("sheaf/", env!("CARGO_PKG_VERSION")))
@@ -29,7 +29,7 @@ pub(super) fn connect(settings: &Settings) -> Result<reqwest::Client> {
         builder = builder.http1_only();
     }
     let certificate = settings.get(Key::ProxyCaCertificate.as_ref()).map(|pem| Certificate::from_pem(pem.as_bytes()));
-    let certificate = certificate.transpose().map_err(refused)?;
+    let certificate = certificate.transpose().map_err(invalid)?;
     builder = match is_on(Key::NoSystemCertificates)? {
         Some(true) => builder.tls_certs_only(certificate),
         _ => builder.tls_certs_merge(certificate),
@@ -49,12 +49,12 @@ pub(super) fn connect(settings: &Settings) -> Result<reqwest::Client> {
             Key::UserAgent => builder.user_agent(value),
             Key::ProxyUrl => {
                 let excluded = settings.get(Key::ProxyExcludes.as_ref()).and_then(NoProxy::from_string);
-                builder.proxy(Proxy::all(value).map_err(refused)?.no_proxy(excluded))
+                builder.proxy(Proxy::all(value).map_err(invalid)?.no_proxy(excluded))
             }
             _ => builder,
         };
     }
-    builder.build().map_err(refused)
+    builder.build().map_err(invalid)
 }
 
 fn flag(key: Key, value: &str) -> Result<bool> {
@@ -66,8 +66,8 @@ fn flag(key: Key, value: &str) -> Result<bool> {
 }
 
 fn duration(key: Key, value: &str) -> Result<Duration> {
-    let refused = |_| error!(Value, "expected a time such as '30s' for {}, found '{value}'", key.as_ref());
-    humantime::parse_duration(value).map_err(refused)
+    let invalid = |_| error!(Value, "expected a time such as '30s' for {}, found '{value}'", key.as_ref());
+    humantime::parse_duration(value).map_err(invalid)
 }
 
 fn count(key: Key, value: &str) -> Result<u32> {

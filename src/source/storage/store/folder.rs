@@ -47,8 +47,8 @@ impl RemoteFolder {
     /// The file, and a hash that changes when it does.
     pub fn open(&self, path: &str) -> Result<(Arc<dyn Blob>, u64)> {
         match &self.target {
-            Target::Key { store, spelled, key } => {
-                let entry = store.file(&self.key_of(path, [store.url(), spelled], key)?)?;
+            Target::Key { store, prefix, key } => {
+                let entry = store.file(&self.key_of(path, [store.url(), prefix], key)?)?;
                 Ok((entry.blob, entry.stamp))
             }
             Target::Web { client, url } => Link::new(client.clone(), self.url_of(path, url)?).open(),
@@ -63,18 +63,18 @@ impl RemoteFolder {
 
     async fn read(&self, path: &str) -> Result<Bytes> {
         match &self.target {
-            Target::Key { store, spelled, key } => store.read(&self.key_of(path, [store.url(), spelled], key)?).await,
+            Target::Key { store, prefix, key } => store.read(&self.key_of(path, [store.url(), prefix], key)?).await,
             Target::Web { client, url } => Link::new(client.clone(), self.url_of(path, url)?).read().await,
         }
     }
 
-    /// The key of the file at `path`. If `path` is a URL, it must start with one of the store's `spellings`.
-    fn key_of(&self, path: &str, spellings: [&str; 2], folder: &str) -> Result<String> {
+    /// The key of the file at `path`. If `path` is a URL, it must start with one of the store's `prefixes`.
+    fn key_of(&self, path: &str, prefixes: [&str; 2], folder: &str) -> Result<String> {
         let whole = match path.contains("://") || path.starts_with('/') {
             true => {
-                let unpinned = spellings[0].strip_prefix("hf://").and(spellings[0].split('@').next());
-                let mut spellings = spellings.into_iter().chain(unpinned);
-                spellings.find_map(|store| path.strip_prefix(store)?.strip_prefix('/')).map(str::to_owned)
+                let unpinned = prefixes[0].strip_prefix("hf://").and(prefixes[0].split('@').next());
+                let mut prefixes = prefixes.into_iter().chain(unpinned);
+                prefixes.find_map(|store| path.strip_prefix(store)?.strip_prefix('/')).map(str::to_owned)
             }
             false => Some(format!("{folder}/{path}")),
         };
@@ -103,7 +103,7 @@ impl RemoteFolder {
         }
         // URL parsing drops tabs and line breaks, which could leave '..'.
         if path.contains(['\t', '\n', '\r']) {
-            bail!(Value, "a path on a web server cannot hold a tab or a line break");
+            bail!(Value, "a path on a web server cannot contain a tab or a line break");
         }
         let mut url = folder.clone();
         url.path_segments_mut().map_err(|()| self.outside())?.pop_if_empty().extend(names);
@@ -121,10 +121,10 @@ fn not_a_file() -> Error {
 
 /// What a URL points at.
 pub(super) enum Target {
-    /// `spelled` is the store's part of the URL, as the user wrote it.
+    /// `prefix` is the store's part of the URL, as the user wrote it.
     Key {
         store: Arc<dyn Store>,
-        spelled: String,
+        prefix: String,
         key: String,
     },
     Web {

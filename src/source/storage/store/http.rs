@@ -10,36 +10,36 @@ use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderValue, RANGE};
 use url::{Origin, Url};
 
 use super::client_options::connect;
-use super::runtime::Turns;
-use super::settings::{MAX_PAUSE, Settings};
+use super::runtime::RequestLimiter;
+use super::settings::{MAX_BACKOFF, Settings};
 use super::shared::SharedClients;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::memory::{PerProcess, reserve};
 use crate::source::digest::hash_of;
 
 const MAX_REDIRECTS: usize = 10;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Why one attempt failed.
-pub(super) enum Fault {
+pub(super) enum AttemptError {
     /// Worth retrying, after the delay that the server asked for.
-    Passing(Error, Duration),
+    Transient(Error, Duration),
     /// The server accepts no requests for this long.
     RateLimited(Error, Duration),
-    Lasting(Error),
+    Permanent(Error),
 }
 
-pub(super) type Attempt<T> = Result<T, Fault>;
+pub(super) type Attempt<T> = Result<T, AttemptError>;
 
-impl From<Error> for Fault {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for AttemptError {
     fn from(error: std::io::Error) -> Self {
-        Self::Lasting(error.into())
+        Self::Permanent(error.into())
     }
 }
 
@@ -49,7 +49,7 @@ pub(super) struct Client {
     origin: Origin,
     authorization: Option<HeaderValue>,
     client: PerProcess<reqwest::Client>,
-    pub turns: Turns,
+    pub limiter: RequestLimiter,
 }
 
 impl Client {
@@ -62,8 +62,13 @@ impl Client {
         let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token)));
         let mut authorization = header.transpose().map_err(|_| error!(Value, "the token is not one line of text"))?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
-        let client =
-            Self { settings, origin: server.origin(), authorization, client: PerProcess::new(), turns: Turns::new() };
+        let client = Self {
+            settings,
+            origin: server.origin(),
+            authorization,
+            client: PerProcess::new(),
+            limiter: RequestLimiter::new(),
+        };
         client.connected()?;
         Ok(client)
     }
@@ -74,27 +79,27 @@ impl Client {
 
     /// Retries `attempt` on transient errors, for as long as the settings allow.
     pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> Attempt<T>) -> Result<T> {
-        let mut first_fault = None;
-        let mut pause = FIRST_PAUSE;
+        let mut first_failure = None;
+        let mut backoff = FIRST_BACKOFF;
         let mut may_wait = self.settings.rate_limit_wait();
         loop {
             let (error, asked) = match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(Fault::Lasting(error)) => return Err(error),
-                Err(Fault::RateLimited(error, wait)) => {
-                    let wait = wait.max(MAX_PAUSE / 2);
+                Err(AttemptError::Permanent(error)) => return Err(error),
+                Err(AttemptError::RateLimited(error, wait)) => {
+                    let wait = wait.max(MAX_BACKOFF / 2);
                     may_wait = may_wait.checked_sub(wait).ok_or(error)?;
                     tokio::time::sleep(wait).await;
                     continue;
                 }
-                Err(Fault::Passing(error, asked)) => (error, asked),
+                Err(AttemptError::Transient(error, asked)) => (error, asked),
             };
-            let left = self.settings.retry().saturating_sub(first_fault.get_or_insert_with(Instant::now).elapsed());
+            let left = self.settings.retry().saturating_sub(first_failure.get_or_insert_with(Instant::now).elapsed());
             if left.is_zero() {
                 return Err(error);
             }
-            tokio::time::sleep(pause.max(asked).min(left)).await;
-            pause = MAX_PAUSE.min(2 * pause);
+            tokio::time::sleep(backoff.max(asked).min(left)).await;
+            backoff = MAX_BACKOFF.min(2 * backoff);
         }
     }
 
@@ -111,79 +116,83 @@ impl Client {
             if let Some(authorization) = self.authorization.as_ref().filter(|_| url.origin() == self.origin) {
                 request = request.header(AUTHORIZATION, authorization);
             }
-            let answer = request.send().await.map_err(|cause| self.fault(cause))?;
-            match (answer.status().as_u16(), header(&answer, "location")) {
+            let response = request.send().await.map_err(|cause| self.classify(cause))?;
+            match (response.status().as_u16(), header(&response, "location")) {
                 (301..=303 | 307 | 308, Some(location)) => {
                     url = url.join(location).map_err(|_| error!(Io, "the server redirects to what is not a URL"))?;
                     // A connection is reused only if its response has been read.
-                    finish(answer).await;
+                    finish(response).await;
                 }
-                (429, _) if let Some(wait) = rate_limit_reset(&answer) => {
-                    let advice =
+                (429, _) if let Some(wait) = rate_limit_reset(&response) => {
+                    let hint =
                         format!("its rate limit ends in {} s, and retry_seconds says how long to wait", wait.as_secs());
-                    return Err(Fault::RateLimited(
-                        refusal(&answer).reworded(|cause| format!("{cause}; {advice}")),
+                    return Err(AttemptError::RateLimited(
+                        status_error(&response).reworded(|cause| format!("{cause}; {hint}")),
                         wait,
                     ));
                 }
                 (408 | 429 | 500 | 502.., _) => {
-                    let seconds = header(&answer, "retry-after").and_then(|seconds| seconds.parse().ok());
-                    return Err(Fault::Passing(refusal(&answer), Duration::from_secs(seconds.unwrap_or(0))));
+                    let seconds = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                    return Err(AttemptError::Transient(
+                        status_error(&response),
+                        Duration::from_secs(seconds.unwrap_or(0)),
+                    ));
                 }
-                _ => return Ok(answer),
+                _ => return Ok(response),
             }
         }
         Err(error!(Io, "the server redirects more than {MAX_REDIRECTS} times").into())
     }
 
     /// The next bytes of a body, or None at its end.
-    pub async fn part(&self, answer: &mut Response) -> Attempt<Option<Bytes>> {
-        answer.chunk().await.map_err(|cause| self.fault(cause))
+    pub async fn next_bytes(&self, response: &mut Response) -> Attempt<Option<Bytes>> {
+        response.chunk().await.map_err(|cause| self.classify(cause))
     }
 
-    pub async fn body(&self, mut answer: Response) -> Attempt<Bytes> {
+    pub async fn body(&self, mut response: Response) -> Attempt<Bytes> {
         let mut bytes = Vec::new();
-        reserve(&mut bytes, answer.content_length().unwrap_or(0) as usize)?;
-        while let Some(part) = self.part(&mut answer).await? {
-            reserve(&mut bytes, part.len())?;
-            bytes.extend_from_slice(&part);
+        reserve(&mut bytes, response.content_length().unwrap_or(0) as usize)?;
+        while let Some(frame) = self.next_bytes(&mut response).await? {
+            reserve(&mut bytes, frame.len())?;
+            bytes.extend_from_slice(&frame);
         }
         Ok(bytes.into())
     }
 
-    fn fault(&self, cause: reqwest::Error) -> Fault {
-        let is_lasting = cause.is_builder();
+    fn classify(&self, cause: reqwest::Error) -> AttemptError {
+        let is_permanent = cause.is_builder();
         let error = self.settings.error(ErrorKind::Io, &cause);
-        if is_lasting { Fault::Lasting(error) } else { Fault::Passing(error, Duration::ZERO) }
+        if is_permanent { AttemptError::Permanent(error) } else { AttemptError::Transient(error, Duration::ZERO) }
     }
 }
 
 /// Drains the little that should remain of a response, so that its connection can be reused.
-pub(super) async fn finish(mut answer: Response) {
+pub(super) async fn finish(mut response: Response) {
     for _ in 0..4 {
-        if !matches!(answer.chunk().await, Ok(Some(_))) {
+        if !matches!(response.chunk().await, Ok(Some(_))) {
             return;
         }
     }
 }
 
-pub(super) fn header<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
-    std::str::from_utf8(answer.headers().get(name)?.as_bytes()).ok()
+pub(super) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    std::str::from_utf8(response.headers().get(name)?.as_bytes()).ok()
 }
 
 /// The time until exhausted rate limits reset, from a header such as `RateLimit: "api";r=0;t=55`.
-fn rate_limit_reset(answer: &Response) -> Option<Duration> {
+fn rate_limit_reset(response: &Response) -> Option<Duration> {
     let of_limit = |limit: &str| {
-        let value = |name| limit.split(';').find_map(|part| part.trim().strip_prefix(name)?.parse::<u64>().ok());
+        let value =
+            |name| limit.split(';').find_map(|parameter| parameter.trim().strip_prefix(name)?.parse::<u64>().ok());
         value("t=").filter(|_| value("r=").is_none_or(|remaining| remaining == 0))
     };
-    header(answer, "ratelimit")?.split(',').filter_map(of_limit).max().map(Duration::from_secs)
+    header(response, "ratelimit")?.split(',').filter_map(of_limit).max().map(Duration::from_secs)
 }
 
 /// The error for an unsuccessful response. The Hub sends its reason in a header.
-pub(super) fn refusal(answer: &Response) -> Error {
-    let status = answer.status();
-    match (header(answer, "x-error-code"), status.as_u16()) {
+pub(super) fn status_error(response: &Response) -> Error {
+    let status = response.status();
+    match (header(response, "x-error-code"), status.as_u16()) {
         (Some("RepoNotFound"), _) => {
             error!(NotFound, "the Hub has no such repository; if it is private, run `hf auth login` or set HF_TOKEN")
         }

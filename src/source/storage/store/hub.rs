@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::http::{Client, header, refusal};
+use super::http::{Client, header, status_error};
 use super::keyed::{Entry, Store};
 use super::runtime::wait;
 use super::settings::Settings;
@@ -32,7 +32,7 @@ pub(super) struct HubUrl<'a> {
     pub repository: &'a str,
     pub revision: String,
     /// The part of the URL before the key.
-    pub spelled: &'a str,
+    pub prefix: &'a str,
     pub key: &'a str,
 }
 
@@ -53,8 +53,8 @@ impl<'a> HubUrl<'a> {
         if !repository.contains('/') {
             return Err(malformed());
         }
-        let (spelled, key) = url.split_at(PREFIX.len() + len);
-        Ok(Self { repository, revision, spelled, key: key.strip_prefix('/').unwrap_or(key) })
+        let (prefix, key) = url.split_at(PREFIX.len() + len);
+        Ok(Self { repository, revision, prefix, key: key.strip_prefix('/').unwrap_or(key) })
     }
 }
 
@@ -84,7 +84,7 @@ pub(in crate::source) fn pinned_like(url: &str, pinned: &str) -> Option<String> 
     let url = HubUrl::parse(url).ok()?;
     let pinned = HubUrl::parse(pinned).ok()?;
     let is_same = url.repository == pinned.repository && is_commit(&pinned.revision);
-    is_same.then(|| format!("{}/{}", pinned.spelled, url.key))
+    is_same.then(|| format!("{}/{}", pinned.prefix, url.key))
 }
 
 pub(super) struct Repository {
@@ -121,7 +121,7 @@ impl Repository {
         }
         let mut dataset = Self::new(format!("datasets/{}", url.repository), url.revision.clone(), settings)?;
         if !is_commit(&dataset.revision) {
-            let (Revision { sha }, _) = dataset.ask(&dataset.api("revision", "?expand=sha")?)?;
+            let (Revision { sha }, _) = dataset.send(&dataset.api("revision", "?expand=sha")?)?;
             if !is_commit(&sha) {
                 bail!(Io, "the Hub names no commit for the revision '{}'", url.revision);
             }
@@ -160,22 +160,22 @@ impl Repository {
     }
 
     /// Fetches one page of an API response, and returns it with the URL of the next page.
-    fn ask<T: DeserializeOwned>(&self, url: &Url) -> Result<(T, Option<Url>)> {
+    fn send<T: DeserializeOwned>(&self, url: &Url) -> Result<(T, Option<Url>)> {
         let (body, next) = wait(self.client.retrying(async || {
-            let answer = self.client.get(url, None).await?;
-            match (answer.status(), header(&answer, "x-error-code")) {
+            let response = self.client.get(url, None).await?;
+            match (response.status(), header(&response, "x-error-code")) {
                 (StatusCode::OK, _) => {}
                 // The Hub does not reveal to unauthorised users whether a repository exists.
                 (StatusCode::UNAUTHORIZED, None) => Err(error!(
                     Io,
                     "the Hub answered 401: there is no such repository, or your token (of `hf auth login` or HF_TOKEN) does not read it"
                 ))?,
-                _ => Err(refusal(&answer))?,
+                _ => Err(status_error(&response))?,
             }
-            let next = next_page(&answer)?;
-            Ok((self.client.body(answer).await?, next))
+            let next = next_page(&response)?;
+            Ok((self.client.body(response).await?, next))
         }))?;
-        let unreadable = |cause| error!(Io, "the Hub's answer cannot be read: {cause}");
+        let unreadable = |cause| error!(Io, "the Hub's response cannot be read: {cause}");
         Ok((serde_json::from_slice(&body).map_err(unreadable)?, next))
     }
 }
@@ -200,9 +200,9 @@ impl Store for Repository {
                 bail!(Io, "the Hub's list of files leads back to an earlier page");
             }
             let items: Vec<TreeItem>;
-            (items, next) = match self.ask(&page) {
+            (items, next) = match self.send(&page) {
                 Err(error) if error.kind() == ErrorKind::NotFound && seen.len() == 1 && !folder.is_empty() => break,
-                answer => answer?,
+                response => response?,
             };
             for TreeItem { path, size, .. } in items.into_iter().filter(|item| item.kind == "file") {
                 let stamp = hash_of(&(&self.url, &path));
@@ -227,10 +227,10 @@ fn parsed(url: String) -> Result<Url> {
 }
 
 /// The target of `<URL>; rel="next"` in the `Link` headers.
-fn next_page(answer: &Response) -> Result<Option<Url>> {
-    let headers = answer.headers().get_all("link").into_iter().filter_map(|value| value.to_str().ok());
+fn next_page(response: &Response) -> Result<Option<Url>> {
+    let headers = response.headers().get_all("link").into_iter().filter_map(|value| value.to_str().ok());
     let mut links = headers.flat_map(|links| links.split('<')).filter_map(|link| link.split_once('>'));
     let is_next = |parameters: &str| parameters.replace(['"', ' '], "").split([';', ',']).any(|one| one == "rel=next");
-    let next = links.find(|(_, parameters)| is_next(parameters)).map(|(target, _)| answer.url().join(target));
+    let next = links.find(|(_, parameters)| is_next(parameters)).map(|(target, _)| response.url().join(target));
     next.transpose().map_err(|_| error!(Io, "the next page of the Hub's list of files has no valid URL"))
 }

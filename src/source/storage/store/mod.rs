@@ -50,7 +50,7 @@ impl<'a> Stores<'a> {
     pub fn list(&self, url: &str, hidden: Hidden) -> Result<(Listing, String)> {
         let name = public_name(url)?;
         let listing = self.target(url).and_then(|target| match target {
-            Target::Key { store, spelled, key } => search::search(&*store, &spelled, &key, hidden),
+            Target::Key { store, prefix, key } => search::search(&*store, &prefix, &key, hidden),
             Target::Web { client, url } => web_listing(client, url, &name),
         });
         Ok((listing.map_err(|error| error.in_file(&name))?, name))
@@ -65,7 +65,7 @@ impl<'a> Stores<'a> {
     /// The files of a model on the Hub, which is named `owner/name[@revision]`.
     pub fn model(&self, name: &str) -> Result<RemoteFolder> {
         let store = Arc::new(Repository::model(name, self.settings(Service::Hub, name)?)?);
-        RemoteFolder::new(Target::Key { store, spelled: name.to_owned(), key: String::new() })
+        RemoteFolder::new(Target::Key { store, prefix: name.to_owned(), key: String::new() })
     }
 
     fn target(&self, url: &str) -> Result<Target> {
@@ -79,13 +79,13 @@ impl<'a> Stores<'a> {
                 let hub = HubUrl::parse(url)?;
                 let connect = || Ok(Arc::new(Repository::dataset(&hub, self.settings(Service::Hub, url)?)?) as _);
                 let store = self.store(&format!("{}@{}", hub.repository, hub.revision), connect)?;
-                Ok(Target::Key { store, spelled: hub.spelled.to_owned(), key: hub.key.to_owned() })
+                Ok(Target::Key { store, prefix: hub.prefix.to_owned(), key: hub.key.to_owned() })
             }
             service => {
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-                let spelled = format!("{}://{bucket}", scheme.to_ascii_lowercase());
-                let connect = || Ok(Arc::new(Bucket::new(self.settings(service, &spelled)?)?) as _);
-                Ok(Target::Key { store: self.store(&spelled, connect)?, spelled, key: key.to_owned() })
+                let prefix = format!("{}://{bucket}", scheme.to_ascii_lowercase());
+                let connect = || Ok(Arc::new(Bucket::new(self.settings(service, &prefix)?)?) as _);
+                Ok(Target::Key { store: self.store(&prefix, connect)?, prefix, key: key.to_owned() })
             }
         }
     }
@@ -129,7 +129,7 @@ fn public_name(url: &str) -> Result<String> {
         _ => bucket.contains([':', '?']) || has_query,
     };
     if has_secret {
-        bail!(Value, "a {scheme}:// URL holds credentials; pass them in storage_options instead");
+        bail!(Value, "a {scheme}:// URL contains credentials; pass them in storage_options instead");
     }
     Ok(if service == Service::Web { without_secrets(url) } else { url.to_owned() })
 }

@@ -17,11 +17,11 @@ impl RegionWatch {
         self.0.get().map(String::as_str)
     }
 
-    fn read(&self, answer: &HttpResponse) {
-        let region = answer.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
+    fn read(&self, response: &HttpResponse) {
+        let region = response.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
         // The region becomes part of a host name.
         let is_name = |region: &&str| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if let (301 | 307 | 400, Some(region)) = (answer.status().as_u16(), region.filter(is_name)) {
+        if let (301 | 307 | 400, Some(region)) = (response.status().as_u16(), region.filter(is_name)) {
             let _ = self.0.set(region.to_owned());
         }
     }
@@ -45,6 +45,6 @@ impl HttpService for Watched {
         'this: 'call,
         Self: 'call,
     {
-        Box::pin(async move { self.client.execute(request).await.inspect(|answer| self.watch.read(answer)) })
+        Box::pin(async move { self.client.execute(request).await.inspect(|response| self.watch.read(response)) })
     }
 }

@@ -25,9 +25,9 @@ pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// Limits one client's concurrent range requests, across all threads, to [`MAX_REQUESTS`].
-pub(super) struct Turns(PerProcess<Semaphore>);
+pub(super) struct RequestLimiter(PerProcess<Semaphore>);
 
-impl Turns {
+impl RequestLimiter {
     pub fn new() -> Self {
         Self(PerProcess::new())
     }
@@ -38,11 +38,11 @@ impl Turns {
         ranges: &[Range<u64>],
         fetch: impl AsyncFn(Range<u64>) -> Result<Bytes>,
     ) -> Result<Vec<Bytes>> {
-        let turns = self.0.get_or_make(|| Ok(Semaphore::new(MAX_REQUESTS)))?;
-        let in_turn = async |range: &Range<u64>| {
-            let _turn = turns.acquire().await;
+        let limiter = self.0.get_or_make(|| Ok(Semaphore::new(MAX_REQUESTS)))?;
+        let with_permit = async |range: &Range<u64>| {
+            let _permit = limiter.acquire().await;
             fetch(range.clone()).await
         };
-        wait(futures::stream::iter(ranges).map(in_turn).buffered(MAX_REQUESTS).try_collect())
+        wait(futures::stream::iter(ranges).map(with_permit).buffered(MAX_REQUESTS).try_collect())
     }
 }

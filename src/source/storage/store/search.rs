@@ -7,11 +7,11 @@ use crate::error::{ErrorKind, Result, error};
 use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::{Hidden, split_glob};
 
-/// Lists `key` as a file, a folder or a glob. File names start with `spelled`.
-pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden) -> Result<Listing> {
+/// Lists `key` as a file, a folder or a glob. File names start with `prefix`.
+pub(super) fn search(store: &dyn Store, prefix: &str, key: &str, hidden: Hidden) -> Result<Listing> {
     let listing = |kind, folder: &str, entries: Vec<Entry>| {
         let found = |Entry { key, stamp, blob }| FoundFile {
-            name: format!("{spelled}/{key}"),
+            name: format!("{prefix}/{key}"),
             path: format!("{}/{key}", store.url()),
             stamp,
             blob,
@@ -30,14 +30,21 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden
         other => other,
     };
     match (search_folders(store, key, hidden), unless_folder) {
-        (Ok((_, _, entries)), Some(file)) if entries.is_empty() => file.map(single),
-        (Ok((kind, folder, entries)), _) => Ok(listing(kind, folder, entries)),
+        (Ok(Matches { entries, .. }), Some(file)) if entries.is_empty() => file.map(single),
+        (Ok(Matches { kind, folder, entries }), _) => Ok(listing(kind, folder, entries)),
         (Err(error), _) => Err(error),
     }
 }
 
+struct Matches<'a> {
+    kind: PlaceKind,
+    /// The folder that was searched.
+    folder: &'a str,
+    entries: Vec<Entry>,
+}
+
 /// Lists `key` as a folder or a glob.
-fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<(PlaceKind, &'a str, Vec<Entry>)> {
+fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<Matches<'a>> {
     let plain = split_glob(key).map_or(key.len(), |(folder, _)| folder.len());
     // A folder that exists is taken literally, even if its name contains brackets.
     let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
@@ -57,13 +64,14 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result
     let mut entries = without_folders(entries);
     entries.retain(|entry| {
         let below = entry.key.get(folder.len()..).unwrap_or_default();
-        is_reached(below.trim_start_matches('/'), wildcard.as_ref(), hidden)
+        is_match(below.trim_start_matches('/'), wildcard.as_ref(), hidden)
     });
-    Ok((if wildcard.is_some() { PlaceKind::Glob } else { PlaceKind::Folder }, folder, entries))
+    let kind = if wildcard.is_some() { PlaceKind::Glob } else { PlaceKind::Folder };
+    Ok(Matches { kind, folder, entries })
 }
 
 /// Whether the search matches the file at this path, which is relative to the searched folder.
-fn is_reached(below: &str, wildcard: Option<&glob::Pattern>, hidden: Hidden) -> bool {
+fn is_match(below: &str, wildcard: Option<&glob::Pattern>, hidden: Hidden) -> bool {
     let is_searched = |path: &str| path.split('/').all(|name| hidden.is_searched(name));
     let Some(wildcard) = wildcard else { return !below.is_empty() && is_searched(below) };
     let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };

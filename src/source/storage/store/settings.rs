@@ -17,7 +17,7 @@ const RETRY_SECONDS: f64 = 60.0;
 /// How long to wait for rate limits, unless `retry_seconds` is set. The Hub's limits last up to five minutes.
 const RATE_LIMIT_WAIT: Duration = Duration::from_secs(15 * 60);
 /// The longest backoff between two attempts, unless the server asks for more.
-pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// A slow download may take any time, but must not stall for this long.
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -181,7 +181,7 @@ impl Settings {
     }
 
     /// A hash that identifies the bucket and its server.
-    pub fn hash_of_place(&self) -> u64 {
+    pub fn hash_of_location(&self) -> u64 {
         hash_of(&(&self.url, self.options.iter().filter(|(key, _)| is_endpoint(key)).collect::<Vec<_>>()))
     }
 
@@ -214,24 +214,24 @@ impl Settings {
 
     /// Builds a bucket's client. `region` overrides any region in the options. This makes no request.
     pub fn connect(&self, watch: &RegionWatch, region: Option<&str>) -> Result<Box<dyn ObjectStore>> {
-        let backoff = BackoffConfig { max_backoff: MAX_PAUSE, ..Default::default() };
+        let backoff = BackoffConfig { max_backoff: MAX_BACKOFF, ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: self.retry };
         let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
-        let refused = |cause: object_store::Error| self.error(ErrorKind::Value, &cause);
+        let invalid = |cause: object_store::Error| self.error(ErrorKind::Value, &cause);
         macro_rules! build {
             ($builder:expr) => {{
                 let mut builder = $builder.with_url(&self.url).with_retry(retry).with_client_options(client);
                 for (key, value) in self.options().chain(region.map(|region| ("region", region))) {
-                    builder = builder.with_config(key.parse().map_err(refused)?, value);
+                    builder = builder.with_config(key.parse().map_err(invalid)?, value);
                 }
-                Box::new(builder.build().map_err(refused)?)
+                Box::new(builder.build().map_err(invalid)?)
             }};
         }
         Ok(match self.service {
             Service::S3 => build!(AmazonS3Builder::new().with_http_connector(watch.clone())),
             Service::Google => build!(GoogleCloudStorageBuilder::new()),
             Service::Azure => build!(MicrosoftAzureBuilder::new()),
-            Service::Hub | Service::Web => bail!(Bug, "a web server was taken for a bucket"),
+            Service::Hub | Service::Web => bail!(Bug, "a web server was treated as a bucket"),
         })
     }
 
@@ -246,8 +246,8 @@ impl Settings {
     fn redacted(&self, text: &str) -> String {
         // A server's response can echo the request, so only its error code is included.
         let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).unwrap_or_default().0;
-        let answer = text.find("status code: ").map(|at| at + "status code: ".len());
-        let end = answer.and_then(|at| Some(at + text[at..].find(':')?)).unwrap_or(text.len());
+        let response = text.find("status code: ").map(|at| at + "status code: ".len());
+        let end = response.and_then(|at| Some(at + text[at..].find(':')?)).unwrap_or(text.len());
         let mut text = format!("{} {code}", &text[..end]);
         for (_, secret) in self.options.iter().filter(|(key, value)| is_secret(key) && value.len() > 3) {
             text = text.replace(secret, "***");

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use twox_hash::XxHash64;
 use url::Url;
 
-use super::http::{Attempt, Client, Fault, finish, header, refusal};
+use super::http::{Attempt, AttemptError, Client, finish, header, status_error};
 use super::runtime::wait;
 use crate::error::{Result, error};
 use crate::memory::{Block, PerProcess};
@@ -64,36 +64,36 @@ impl Link {
 
     async fn probe(&self) -> Attempt<Probed> {
         // Not a HEAD request, for which a signed URL is not valid.
-        let answer = self.get(Some(&(0..1))).await?;
-        let validator = Validator::of(&answer).filter(|_| !self.is_pinned);
-        match (answer.status(), content_range(&answer)) {
+        let response = self.get(Some(&(0..1))).await?;
+        let validator = Validator::of(&response).filter(|_| !self.is_pinned);
+        match (response.status(), content_range(&response)) {
             // With no validator, ranges of an old and a new version of the file could not be distinguished.
             (StatusCode::PARTIAL_CONTENT, Some((_, Some(size)))) if self.is_pinned || validator.is_some() => {
-                finish(answer).await;
+                finish(response).await;
                 Ok(Probed::Ranged { size, validator })
             }
             (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
-                finish(answer).await;
+                finish(response).await;
                 self.download(self.get_whole().await?).await
             }
-            (StatusCode::OK, _) => self.download(answer).await,
-            _ => Err(refusal(&answer).into()),
+            (StatusCode::OK, _) => self.download(response).await,
+            _ => Err(status_error(&response).into()),
         }
     }
 
-    async fn download(&self, mut answer: Response) -> Attempt<Probed> {
+    async fn download(&self, mut response: Response) -> Attempt<Probed> {
         let mut file = tempfile::tempfile()?;
         let mut hasher = XxHash64::default();
-        while let Some(part) = self.client.part(&mut answer).await? {
-            hasher.write(&part);
-            file.write_all(&part)?;
+        while let Some(frame) = self.client.next_bytes(&mut response).await? {
+            hasher.write(&frame);
+            file.write_all(&frame)?;
         }
         Ok(Probed::Downloaded { file: AnonymousFile::new(file)?, checksum: hasher.finish() })
     }
 
     async fn get_whole(&self) -> Attempt<Response> {
-        let answer = self.get(None).await?;
-        if answer.status() == StatusCode::OK { Ok(answer) } else { Err(refusal(&answer).into()) }
+        let response = self.get(None).await?;
+        if response.status() == StatusCode::OK { Ok(response) } else { Err(status_error(&response).into()) }
     }
 
     /// Requests the last redirect target directly. If that fails, as when a signed URL expires, resolves the URL again.
@@ -105,36 +105,36 @@ impl Link {
             let Some(url) = known.clone().filter(|url| Some(url) != failed.as_ref()) else {
                 // If this request fails, the others must not queue up to fail one by one.
                 *known = Some(self.url.clone());
-                let answer = self.get_anew(range).await?;
-                if answer.status().is_success() {
-                    *known = Some(answer.url().clone());
+                let response = self.get_uncached(range).await?;
+                if response.status().is_success() {
+                    *known = Some(response.url().clone());
                 }
-                return Ok(answer);
+                return Ok(response);
             };
             drop(known);
             if url == self.url {
                 break;
             }
             match self.client.get(&url, range).await {
-                Ok(answer) if answer.status().is_success() => return Ok(answer),
+                Ok(response) if response.status().is_success() => return Ok(response),
                 _ => failed = Some(url),
             }
         }
-        let answer = self.get_anew(range).await?;
-        if answer.status().is_success() && *answer.url() != self.url {
-            *target.lock().await = Some(answer.url().clone());
+        let response = self.get_uncached(range).await?;
+        if response.status().is_success() && *response.url() != self.url {
+            *target.lock().await = Some(response.url().clone());
         }
-        Ok(answer)
+        Ok(response)
     }
 
-    async fn get_anew(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
-        let mut answer = self.client.get(&self.url, range).await?;
+    async fn get_uncached(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
+        let mut response = self.client.get(&self.url, range).await?;
         for _ in 1..SIGNING_ATTEMPTS {
-            if answer.url().query().is_some() && *answer.url() != self.url && is_expiry(answer.status()) {
-                answer = self.client.get(&self.url, range).await?;
+            if response.url().query().is_some() && *response.url() != self.url && is_expiry(response.status()) {
+                response = self.client.get(&self.url, range).await?;
             }
         }
-        Ok(answer)
+        Ok(response)
     }
 }
 
@@ -159,28 +159,28 @@ struct Validator {
 }
 
 impl Validator {
-    fn of(answer: &Response) -> Option<Self> {
+    fn of(response: &Response) -> Option<Self> {
         let named = |name| {
-            let value = Self::value_in(answer, name)?;
-            let fresh_at = (header(answer, "date") == Some(value)).then(SystemTime::now);
+            let value = Self::value_in(response, name)?;
+            let fresh_at = (header(response, "date") == Some(value)).then(SystemTime::now);
             Some(Self { name, value: value.to_owned(), fresh_at })
         };
         named("etag").or_else(|| named("last-modified"))
     }
 
-    fn value_in<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
-        let value = header(answer, name)?.trim_start_matches("W/").trim_matches('"');
+    fn value_in<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+        let value = header(response, name)?.trim_start_matches("W/").trim_matches('"');
         (!value.is_empty()).then_some(value)
     }
 
-    fn holds_for(&self, answer: &Response) -> bool {
-        Self::value_in(answer, self.name) == Some(&self.value)
+    fn matches(&self, response: &Response) -> bool {
+        Self::value_in(response, self.name) == Some(&self.value)
     }
 }
 
 /// The offset of a response's first byte, and the size of the file if the server knows it.
-fn content_range(answer: &Response) -> Option<(u64, Option<u64>)> {
-    let (range, size) = header(answer, "content-range")?.strip_prefix("bytes")?.split_once('/')?;
+fn content_range(response: &Response) -> Option<(u64, Option<u64>)> {
+    let (range, size) = header(response, "content-range")?.strip_prefix("bytes")?.split_once('/')?;
     let first = range.trim_start_matches([' ', '=']).split_once('-')?.0.parse().ok()?;
     Some((first, size.trim().parse().ok()))
 }
@@ -206,34 +206,39 @@ impl WebFile {
 
     /// Fills at least one byte of `out`, and returns how many. A server may send fewer or more bytes than requested.
     async fn read_some(&self, start: u64, out: &mut [u8]) -> Attempt<usize> {
-        let mut answer = self.link.get(Some(&(start..start + out.len() as u64))).await?;
-        let (first, size) = match (answer.status(), content_range(&answer)) {
+        let mut response = self.link.get(Some(&(start..start + out.len() as u64))).await?;
+        let (first, size) = match (response.status(), content_range(&response)) {
             (StatusCode::PARTIAL_CONTENT, Some((first, size))) if first <= start => (first, size),
             (StatusCode::PARTIAL_CONTENT, _) => Err(error!(Io, "the server sent other bytes than were asked for"))?,
-            (StatusCode::OK, _) => (0, answer.content_length()),
+            (StatusCode::OK, _) => (0, response.content_length()),
             (StatusCode::RANGE_NOT_SATISFIABLE, _) => Err(changed())?,
-            _ => Err(refusal(&answer))?,
+            _ => Err(status_error(&response))?,
         };
-        let is_same = self.validator.as_ref().is_none_or(|validator| validator.holds_for(&answer));
+        let is_same = self.validator.as_ref().is_none_or(|validator| validator.matches(&response));
         if !is_same || size.is_some_and(|size| size != self.size) {
             return Err(changed().into());
         }
         let mut unwanted = start - first;
         let mut filled = 0;
         while filled < out.len() {
-            let part = match self.link.client.part(&mut answer).await {
-                Ok(Some(part)) => part,
+            let frame = match self.link.client.next_bytes(&mut response).await {
+                Ok(Some(frame)) => frame,
                 _ if filled > 0 => return Ok(filled),
-                Ok(None) => return Err(Fault::Passing(error!(Io, "the server's answer is cut short"), Duration::ZERO)),
-                Err(fault) => return Err(fault),
+                Ok(None) => {
+                    return Err(AttemptError::Transient(
+                        error!(Io, "the server's response is truncated"),
+                        Duration::ZERO,
+                    ));
+                }
+                Err(error) => return Err(error),
             };
-            let skipped = unwanted.min(part.len() as u64) as usize;
-            let taken = (part.len() - skipped).min(out.len() - filled);
-            out[filled..filled + taken].copy_from_slice(&part[skipped..skipped + taken]);
+            let skipped = unwanted.min(frame.len() as u64) as usize;
+            let taken = (frame.len() - skipped).min(out.len() - filled);
+            out[filled..filled + taken].copy_from_slice(&frame[skipped..skipped + taken]);
             unwanted -= skipped as u64;
             filled += taken;
         }
-        finish(answer).await;
+        finish(response).await;
         Ok(filled)
     }
 }
@@ -255,6 +260,6 @@ impl Blob for WebFile {
 
 impl Remote for WebFile {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.link.client.turns.fetch_each(ranges, async |range| self.fetch_one(range).await)
+        self.link.client.limiter.fetch_each(ranges, async |range| self.fetch_one(range).await)
     }
 }

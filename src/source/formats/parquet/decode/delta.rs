@@ -8,13 +8,13 @@ use crate::source::formats::parquet::thrift::varint;
 
 /// Checks that each integer stream in `page` has exactly `count` values.
 pub fn check_counts(mut page: &[u8], encoding: Encoding, count: usize) -> Result<()> {
-    let sound = match encoding {
+    let is_valid = match encoding {
         Encoding::DELTA_BINARY_PACKED | Encoding::DELTA_LENGTH_BYTE_ARRAY => header(&mut page, count).is_some(),
         // The lengths of prefixes, and then those of suffixes.
         Encoding::DELTA_BYTE_ARRAY => skip_stream(&mut page, count).and_then(|()| header(&mut page, count)).is_some(),
         _ => true,
     };
-    if sound { Ok(()) } else { Err(damaged("a delta-encoded page does not have the values that it should")) }
+    if is_valid { Ok(()) } else { Err(damaged("a delta-encoded page does not have the values that it should")) }
 }
 
 /// Returns the number of miniblocks per block, and of integers per miniblock.

@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelec
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{Encoding, Repetition, Type as Physical};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
-use parquet::errors::Result as StockResult;
+use parquet::errors::Result as CrateResult;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
@@ -30,7 +30,7 @@ use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
 /// Collects pages, and decodes them at the end.
-pub struct Stock<'a> {
+pub struct Fallback<'a> {
     chunk: &'a ColumnChunk<'a>,
     pages: Vec<Page>,
     /// The number of values in `pages`.
@@ -38,7 +38,7 @@ pub struct Stock<'a> {
     wanted: Vec<Range<usize>>,
 }
 
-impl<'a> Stock<'a> {
+impl<'a> Fallback<'a> {
     pub fn new(chunk: &'a ColumnChunk<'a>) -> Self {
         Self { chunk, pages: Vec::new(), count: 0, wanted: Vec::new() }
     }
@@ -80,7 +80,10 @@ impl<'a> Stock<'a> {
             return check_nothing_truncated(!may_truncate && times.any(|(nanos, _)| nanos % 1000 != 0));
         };
         if times.any(|(_, day)| !DAYS_IN_NANOS.contains(&day)) {
-            bail!(Value, "a time lies outside the years 1677 to 2262, which nanoseconds hold; declare datetime64[us]");
+            bail!(
+                Value,
+                "a time is outside the years 1677 to 2262, the range of nanosecond timestamps; declare datetime64[us]"
+            );
         }
         Ok(())
     }
@@ -91,11 +94,11 @@ fn as_type(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     match (values.data_type(), data_type) {
         (found, _) if found == data_type => Ok(values.clone()),
         (DataType::Timestamp(..), DataType::Timestamp(..)) => Ok(arrow::compute::cast(values, data_type)?),
-        (found, _) => Err(damaged(format_args!("values of {found} stand where {data_type} should"))),
+        (found, _) => Err(damaged(format_args!("expected values of {data_type}, found {found}"))),
     }
 }
 
-impl ValueDecoder for Stock<'_> {
+impl ValueDecoder for Fallback<'_> {
     fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
         let buf = rest_of(body)?;
         let num_values = count as u32;
@@ -151,7 +154,7 @@ fn rest_of(body: &mut PageBody) -> Result<Bytes> {
 const NAME: &str = "values";
 
 /// The schema of one required column with the type of `column`, or only its physical type if `as_bytes`.
-fn flat_schema(column: &ColumnDescriptor, as_bytes: bool) -> StockResult<SchemaDescriptor> {
+fn flat_schema(column: &ColumnDescriptor, as_bytes: bool) -> CrateResult<SchemaDescriptor> {
     let mut leaf = Type::primitive_type_builder(NAME, column.physical_type())
         .with_repetition(Repetition::REQUIRED)
         .with_length(column.type_length());
@@ -177,8 +180,8 @@ impl RowGroups for FlatColumn {
         self.count
     }
 
-    fn column_chunks(&self, _: usize) -> StockResult<Box<dyn PageIterator>> {
-        Ok(Box::new(OneChunk(Some(HeldPages(self.pages.take().into_iter())))))
+    fn column_chunks(&self, _: usize) -> CrateResult<Box<dyn PageIterator>> {
+        Ok(Box::new(OneChunk(Some(BufferedPages(self.pages.take().into_iter())))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -190,10 +193,10 @@ impl RowGroups for FlatColumn {
     }
 }
 
-struct OneChunk(Option<HeldPages>);
+struct OneChunk(Option<BufferedPages>);
 
 impl Iterator for OneChunk {
-    type Item = StockResult<Box<dyn PageReader>>;
+    type Item = CrateResult<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(Ok(Box::new(self.0.take()?)))
@@ -202,29 +205,29 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-struct HeldPages(std::vec::IntoIter<Page>);
+struct BufferedPages(std::vec::IntoIter<Page>);
 
-impl Iterator for HeldPages {
-    type Item = StockResult<Page>;
+impl Iterator for BufferedPages {
+    type Item = CrateResult<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.0.next().map(Ok)
     }
 }
 
-impl PageReader for HeldPages {
-    fn get_next_page(&mut self) -> StockResult<Option<Page>> {
+impl PageReader for BufferedPages {
+    fn get_next_page(&mut self) -> CrateResult<Option<Page>> {
         Ok(self.0.next())
     }
 
-    fn peek_next_page(&mut self) -> StockResult<Option<PageMetadata>> {
+    fn peek_next_page(&mut self) -> CrateResult<Option<PageMetadata>> {
         Ok(self.0.as_slice().first().map(|page| {
             let count = page.is_data_page().then_some(page.num_values() as usize);
             PageMetadata { num_rows: count, num_levels: count, is_dict: page.is_dictionary_page() }
         }))
     }
 
-    fn skip_next_page(&mut self) -> StockResult<()> {
+    fn skip_next_page(&mut self) -> CrateResult<()> {
         self.0.next();
         Ok(())
     }

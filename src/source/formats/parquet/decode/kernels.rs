@@ -198,7 +198,8 @@ mod tests {
             let bit = |at: usize| u32::from(packed[at / 8] >> (at % 8) & 1);
             let expected: Vec<u32> =
                 (0..40).map(|index| (0..width).map(|at| bit(index * width + at) << at).sum()).collect();
-            let (mut best, mut portable) = ([[0; 8]; 5], [[0; 8]; 5]);
+            let mut best = [[0; 8]; 5];
+            let mut portable = [[0; 8]; 5];
             Unpacker::new(width).unpack(&packed, &mut best);
             unpack(width, &packed, &mut portable);
             assert_eq!((best.as_flattened(), portable.as_flattened()), (&expected[..], &expected[..]), "{width} bits");

@@ -35,7 +35,7 @@ impl<'a> Keys<'a> {
     fn next_keys(&mut self, count: usize) -> Result<Range<usize>> {
         self.len += count;
         let fits = self.len * size_of::<u32>() <= self.keys.len();
-        fits.then(|| self.len - count..self.len).ok_or_else(|| damaged("the pages hold more values than they should"))
+        fits.then(|| self.len - count..self.len).ok_or_else(|| damaged("the pages contain more values than expected"))
     }
 
     /// Adds the wanted values of a page as entries, and returns their keys.
@@ -66,12 +66,12 @@ impl ValueDecoder for Keys<'_> {
             return Ok(());
         }
         let mut indices = Indices::new(page.body)?;
-        let mut passed = 0;
+        let mut skipped_to = 0;
         for run in page.wanted {
-            indices.skip(run.start - passed)?;
+            indices.skip(run.start - skipped_to)?;
             let places = self.next_keys(run.len())?;
             indices.read(&self.dictionary, &mut typed_mut(&mut self.keys)[places])?;
-            passed = run.end;
+            skipped_to = run.end;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod booleans;
 mod delta;
+mod fallback;
 mod indices;
 mod intervals;
 mod kernels;
@@ -9,7 +10,6 @@ mod keys;
 mod numbers;
 mod plain;
 mod shape;
-mod stock;
 mod strings;
 mod values;
 
@@ -20,13 +20,13 @@ use arrow_schema::DataType;
 use parquet::basic::Encoding;
 
 use self::booleans::Booleans;
+use self::fallback::Fallback;
 use self::keys::Keys;
 pub use self::shape::Shape;
-use self::shape::{Outline, Shapes};
-use self::stock::Stock;
+use self::shape::{PageMasks, Shapes};
 use self::values::{ValueDecoder, ValuesPage};
 use super::bits::Mask;
-use super::page::{ColumnChunk, PageHeader, PageKind, PageLocation, Pages, misplaced};
+use super::page::{ColumnChunk, PageHeader, PageKind, PageLocation, Pages, wrong_rows};
 use super::source::RangeReader;
 use crate::error::Result;
 use crate::memory::Arena;
@@ -40,21 +40,23 @@ pub struct Decoded {
     pub values: ArrayRef,
 }
 
-/// Decodes `rows` from the pages at `spots`. Without `spots`, `rows` must be all rows, and every page is decoded.
+/// Decodes `rows` from the pages at `locations`. Without `locations`, `rows` must be all rows, and every page is decoded.
 ///
 /// Returns None if the values overflow one array.
 pub fn decode<'a>(
     chunk: &'a ColumnChunk<'a>,
     reader: RangeReader<'a>,
     rows: &[Range<usize>],
-    spots: Option<&[&PageLocation]>,
+    locations: Option<&[&PageLocation]>,
     arena: &'a Arena,
 ) -> Result<Option<Decoded>> {
     let mut pages = Pages::new(chunk, reader)?;
     let row_count = rows.iter().map(Range::len).sum();
-    let entries = match spots {
+    let entries = match locations {
         _ if chunk.leaf.lists() == 0 => row_count,
-        Some(spots) => spots.iter().map(|spot| count_entries(&mut pages, spot, rows)).sum::<Result<_>>()?,
+        Some(locations) => {
+            locations.iter().map(|location| count_entries(&mut pages, location, rows)).sum::<Result<_>>()?
+        }
         None => chunk.entries(),
     };
     // If every list has a fixed size, null lists take slots too.
@@ -70,17 +72,17 @@ pub fn decode<'a>(
         None => match strings::decoder(chunk) {
             Some(strings) if chunk.keeps_dictionary => Box::new(Keys::new(strings, slots)?),
             Some(strings) => strings,
-            None => Box::new(Stock::new(chunk)),
+            None => Box::new(Fallback::new(chunk)),
         },
     };
     let mut decoder =
         Decoder { chunk, rows, shapes: Shapes::new(chunk.leaf, row_count), values, has_dictionary: false };
-    match spots {
+    match locations {
         None => chunk.walk(&mut pages, |pages, _, header, before| decoder.page(pages, header, before, None))?,
-        Some(spots) => {
-            for spot in spots {
-                let header = header_at(&mut pages, spot)?;
-                decoder.page(&mut pages, &header, spot.rows.start, Some(spot))?;
+        Some(locations) => {
+            for location in locations {
+                let header = header_at(&mut pages, location)?;
+                decoder.page(&mut pages, &header, location.rows.start, Some(location))?;
             }
         }
     }
@@ -96,9 +98,14 @@ pub fn dictionary(chunk: &ColumnChunk, reader: RangeReader) -> Result<Option<Arr
         return Ok(None);
     };
     let body = &mut pages.dictionary()?.1;
-    let mut stock = Stock::new(chunk);
-    stock.append(ValuesPage { body, encoding: Encoding::PLAIN, count, wanted: std::slice::from_ref(&(0..count)) })?;
-    stock.decode()
+    let mut fallback = Fallback::new(chunk);
+    fallback.append(ValuesPage {
+        body,
+        encoding: Encoding::PLAIN,
+        count,
+        wanted: std::slice::from_ref(&(0..count)),
+    })?;
+    fallback.decode()
 }
 
 struct Decoder<'a, 'r> {
@@ -116,31 +123,34 @@ impl Decoder<'_, '_> {
         pages: &mut Pages,
         header: &PageHeader,
         before: usize,
-        spot: Option<&PageLocation>,
+        location: Option<&PageLocation>,
     ) -> Result<usize> {
         if header.uses_dictionary() && !std::mem::replace(&mut self.has_dictionary, true) {
             let (dictionary, mut body) = pages.dictionary()?;
             self.values.set_dictionary(dictionary.entries, &mut body)?;
         }
-        let mut page = pages.data(header, spot)?;
-        let outline = Outline::new(self.chunk.leaf, &page.repetition, &page.definition, header.entries)?;
-        let starts = outline.row_starts();
-        let values = outline.values();
+        let mut page = pages.data(header, location)?;
+        let masks = PageMasks::new(self.chunk.leaf, &page.repetition, &page.definition, header.entries)?;
+        let starts = masks.row_starts();
+        let values = masks.values();
         let rows = before..before + starts.count(0..header.entries);
         let continues = !starts.get(0);
-        if continues && before == 0 || spot.is_some_and(|spot| spot.rows != rows || spot.continues != continues) {
-            return Err(misplaced());
+        if continues && before == 0
+            || location.is_some_and(|location| location.rows != rows || location.continues != continues)
+        {
+            return Err(wrong_rows());
         }
         let mut wanted = Vec::new();
-        let mut passed = 0;
+        let mut skipped_to = 0;
         let mut count = 0;
         for entries in entries_of(self.rows, &rows, starts, header.entries) {
-            let first = count + values.count(passed..entries.start);
-            (passed, count) = (entries.end, first + values.count(entries.clone()));
+            let first = count + values.count(skipped_to..entries.start);
+            skipped_to = entries.end;
+            count = first + values.count(entries.clone());
             wanted.extend((first < count).then_some(first..count));
-            self.shapes.append(&outline, entries);
+            self.shapes.append(&masks, entries);
         }
-        count += values.count(passed..header.entries);
+        count += values.count(skipped_to..header.entries);
         if !wanted.is_empty() {
             self.values.append(ValuesPage {
                 body: &mut page.values,
@@ -149,7 +159,7 @@ impl Decoder<'_, '_> {
                 wanted: &wanted,
             })?;
         }
-        if passed == header.entries && wanted.last().map_or(0, |run| run.end) == count {
+        if skipped_to == header.entries && wanted.last().map_or(0, |run| run.end) == count {
             // Reading to the end makes the codec verify the page's length and checksum.
             page.values.skip(page.values.remaining())?;
         }
@@ -157,19 +167,19 @@ impl Decoder<'_, '_> {
     }
 }
 
-fn header_at(pages: &mut Pages, spot: &PageLocation) -> Result<PageHeader> {
-    Some(pages.header(spot.place.start)?).filter(PageHeader::has_entries).ok_or_else(misplaced)
+fn header_at(pages: &mut Pages, location: &PageLocation) -> Result<PageHeader> {
+    Some(pages.header(location.place.start)?).filter(PageHeader::has_entries).ok_or_else(wrong_rows)
 }
 
 /// Counts the entries of a page that belong to `rows`, so that exactly enough memory is allocated.
-fn count_entries(pages: &mut Pages, spot: &PageLocation, rows: &[Range<usize>]) -> Result<usize> {
-    let header = header_at(pages, spot)?;
-    let first = spot.rows.start - usize::from(spot.continues);
+fn count_entries(pages: &mut Pages, location: &PageLocation, rows: &[Range<usize>]) -> Result<usize> {
+    let header = header_at(pages, location)?;
+    let first = location.rows.start - usize::from(location.continues);
     let range = rows.get(rows.partition_point(|range| range.end <= first));
-    if range.is_some_and(|range| range.start <= first && spot.rows.end <= range.end) {
+    if range.is_some_and(|range| range.start <= first && location.rows.end <= range.end) {
         return Ok(header.entries);
     }
-    Ok(entries_of(rows, &spot.rows, &pages.row_starts(&header)?, header.entries).iter().map(Range::len).sum())
+    Ok(entries_of(rows, &location.rows, &pages.row_starts(&header)?, header.entries).iter().map(Range::len).sum())
 }
 
 /// The runs of a page's `entries` that belong to the `wanted` rows. `rows` start in this page, at the entries `starts`.

@@ -9,10 +9,10 @@ use arrow::datatypes::ArrowNativeType;
 use arrow_array::ArrayRef;
 use parquet::basic::Encoding;
 
+use super::fallback::Fallback;
 use super::indices::Indices;
 use super::kernels;
 use super::plain::Plain;
-use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
 use crate::memory::{Arena, Block, Plot, typed, typed_mut};
@@ -92,12 +92,12 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
         let bytes = |values: Range<usize>| values.start * size_of::<T>()..values.end * size_of::<T>();
         let count: usize = wanted.iter().map(Range::len).sum();
         let out = self.out.bytes().get_mut(bytes(self.len..self.len + count));
-        let mut out = out.ok_or_else(|| damaged("the pages hold more values than they should"))?;
+        let mut out = out.ok_or_else(|| damaged("the pages contain more values than expected"))?;
         self.len += count;
         // For each wanted run, the number of values to skip before it and the bytes to fill.
-        let mut passed = 0;
+        let mut skipped_to = 0;
         let mut runs = wanted.iter().map(|run| {
-            let skip = run.start - std::mem::replace(&mut passed, run.end);
+            let skip = run.start - std::mem::replace(&mut skipped_to, run.end);
             (skip, out.split_off_mut(..bytes(run.clone()).len()).expect("the runs were counted"))
         });
         match (page.encoding, &self.dictionary) {
@@ -113,9 +113,9 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
                 })
             }
             (encoding, _) => {
-                let mut stock = Stock::new(self.chunk);
-                stock.append(ValuesPage { body, wanted, encoding, count: page.count })?;
-                let values = stock.decode()?.ok_or_else(|| damaged("a page's values overflow"))?.to_data();
+                let mut fallback = Fallback::new(self.chunk);
+                fallback.append(ValuesPage { body, wanted, encoding, count: page.count })?;
+                let values = fallback.decode()?.ok_or_else(|| damaged("a page's values overflow"))?.to_data();
                 let mut values = &values.buffers()[0][bytes(values.offset()..values.offset() + count)];
                 runs.for_each(|(_, out)| out.copy_from_slice(values.split_off(..out.len()).expect("as above")));
                 Ok(())

@@ -13,14 +13,14 @@ use crate::source::formats::parquet::leaf::{Layer, LeafColumn};
 use crate::source::formats::parquet::page::Levels;
 
 /// The levels of one page, as masks. A *slot* is a position in an Arrow array, null or not.
-pub struct Outline {
+pub struct PageMasks {
     /// The entries that start a slot, for each depth of list nesting.
     slots: Vec<Mask>,
     /// The entries at which each layer is not null.
     defined: Vec<Mask>,
 }
 
-impl Outline {
+impl PageMasks {
     pub fn new(leaf: &LeafColumn, repetition: &Levels, definition: &Levels, entries: usize) -> Result<Self> {
         let mut slots = vec![repetition.below(1)];
         for (list, depth) in leaf.layers.iter().filter(|layer| layer.is_list).zip(1..) {
@@ -68,16 +68,16 @@ impl<'a> Shapes<'a> {
     }
 
     /// Appends some entries of a page. There are fewer than 2^31 in total.
-    pub fn append(&mut self, outline: &Outline, entries: Range<usize>) {
+    pub fn append(&mut self, masks: &PageMasks, entries: Range<usize>) {
         let mut depth = 0;
         for (index, layer) in self.layers.iter().enumerate() {
-            let slots = &outline.slots[depth];
-            let defined = &outline.defined[index];
+            let slots = &masks.slots[depth];
+            let defined = &masks.defined[index];
             let items_before = self.built.get(index + 1).map_or(0, |(child, _)| child.len());
             let (validity, offsets) = &mut self.built[index];
             if layer.is_list {
                 depth += 1;
-                append_offsets(offsets, slots, &outline.slots[depth], entries.clone(), items_before as i32);
+                append_offsets(offsets, slots, &masks.slots[depth], entries.clone(), items_before as i32);
             }
             append_validity(validity, slots, defined, entries.clone());
         }

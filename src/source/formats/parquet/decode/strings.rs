@@ -14,9 +14,9 @@ use arrow_array::{Array, ArrayRef, GenericByteArray};
 use arrow_schema::DataType;
 use parquet::basic::{Encoding, Type as Physical};
 
+use super::fallback::Fallback;
 use super::indices::Indices;
 use super::shape::spread_offsets;
-use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
 use crate::memory::{Outsized, SHORT_BYTES, append_start, is_valid_text, reserve};
@@ -64,9 +64,9 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
     }
 
     fn read_plain(&mut self, page: ValuesPage) -> Result<()> {
-        let mut passed = 0;
+        let mut skipped_to = 0;
         for run in page.wanted {
-            for _ in passed..run.start {
+            for _ in skipped_to..run.start {
                 let len = next_length(page.body)?;
                 page.body.skip(len)?;
             }
@@ -81,15 +81,17 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
                 read_value(page.body, len, &mut self.bytes)?;
                 self.offsets.push(T::Offset::usize_as(self.bytes.len()));
             }
-            passed = run.end;
+            skipped_to = run.end;
         }
         Ok(())
     }
 
     fn look_up(&mut self, page: ValuesPage, entries: &[u8], places: &[[u32; 2]]) -> Result<()> {
-        let (mut indices, mut found, mut passed) = (Indices::new(page.body)?, [[0; 2]; INDICES], 0);
+        let mut indices = Indices::new(page.body)?;
+        let mut found = [[0; 2]; INDICES];
+        let mut skipped_to = 0;
         for run in page.wanted {
-            indices.skip(run.start - passed)?;
+            indices.skip(run.start - skipped_to)?;
             for start in run.clone().step_by(INDICES) {
                 let found = &mut found[..INDICES.min(run.end - start)];
                 indices.read(places, found)?;
@@ -103,15 +105,15 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
                     self.offsets.push(T::Offset::usize_as(self.bytes.len()));
                 }
             }
-            passed = run.end;
+            skipped_to = run.end;
         }
         Ok(())
     }
 
-    fn read_by_stock(&mut self, page: ValuesPage) -> Result<()> {
-        let mut stock = Stock::new(self.chunk);
-        stock.append(page)?;
-        let Some(values) = stock.decode()? else {
+    fn read_with_fallback(&mut self, page: ValuesPage) -> Result<()> {
+        let mut fallback = Fallback::new(self.chunk);
+        fallback.append(page)?;
+        let Some(values) = fallback.decode()? else {
             self.overflows = true;
             return Ok(());
         };
@@ -157,7 +159,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some((entries, places))) => {
                 self.look_up(page, entries, places)
             }
-            _ => self.read_by_stock(page),
+            _ => self.read_with_fallback(page),
         }?;
         self.dictionary = dictionary;
         Ok(())

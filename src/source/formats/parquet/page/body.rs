@@ -10,7 +10,7 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::input::{DIRECT_BYTES, PageInput};
 use super::lz4;
-use super::snappy::{Landmarks, OutOfReach, Snappy};
+use super::snappy::{BlockOffsets, OutsideWindow, Snappy};
 use super::window::{ByteWindow, Padded, Stride};
 use crate::error::{Error, Result, bail};
 use crate::source::formats::parquet::errors::{damaged, too_short};
@@ -57,13 +57,13 @@ impl<'p, 'a> PageBody<'p, 'a> {
         codec: CompressionCodec,
         size: usize,
         scratch: &'p mut Scratch,
-        landmarks: Option<&'p Landmarks>,
+        block_offsets: Option<&'p BlockOffsets>,
     ) -> Result<Self> {
         let codec = match codec {
             _ if size == 0 => Codec::Stored(input),
             CompressionCodec::UNCOMPRESSED => Codec::Stored(input),
             CompressionCodec::SNAPPY => {
-                let snappy = Snappy::new(input, size, landmarks)?;
+                let snappy = Snappy::new(input, size, block_offsets)?;
                 Codec::Snappy(input, snappy)
             }
             CompressionCodec::ZSTD => {
@@ -144,10 +144,11 @@ impl<'p, 'a> PageBody<'p, 'a> {
                 return Ok(());
             }
             if let Codec::Snappy(input, snappy) = &mut self.codec
-                && let Some(passed) = snappy.leap(input, len)
+                && let Some(passed) = snappy.seek_ahead(input, len)
             {
                 self.window.clear();
-                (self.produced, len) = (self.produced + passed, len - passed);
+                self.produced += passed;
+                len -= passed;
                 continue;
             }
             match self.bypass(len) {
@@ -185,7 +186,7 @@ impl<'p, 'a> PageBody<'p, 'a> {
             }
             Codec::Snappy(input, snappy) => {
                 let consumed = self.produced - self.window.len();
-                if let Err(OutOfReach) = snappy.decode(input, self.window, more)? {
+                if let Err(OutsideWindow) = snappy.decode(input, self.window, more)? {
                     snappy.restart(input);
                     self.window.clear();
                     self.produced = 0;

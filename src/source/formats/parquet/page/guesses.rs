@@ -17,19 +17,19 @@ const MARGIN: f64 = 3.0;
 /// The number of guesses allowed for each page that has been seen.
 const GUESSES_PER_PAGE: usize = 8;
 
-pub struct Guesses {
-    allowance: RequestLimit,
+pub struct PagePredictor {
+    limit: RequestLimit,
     chunk_end: u64,
     sizes: VecDeque<f64>,
     pages_seen: usize,
     /// The most bytes that have been read from the start of any page.
-    glance: u64,
+    header_bytes: u64,
 }
 
-impl Guesses {
+impl PagePredictor {
     /// Each round trip requests about `limit`.
-    pub fn new(allowance: RequestLimit, chunk_end: u64) -> Self {
-        Self { allowance, chunk_end, sizes: VecDeque::new(), pages_seen: 0, glance: 0 }
+    pub fn new(limit: RequestLimit, chunk_end: u64) -> Self {
+        Self { limit, chunk_end, sizes: VecDeque::new(), pages_seen: 0, header_bytes: 0 }
     }
 
     /// Records the `page` just read. If `reader` lacks the start of the next page, prefetches the starts of several
@@ -40,11 +40,11 @@ impl Guesses {
         }
         self.sizes.push_back((page.end - page.start) as f64);
         self.pages_seen += 1;
-        self.glance = self.glance.max(reader.position().saturating_sub(page.start));
-        if reader.holds(page.end..self.chunk_end.min(page.end + self.glance)) {
+        self.header_bytes = self.header_bytes.max(reader.position().saturating_sub(page.start));
+        if reader.holds(page.end..self.chunk_end.min(page.end + self.header_bytes)) {
             return Ok(());
         }
-        reader.fetch_instead(self.starts_from(page.end))
+        reader.prefetch(self.starts_from(page.end))
     }
 
     /// The ranges that probably contain the starts of the page at `next` and of the pages after it.
@@ -54,28 +54,31 @@ impl Guesses {
         // A few pages may be alike by chance, so a prior variance is added to the observed variance.
         let assumed = (mean / 64.0 / (count * count)).powi(2);
         let variance = assumed + self.sizes.iter().map(|size| (size - mean).powi(2)).sum::<f64>() / count;
-        let most_requests = self.allowance.requests.min(GUESSES_PER_PAGE * self.pages_seen).max(1);
+        let most_requests = self.limit.requests.min(GUESSES_PER_PAGE * self.pages_seen).max(1);
         let mut ranges = Vec::<Range<u64>>::new();
         let mut bytes = 0;
         for pages in (0u32..).map(f64::from) {
             // The pages in between vary around the mean, and the mean is itself an estimate.
             let margin = MARGIN * (variance * (pages + pages * pages / count)).sqrt();
             let start = next + (pages * mean - margin) as u64;
-            let end = self.chunk_end.min(next + (pages * mean + margin) as u64 + self.glance + self.glance / 4 + 1024);
+            let end = self
+                .chunk_end
+                .min(next + (pages * mean + margin) as u64 + self.header_bytes + self.header_bytes / 4 + 1024);
             let is_spent = ranges.len() == most_requests;
             match ranges.last_mut() {
                 _ if start >= self.chunk_end => break,
                 Some(last) if start <= last.end + MAX_GAP => {
-                    let more = end.saturating_sub(last.end).min(self.allowance.bytes - bytes);
-                    (last.end, bytes) = (last.end + more, bytes + more);
+                    let more = end.saturating_sub(last.end).min(self.limit.bytes - bytes);
+                    last.end += more;
+                    bytes += more;
                 }
-                Some(_) if is_spent || bytes + (end - start) > self.allowance.bytes => break,
+                Some(_) if is_spent || bytes + (end - start) > self.limit.bytes => break,
                 _ => {
                     ranges.push(start..end);
                     bytes += end - start;
                 }
             }
-            if bytes >= self.allowance.bytes || end == self.chunk_end {
+            if bytes >= self.limit.bytes || end == self.chunk_end {
                 break;
             }
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use parquet::basic::Encoding;
 
-use crate::source::formats::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, Wire, require};
+use crate::source::formats::parquet::thrift::{Parsed, STRUCT, Thrift, ThriftError, Wire, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PageKind {
@@ -57,7 +57,7 @@ impl PageHeader {
             Ok(())
         })?;
         let (Some(page_type), Some(uncompressed), Some(compressed)) = (page_type, uncompressed, compressed) else {
-            return Err(Fault::Malformed);
+            return Err(ThriftError::Malformed);
         };
         let of = details.get(page_type).copied().flatten().unwrap_or_default();
         let (kind, entries, encoding) = match page_type {
@@ -111,10 +111,10 @@ impl Details {
     }
 
     fn count(&self, id: usize) -> Parsed<usize> {
-        self.0[id].and_then(|value| value.try_into().ok()).ok_or(Fault::Malformed)
+        self.0[id].and_then(|value| value.try_into().ok()).ok_or(ThriftError::Malformed)
     }
 
     fn encoding(&self, id: usize) -> Parsed<Encoding> {
-        Encoding::VARIANTS.iter().copied().find(|&known| Some(known as i32) == self.0[id]).ok_or(Fault::Malformed)
+        Encoding::VARIANTS.iter().copied().find(|&known| Some(known as i32) == self.0[id]).ok_or(ThriftError::Malformed)
     }
 }

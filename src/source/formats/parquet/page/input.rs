@@ -31,7 +31,8 @@ impl<'a> PageInput<'a> {
     /// Switches to another byte range.
     pub fn seek(&mut self, range: Range<u64>) {
         self.window.clear();
-        (self.rest, self.stride) = (range, Stride::FIRST);
+        self.rest = range;
+        self.stride = Stride::FIRST;
     }
 
     /// The unread part of the byte range.

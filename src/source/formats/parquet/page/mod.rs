@@ -23,14 +23,14 @@ use self::body::Scratch;
 pub use self::header::{PageHeader, PageKind};
 use self::input::PageInput;
 pub use self::levels::Levels;
-use self::snappy::Landmarks;
+use self::snappy::BlockOffsets;
 pub use self::table::{PageLocation, PageTable};
 pub use self::window::{Padded, SLACK};
 use super::bits::Mask;
 use super::errors::{damaged, too_short};
 use super::leaf::LeafColumn;
 use super::source::RangeReader;
-use super::thrift::Fault;
+use super::thrift::ThriftError;
 use crate::error::{Error, Result, bail};
 use crate::limits::{MAX_PAGE_BYTES, MAX_STRING_PAGE_BYTES};
 
@@ -54,7 +54,7 @@ pub struct ColumnChunk<'a> {
 impl<'a> ColumnChunk<'a> {
     pub fn new(leaf: &'a LeafColumn, metadata: &'a ColumnChunkMetaData, rows: usize, file_size: u64) -> Result<Self> {
         if let Some(other) = metadata.file_path().filter(|path| !path.is_empty()) {
-            bail!(Value, "this file only describes data that is kept in '{other}': open that instead");
+            bail!(Value, "this file only describes data that is stored in '{other}': open that instead");
         }
         if leaf.is_encrypted {
             bail!(Value, "this column is encrypted, and encrypted Parquet cannot be read; leave it out with columns=");
@@ -142,7 +142,7 @@ impl<'a> Pages<'a> {
         let header = loop {
             match PageHeader::parse(self.input.peek_no_further(guess)?.exact(), at) {
                 Ok(header) => break header,
-                Err(Fault::Short) if guess < self.input.remaining().min(MAX_HEADER_BYTES) => guess *= 4,
+                Err(ThriftError::Short) if guess < self.input.remaining().min(MAX_HEADER_BYTES) => guess *= 4,
                 Err(_) => return Err(damaged(format_args!("the page header at byte {at} cannot be parsed"))),
             }
         };
@@ -177,9 +177,13 @@ impl<'a> Pages<'a> {
         Ok((header, body))
     }
 
-    pub fn data<'p>(&'p mut self, header: &PageHeader, spot: Option<&'p PageLocation>) -> Result<DataPage<'p, 'a>> {
+    pub fn data<'p>(
+        &'p mut self,
+        header: &PageHeader,
+        page_location: Option<&'p PageLocation>,
+    ) -> Result<DataPage<'p, 'a>> {
         self.seek_verified(header)?;
-        self.open(header, self.chunk.leaf.defined(), spot.map(|spot| &spot.landmarks))
+        self.open(header, self.chunk.leaf.defined(), page_location.map(|page_location| &page_location.block_offsets))
     }
 
     /// The entries at which rows start. Only the repetition levels are read.
@@ -206,7 +210,7 @@ impl<'a> Pages<'a> {
         &'p mut self,
         header: &PageHeader,
         defined: u8,
-        landmarks: Option<&'p Landmarks>,
+        block_offsets: Option<&'p BlockOffsets>,
     ) -> Result<DataPage<'p, 'a>> {
         let lists = self.chunk.leaf.lists();
         let entries = header.entries;
@@ -214,7 +218,7 @@ impl<'a> Pages<'a> {
         match header.kind {
             PageKind::Version1 { repetition, definition } => {
                 let mut values =
-                    PageBody::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, landmarks)?;
+                    PageBody::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, block_offsets)?;
                 let repetition = Levels::read(&mut values, repetition, lists, entries)?;
                 let definition = Levels::read(&mut values, definition, defined, entries)?;
                 Ok(DataPage { repetition, definition, values })
@@ -235,14 +239,14 @@ impl<'a> Pages<'a> {
                 Ok(DataPage {
                     repetition,
                     definition,
-                    values: PageBody::new(&mut self.input, codec, size, &mut self.scratch, landmarks)?,
+                    values: PageBody::new(&mut self.input, codec, size, &mut self.scratch, block_offsets)?,
                 })
             }
-            PageKind::Dictionary | PageKind::Other => Err(misplaced()),
+            PageKind::Dictionary | PageKind::Other => Err(wrong_rows()),
         }
     }
 }
 
-pub fn misplaced() -> Error {
-    damaged("a page does not hold the rows that it should")
+pub fn wrong_rows() -> Error {
+    damaged("a page does not contain the expected rows")
 }

@@ -30,19 +30,19 @@ const MAX_ELEMENT: usize = 61;
 const MAX_COPY: usize = 64;
 const MAX_PAUSE: usize = 16 << 10;
 
-/// Smaller pages are not worth [`Landmarks`].
+/// Smaller pages are not worth [`BlockOffsets`].
 const LARGE_PAGE: usize = 2 << 20;
 
 /// The offset of each block of a large page in the compressed data, or 0 until some reader has reached that block.
 ///
 /// Some writers store a whole chunk as one page. With these offsets, reading a few rows decodes only their blocks.
 #[derive(Default)]
-pub struct Landmarks(OnceLock<Box<[AtomicU32]>>);
+pub struct BlockOffsets(OnceLock<Box<[AtomicU32]>>);
 
 pub struct Snappy<'a> {
     /// The byte range of the elements in the file.
     place: Range<u64>,
-    landmarks: &'a [AtomicU32],
+    block_offsets: &'a [AtomicU32],
     size: usize,
     produced: usize,
     /// The unread bytes of the current long literal.
@@ -52,30 +52,34 @@ pub struct Snappy<'a> {
 }
 
 /// The stream refers to bytes that have left the window.
-pub struct OutOfReach;
+pub struct OutsideWindow;
 
 impl<'a> Snappy<'a> {
-    pub fn new(input: &mut PageInput, size: usize, landmarks: Option<&'a Landmarks>) -> Result<Self> {
+    pub fn new(input: &mut PageInput, size: usize, block_offsets: Option<&'a BlockOffsets>) -> Result<Self> {
         match varint(input.peek(5)?.exact()) {
             Some((claimed, len)) if claimed == size as u64 => input.skip(len)?,
             _ => return Err(invalid()),
         }
         let blank = || (0..size.div_ceil(BLOCK)).map(|_| AtomicU32::new(0)).collect();
-        let landmarks =
-            landmarks.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| &get_or_make(&known.0, blank)[..]);
-        Ok(Self { place: input.range(), landmarks, size, produced: 0, literal: 0, keep_all: false })
+        let block_offsets =
+            block_offsets.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| &get_or_make(&known.0, blank)[..]);
+        Ok(Self { place: input.range(), block_offsets, size, produced: 0, literal: 0, keep_all: false })
     }
 
-    /// Goes back to the start, after [`OutOfReach`].
+    /// Goes back to the start, after [`OutsideWindow`].
     pub fn restart(&mut self, input: &mut PageInput) {
         input.seek(self.place.clone());
-        (self.landmarks, self.produced, self.literal, self.keep_all) = (&[], 0, 0, true);
+        self.block_offsets = &[];
+        self.produced = 0;
+        self.literal = 0;
+        self.keep_all = true;
     }
 
     /// Seeks to the last known block that starts within the next `len` bytes, and returns the number of bytes skipped.
-    pub fn leap(&mut self, input: &mut PageInput, len: usize) -> Option<usize> {
-        let known = |block: usize| Some((block, self.landmarks.get(block)?.load(Relaxed))).filter(|&(_, at)| at > 0);
-        let ahead = self.produced / BLOCK + 1..((self.produced + len) / BLOCK + 1).min(self.landmarks.len());
+    pub fn seek_ahead(&mut self, input: &mut PageInput, len: usize) -> Option<usize> {
+        let known =
+            |block: usize| Some((block, self.block_offsets.get(block)?.load(Relaxed))).filter(|&(_, at)| at > 0);
+        let ahead = self.produced / BLOCK + 1..((self.produced + len) / BLOCK + 1).min(self.block_offsets.len());
         let (block, at) = ahead.rev().find_map(known)?;
         input.seek(self.place.start + u64::from(at)..self.place.end);
         self.literal = 0;
@@ -104,10 +108,10 @@ impl<'a> Snappy<'a> {
         input: &mut PageInput,
         window: &mut ByteWindow,
         more: usize,
-    ) -> Result<Result<(), OutOfReach>> {
+    ) -> Result<Result<(), OutsideWindow>> {
         let in_block = self.produced % BLOCK;
-        if let (0, 0, Some(landmark)) = (in_block, self.literal, self.landmarks.get(self.produced / BLOCK)) {
-            landmark.store((input.range().start - self.place.start) as u32, Relaxed);
+        if let (0, 0, Some(block_offset)) = (in_block, self.literal, self.block_offsets.get(self.produced / BLOCK)) {
+            block_offset.store((input.range().start - self.place.start) as u32, Relaxed);
         }
         let more = more.min(BLOCK - in_block);
         window.room(more + MAX_COPY, if self.keep_all { self.produced } else { in_block })?;
@@ -127,7 +131,7 @@ impl<'a> Snappy<'a> {
             self.produced += step.end - window.end;
             window.end = step.end;
             match step.stop {
-                Stop::Offset(offset) if (1..=self.produced).contains(&offset) => return Ok(Err(OutOfReach)),
+                Stop::Offset(offset) if (1..=self.produced).contains(&offset) => return Ok(Err(OutsideWindow)),
                 Stop::Literal(len) => self.literal = len,
                 Stop::Done if step.read > 0 => {}
                 _ => return Err(invalid()),

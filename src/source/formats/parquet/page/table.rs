@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::guesses::Guesses;
-use super::{ColumnChunk, HEADER_GUESS, Landmarks, PageHeader, Pages, misplaced};
+use super::guesses::PagePredictor;
+use super::{BlockOffsets, ColumnChunk, HEADER_GUESS, PageHeader, Pages, wrong_rows};
 use crate::error::Result;
 use crate::source::formats::parquet::source::{MIN_READ_AHEAD, RangeReader};
-use crate::source::formats::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
+use crate::source::formats::parquet::thrift::{Parsed, STRUCT, Thrift, ThriftError, require};
 use crate::source::rows::reader::RequestLimit;
 
 /// A non-empty data page.
@@ -19,7 +19,7 @@ pub struct PageLocation {
     pub continues: bool,
     /// Set if the page was located by scanning, and not from an offset index.
     pub header: Option<PageHeader>,
-    pub(super) landmarks: Landmarks,
+    pub(super) block_offsets: BlockOffsets,
 }
 
 pub struct PageTable(Box<[PageLocation]>);
@@ -44,7 +44,7 @@ impl PageTable {
         chunk: &'a ColumnChunk<'a>,
         mut reader: RangeReader<'a>,
         file_size: u64,
-        allowance: Option<RequestLimit>,
+        limit: Option<RequestLimit>,
     ) -> Result<Self> {
         if let Some(range) = offset_index(chunk, file_size) {
             // The index is only an optimisation, so an invalid one is ignored.
@@ -52,34 +52,34 @@ impl PageTable {
                 return Ok(table);
             }
         }
-        let mut spots = Vec::new();
-        let mut guesses = allowance.map(|each| Guesses::new(each, chunk.place.end));
+        let mut locations = Vec::new();
+        let mut guesses = limit.map(|each| PagePredictor::new(each, chunk.place.end));
         reader.stop_at(chunk.place.end);
         chunk.walk(&mut Pages::new(chunk, reader)?, |pages, place, header, before| {
             let starts = pages.row_starts(header)?;
             let rows = before..before + starts.count(0..header.entries);
             let continues = !starts.get(0);
             if continues && before == 0 {
-                return Err(misplaced());
+                return Err(wrong_rows());
             }
             if let Some(guesses) = &mut guesses {
                 guesses.follow(&place, pages.input.reader())?;
             }
-            spots.push(PageLocation {
+            locations.push(PageLocation {
                 place,
                 rows: rows.clone(),
                 continues,
                 header: Some(header.clone()),
-                landmarks: Landmarks::default(),
+                block_offsets: BlockOffsets::default(),
             });
             Ok(rows.len())
         })?;
-        Ok(Self(spots.into()))
+        Ok(Self(locations.into()))
     }
 
     fn from_offset_index(chunk: &ColumnChunk, bytes: &[u8]) -> Parsed<Self> {
         const PAGE_LOCATIONS: i16 = 1;
-        let mut spots: Vec<PageLocation> = Vec::new();
+        let mut locations: Vec<PageLocation> = Vec::new();
         Thrift::new(bytes).fields(STRUCT, |thrift, id, wire| {
             if id != PAGE_LOCATIONS {
                 return thrift.skip(wire);
@@ -91,25 +91,25 @@ impl PageTable {
                     1..=3 => thrift.count(wire).map(|value| location[id as usize - 1] = Some(value)),
                     _ => thrift.skip(wire),
                 })?;
-                let [Some(offset), Some(size), Some(first_row)] = location else { return Err(Fault::Malformed) };
+                let [Some(offset), Some(size), Some(first_row)] = location else { return Err(ThriftError::Malformed) };
                 let place = offset as u64..offset as u64 + size as u64;
-                match spots.last_mut() {
+                match locations.last_mut() {
                     Some(last) => require(last.place.end == place.start).map(|()| last.rows.end = first_row)?,
                     None => require(first_row == 0 && place.start >= chunk.place.start)?,
                 }
-                spots.push(PageLocation {
+                locations.push(PageLocation {
                     place,
                     rows: first_row..chunk.rows,
                     continues: false,
                     header: None,
-                    landmarks: Landmarks::default(),
+                    block_offsets: BlockOffsets::default(),
                 });
             }
             Ok(())
         })?;
-        require(spots.last().is_some_and(|last| last.place.end <= chunk.place.end))?;
-        require(spots.iter().all(|spot| (1..=i32::MAX as usize).contains(&spot.rows.len())))?;
-        Ok(Self(spots.into()))
+        require(locations.last().is_some_and(|last| last.place.end <= chunk.place.end))?;
+        require(locations.iter().all(|page_location| (1..=i32::MAX as usize).contains(&page_location.rows.len())))?;
+        Ok(Self(locations.into()))
     }
 
     pub fn len(&self) -> usize {
@@ -121,24 +121,25 @@ impl PageTable {
         let mut found = Vec::new();
         let mut rest = &self.0[..];
         for range in rows {
-            rest = &rest[rest.partition_point(|spot| spot.rows.end <= range.start)..];
-            let (within, after) =
-                rest.split_at(rest.partition_point(|spot| spot.rows.start - usize::from(spot.continues) < range.end));
+            rest = &rest[rest.partition_point(|page_location| page_location.rows.end <= range.start)..];
+            let (within, after) = rest.split_at(rest.partition_point(|page_location| {
+                page_location.rows.start - usize::from(page_location.continues) < range.end
+            }));
             found.extend(within);
             rest = after;
         }
         found
     }
 
-    /// The byte ranges that decoding `spots` may read.
-    pub fn places(&self, chunk: &ColumnChunk, spots: &[&PageLocation]) -> Vec<Range<u64>> {
-        let dictionary = spots
+    /// The byte ranges that decoding `locations` may read.
+    pub fn places(&self, chunk: &ColumnChunk, locations: &[&PageLocation]) -> Vec<Range<u64>> {
+        let dictionary = locations
             .iter()
-            .any(|spot| spot.header.as_ref().is_none_or(PageHeader::uses_dictionary))
+            .any(|page_location| page_location.header.as_ref().is_none_or(PageHeader::uses_dictionary))
             .then(|| chunk.place.start..self.0[0].place.start);
         // A header is read before its length is known, so the read may extend past a small page.
         let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
-        let pages = dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone()));
+        let pages = dictionary.into_iter().chain(locations.iter().map(|page_location| page_location.place.clone()));
         pages.filter(|page| !page.is_empty()).map(with_slack).collect()
     }
 }

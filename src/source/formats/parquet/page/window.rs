@@ -38,7 +38,8 @@ impl ByteWindow {
     }
 
     pub fn clear(&mut self) {
-        (self.start, self.end) = (0, 0);
+        self.start = 0;
+        self.end = 0;
     }
 
     #[inline]
@@ -65,7 +66,8 @@ impl ByteWindow {
         } else if from > 0 {
             self.block.copy_within(from..self.end, 0);
         }
-        (self.start, self.end) = (self.start - from, kept);
+        self.start -= from;
+        self.end = kept;
         Ok(&mut self.block[kept..kept + more])
     }
 }

@@ -45,7 +45,7 @@ fn a_changed_file_is_an_error_or_valid_arrays() {
 fn a_file_cut_anywhere_is_damaged() {
     let bytes = file("required int32 x;", Compression::UNCOMPRESSED, 3, &[Raw::new(plain(0..3), 3)]);
     for len in 0..bytes.len() {
-        assert_refused(bytes[..len].to_vec(), ErrorKind::Damaged, "cut short");
+        assert_refused(bytes[..len].to_vec(), ErrorKind::Damaged, "truncated");
     }
 }
 
