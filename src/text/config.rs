@@ -87,8 +87,7 @@ impl Config {
         }
     }
 
-    /// `bos_token` and the like, which templates use. `token_text_of` looks up a token that the model's config specifies only
-    /// by id.
+    /// `bos_token` and the like, which templates use. `token_text_of` looks up a token that is given only by id.
     pub fn special_tokens(&self, token_text_of: impl Fn(u32) -> Option<String>) -> Map<String, Value> {
         let mut tokens = Map::new();
         for (key, value) in self.0.iter().chain(self.members_of("extra_special_tokens")) {

@@ -40,7 +40,7 @@ pub struct Decoded {
     pub values: ArrayRef,
 }
 
-/// Decodes `rows` from the pages at `locations`. Without `locations`, `rows` must be all rows, and every page is decoded.
+/// Decodes `rows` from the pages at `locations`. Without those, `rows` must be all rows, and every page is decoded.
 ///
 /// Returns None if the values overflow one array.
 pub fn decode<'a>(
