@@ -1,4 +1,4 @@
-//! Serde for types that have a spelling of their own.
+//! Serde for types that have their own text format.
 
 /// Serializes a type by its `Display`, and deserializes it by its `FromStr`.
 macro_rules! serde_as_text {

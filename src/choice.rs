@@ -1,11 +1,11 @@
-//! Reads an option that is one of a few words. The words are its enum's names in serde, so each is spelled once.
+//! Parses an option that is one of a few strings. The strings are the enum's serde names, so each is defined once.
 
 use std::fmt;
 
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, Error};
 
-/// The variant of that name, or else all the names.
+/// The variant with this name. The error lists all the names.
 #[doc(hidden)]
 pub fn parse_choice<T: DeserializeOwned>(name: &str) -> Result<T, &'static [&'static str]> {
     T::deserialize(StrDeserializer::new(name)).map_err(|Choices(names)| names)

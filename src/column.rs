@@ -1,6 +1,6 @@
-//! Naming the parts of a nested schema.
+//! Paths to the columns and fields of a nested schema.
 //!
-//! Only structs add a name to a path. Lists are passed through, and a map is a list of structs with
+//! Only structs add a name to a path. Lists add none, and a map is a list of structs with
 //! the fields `key` and `value`.
 
 use std::collections::{HashMap, HashSet};
@@ -15,7 +15,7 @@ use crate::error::{Result, error};
 /// The exact names from a top-level column down to a field.
 pub(crate) type Names = Vec<String>;
 
-/// The path of each of `leaves`, after those of the structs that it lies in.
+/// The path of each of `leaves`, preceded by the paths of its parent structs.
 pub(crate) fn with_parents(leaves: impl IntoIterator<Item = impl AsRef<[String]>>) -> Vec<Names> {
     let mut paths = Vec::new();
     for leaf in leaves {
@@ -25,11 +25,11 @@ pub(crate) fn with_parents(leaves: impl IntoIterator<Item = impl AsRef<[String]>
     paths
 }
 
-/// A column or a field of one, as a user names it.
+/// A path to a column or a nested field, as a user writes it.
 ///
-/// Text is matched against dotted paths, and a column whose own name has dots wins. A list of names
-/// is matched exactly. Where several columns may be named, a `*` stands for any text within one name, unless a
-/// column has just that name.
+/// A string is matched against dotted paths, and a column whose own name has dots wins. A list of names
+/// is matched exactly. Where several columns are allowed, `*` is a wildcard within one name, unless a
+/// column has exactly that name.
 ///
 /// ```
 /// use sheaf::ColumnPath;
@@ -65,12 +65,12 @@ impl From<ColumnPath> for StoredPath {
 }
 
 impl ColumnPath {
-    /// The names of a new column. Text is one name, dots and all.
+    /// The path of a new column. A string is a single name, even if it has dots.
     pub(crate) fn into_names(self) -> Names {
         self.parts
     }
 
-    /// The one of `known` that this path means, if any.
+    /// The path in `known` that this path refers to, if any.
     pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
         self.find_among(known.iter())
     }
@@ -83,7 +83,7 @@ impl ColumnPath {
         known.filter(matches).min_by_key(|names| (names.len(), std::cmp::Reverse(names[0].len())))
     }
 
-    /// Whether it has a `*` and the path of `names` fits it. A `*` stands for any text within one name.
+    /// Whether this path has a wildcard and matches `names`. A `*` matches any text within one name.
     pub(crate) fn fits(&self, names: &[String]) -> bool {
         if !self.parts.iter().any(|part| part.contains('*')) {
             return false;
@@ -92,10 +92,10 @@ impl ColumnPath {
             return names.len() == self.parts.len()
                 && self.parts.iter().zip(names).all(|(part, name)| fits(part, name));
         }
-        spells(&self.parts[0], names)
+        matches_dotted(&self.parts[0], names)
     }
 
-    /// As [`Self::resolve`], where a `*` stands for every column or field that fits, in the schema's order.
+    /// As [`Self::resolve`], where a `*` expands to every matching column or field, in schema order.
     pub(crate) fn expand(&self, known: &[Names], option: &str) -> Result<Vec<Names>> {
         if let Some(names) = self.find(known) {
             return Ok(vec![names.clone()]);
@@ -104,17 +104,17 @@ impl ColumnPath {
         if fitting.is_empty() { self.resolve(known, option).map(|names| vec![names]) } else { Ok(fitting) }
     }
 
-    /// What all of `paths` name, in that order and each once.
+    /// Expands all of `paths`, in order and without duplicates.
     pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
         let index = PathIndex::new(known);
         let mut all = Vec::new();
         for path in paths {
             all.extend(index.expand(path, option)?);
         }
-        Ok(without_repeats(all))
+        Ok(deduplicated(all))
     }
 
-    /// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
+    /// Python's `("store", "item")` is a nested path if that exists. Otherwise it is read as several columns.
     fn spread(&self, known: &[Names]) -> Vec<Self> {
         let exists = |path: &Self| path.find(known).is_some() || known.iter().any(|names| path.fits(names));
         if self.parts.len() < 2 || exists(self) {
@@ -136,36 +136,36 @@ impl ColumnPath {
     }
 }
 
-/// The path that is most like `wanted`, if one is alike as a whole, or in its last name.
+/// The path that is most similar to `wanted`, compared as a whole or by its last name, if any is close enough.
 fn nearest(wanted: &str, known: &[Names]) -> Option<String> {
     let wanted = wanted.to_lowercase();
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         let name = name.to_lowercase();
         let is_part = wanted.len().min(name.len()) > 2 && (name.contains(&wanted) || wanted.contains(&name));
-        strsim::normalized_damerau_levenshtein(&name, &wanted).max(if is_part { MIN_LIKENESS } else { 0.0 })
+        strsim::normalized_damerau_levenshtein(&name, &wanted).max(if is_part { MIN_SIMILARITY } else { 0.0 })
     };
     let scored = known.iter().rev().map(|names| {
         let path = names.join(".");
-        (likeness(&path).max(names.last().map_or(0.0, |last| 0.9 * likeness(last))), path)
+        (similarity(&path).max(names.last().map_or(0.0, |last| 0.9 * similarity(last))), path)
     });
-    scored.filter(|(score, _)| *score >= MIN_LIKENESS).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, path)| path)
+    scored.filter(|(score, _)| *score >= MIN_SIMILARITY).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, path)| path)
 }
 
 /// The first few top-level names.
 fn listed(known: &[Names]) -> String {
-    const MOST: usize = 12;
+    const MAX_LISTED: usize = 12;
     let mut names = known.iter().filter(|names| names.len() == 1).map(|names| format!("'{}'", names[0]));
-    let first = names.by_ref().take(MOST).collect::<Vec<_>>().join(", ");
+    let first = names.by_ref().take(MAX_LISTED).collect::<Vec<_>>().join(", ");
     match names.count() {
         0 => first,
         more => format!("{first} and {more} more"),
     }
 }
 
-/// The share of its characters that a name must have in common with another to be suggested for it.
-const MIN_LIKENESS: f64 = 0.5;
+/// The minimum similarity, from 0 to 1, for a name to be suggested.
+const MIN_SIMILARITY: f64 = 0.5;
 
-/// Finds each of many paths without a look at every column.
+/// Looks up many paths without scanning every column each time.
 pub(crate) struct PathIndex<'a> {
     known: &'a [Names],
     by_text: HashMap<String, Vec<&'a Names>>,
@@ -199,11 +199,11 @@ impl<'a> PathIndex<'a> {
         for path in path.spread(self.known) {
             all.extend(path.expand(self.known, option)?);
         }
-        Ok(without_repeats(all))
+        Ok(deduplicated(all))
     }
 }
 
-fn without_repeats(paths: Vec<Names>) -> Vec<Names> {
+fn deduplicated(paths: Vec<Names>) -> Vec<Names> {
     let mut kept = Vec::new();
     let mut seen = HashSet::new();
     for path in paths {
@@ -214,7 +214,7 @@ fn without_repeats(paths: Vec<Names>) -> Vec<Names> {
     kept
 }
 
-/// Whether `name` is `pattern`, with any text in the place of each `*`.
+/// Whether `name` matches `pattern`, in which `*` is a wildcard.
 fn fits(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
@@ -226,14 +226,14 @@ fn fits(pattern: &str, name: &str) -> bool {
     true
 }
 
-/// Whether `pattern` can be cut at dots into pieces that fit `names`, which may have dots of their own.
-fn spells(pattern: &str, names: &[String]) -> bool {
+/// Whether `pattern` can be split at dots into segments that match `names`, which may contain dots themselves.
+fn matches_dotted(pattern: &str, names: &[String]) -> bool {
     match names {
         [] => false,
         [only] => fits(pattern, only),
-        [first, rest @ ..] => {
-            pattern.match_indices('.').any(|(dot, _)| fits(&pattern[..dot], first) && spells(&pattern[dot + 1..], rest))
-        }
+        [first, rest @ ..] => pattern
+            .match_indices('.')
+            .any(|(dot, _)| fits(&pattern[..dot], first) && matches_dotted(&pattern[dot + 1..], rest)),
     }
 }
 
@@ -280,7 +280,7 @@ pub(crate) fn item_field(data_type: &DataType) -> Option<&FieldRef> {
     }
 }
 
-/// The same kind of list around other items.
+/// The same kind of list with another item field.
 pub(crate) fn with_item(list: &DataType, item: FieldRef) -> DataType {
     match list {
         DataType::LargeList(_) => DataType::LargeList(item),
@@ -294,7 +294,7 @@ pub(crate) fn with_item(list: &DataType, item: FieldRef) -> DataType {
     }
 }
 
-/// What lies under any number of list levels.
+/// The element type under any number of list levels.
 pub(crate) fn innermost(data_type: &DataType) -> &DataType {
     item_field(data_type).map_or(data_type, |item| innermost(item.data_type()))
 }
@@ -312,7 +312,7 @@ pub(crate) fn all_paths(fields: &Fields) -> Vec<Names> {
     paths
 }
 
-/// The place of each field by its name. Of two with one name, it has the first.
+/// The position of each field, by name. If two fields share a name, the first is used.
 pub(crate) fn places_by_name(fields: &Fields) -> HashMap<String, usize> {
     fields.iter().enumerate().rev().map(|(place, field)| (field.name().clone(), place)).collect()
 }
@@ -331,7 +331,7 @@ fn field_below<'a>(field: &'a FieldRef, rest: &[String]) -> Option<&'a FieldRef>
     }
 }
 
-/// Finds each of many fields without a look at every column.
+/// Looks up many fields without scanning every column each time.
 pub(crate) struct FieldIndex<'a> {
     fields: &'a Fields,
     places: HashMap<String, usize>,
@@ -342,7 +342,7 @@ impl<'a> FieldIndex<'a> {
         Self { fields, places: places_by_name(fields) }
     }
 
-    /// The position of a column that is known to be there.
+    /// The position of a column that is known to exist.
     pub fn place_of(&self, name: &str) -> usize {
         self.places[name]
     }
@@ -354,7 +354,7 @@ impl<'a> FieldIndex<'a> {
     }
 }
 
-/// The schema with only what lies at or below one of `paths`, in its own order.
+/// The schema with only the fields at or below one of `paths`, in schema order.
 pub(crate) fn prune(schema: &Schema, paths: &[Names]) -> SchemaRef {
     let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
     Arc::new(Schema::new_with_metadata(prune_fields(schema.fields(), &paths), schema.metadata().clone()))

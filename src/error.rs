@@ -1,4 +1,4 @@
-//! The one error type, which knows the file, column and row at fault.
+//! The crate's error type, which records the file, column and row.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use arrow_schema::ArrowError;
 /// The result of any call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The cause of an [`Error`]. Each has a Python exception of its own.
+/// The cause of an [`Error`]. Each kind maps to its own Python exception.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -24,13 +24,13 @@ pub enum ErrorKind {
     NotFound,
     /// The system or a store failed to read or write.
     Io,
-    /// A file is cut short or breaks the rules of its format.
+    /// A file is truncated or violates its format.
     Damaged,
-    /// The input passes one of the documented limits.
+    /// The input exceeds one of the documented limits.
     Limit,
-    /// The system has no memory to give.
+    /// Memory cannot be allocated.
     Memory,
-    /// sheaf itself is at fault.
+    /// A bug in sheaf.
     Bug,
 }
 
@@ -51,7 +51,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     location: Location,
-    /// The position in the row's list, until a table of groups turns that into a row of its own.
+    /// The position in the row's list, until a grouped table converts it to a source row.
     item: Option<u64>,
     source: Option<Arc<Cause>>,
 }
@@ -63,31 +63,31 @@ struct Cause(Box<dyn std::error::Error + Send + Sync>);
 impl std::panic::RefUnwindSafe for Cause {}
 
 impl Error {
-    /// An error with no place yet.
+    /// An error with no location yet.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self(Box::new(Details { kind, message, location: Location::default(), item: None, source: None }))
     }
 
-    /// Keeps the error that led to this one, which [`std::error::Error::source`] then gives.
+    /// Sets the underlying error, which [`std::error::Error::source`] returns.
     pub fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.0.source = Some(Arc::new(Cause(source.into())));
         self
     }
 
-    /// Names the file, unless one is named already.
+    /// Sets the file, unless one is already set.
     pub fn in_file(mut self, file: impl fmt::Display) -> Self {
         self.0.location.file.get_or_insert_with(|| file.to_string());
         self
     }
 
-    /// Names the column, unless one is named already.
+    /// Sets the column, unless one is already set.
     pub fn in_column(mut self, path: impl fmt::Display) -> Self {
         self.0.location.column.get_or_insert_with(|| path.to_string());
         self
     }
 
-    /// Names the row, in place of any named before.
+    /// Sets the row, replacing any earlier row.
     pub fn at_row(mut self, row: u64) -> Self {
         self.0.location.row = Some(row);
         self
@@ -102,13 +102,13 @@ impl Error {
         self.0.item
     }
 
-    /// The same error about an item that is `steps` further on in its list.
+    /// The same error, with its position in the list advanced by `steps`.
     pub(crate) fn after_steps(self, steps: u64) -> Self {
         let item = self.item().map(|item| item + steps);
         self.at_item(item)
     }
 
-    /// The same error in other words.
+    /// The same error with another message.
     pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
         self.0.message = reword(&self.0.message);
         self
@@ -119,22 +119,22 @@ impl Error {
         self.0.kind
     }
 
-    /// What was expected and what was found, without the place.
+    /// What was expected and what was found, without the location.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    /// The file at fault.
+    /// The file that caused the error.
     pub fn file(&self) -> Option<&str> {
         self.0.location.file.as_deref()
     }
 
-    /// The path of the column at fault.
+    /// The path of the column that caused the error.
     pub fn column(&self) -> Option<&str> {
         self.0.location.column.as_deref()
     }
 
-    /// The row at fault, counted from 0 within its file.
+    /// The row that caused the error, counted from 0 within its file.
     pub fn row(&self) -> Option<u64> {
         self.0.location.row
     }
@@ -185,7 +185,7 @@ pub(crate) struct Location {
     pub row: Option<u64>,
 }
 
-/// What goes before a message: nothing, or the place and a colon.
+/// The prefix of a message: nothing, or the location and a colon.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.column.as_ref().map(|path| format!("column '{path}'"));
@@ -195,7 +195,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// Users' text with its control characters spelled out, so that it cannot steer a terminal.
+/// User text with its control characters escaped, so that it cannot control a terminal.
 pub(crate) struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {
@@ -208,14 +208,14 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
-/// `error!(Value, "expected {a}")` makes an [`Error`] of that kind.
+/// `error!(Value, "expected {a}")` creates an [`Error`] of that kind.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
         $crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 
-/// Returns what [`error!`] makes.
+/// Returns early with an [`error!`].
 macro_rules! bail {
     ($($error:tt)+) => {
         return Err($crate::error::error!($($error)+))

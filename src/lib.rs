@@ -1,6 +1,6 @@
 #![doc = include_str!("../docs/rust.md")]
 #![warn(missing_docs)]
-// Some of the core serves only the optional parts. A build with all of them finds what is really unused.
+// Some core code is only used by optional features. A build with all features still reports dead code.
 #![cfg_attr(
     not(all(feature = "audio", feature = "cli", feature = "cloud", feature = "media", feature = "text")),
     allow(dead_code, unused_imports)

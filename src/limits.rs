@@ -1,4 +1,4 @@
-//! The sizes past which input is refused before any memory is taken for it.
+//! Size limits. Larger input is rejected before any memory is allocated for it.
 
 /// Levels of lists and structs in a column, or of nodes in a tree.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -6,7 +6,7 @@ pub(crate) const MAX_DEPTH: usize = 64;
 pub(crate) const MAX_BATCH_BYTES: usize = 4 << 30;
 /// The bytes of a Parquet page, once decompressed.
 pub(crate) const MAX_PAGE_BYTES: usize = 1 << 30;
-/// The same for strings and binary values, of which pyarrow puts 1,024 in a page however large they are.
+/// The same limit for strings and binary values: pyarrow puts 1,024 of them in a page, however large they are.
 pub(crate) const MAX_STRING_PAGE_BYTES: usize = 2 << 30;
 /// The bytes of one member of a tar shard.
 pub(crate) const MAX_MEMBER_BYTES: usize = (2 << 30) - 1;

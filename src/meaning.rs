@@ -1,4 +1,4 @@
-//! What a column means beyond its type. It is kept in the metadata of its field, so steps carry it along.
+//! What a column means beyond its type. This is stored in the field's metadata, so steps preserve it.
 
 use std::ops::Range;
 
@@ -14,34 +14,34 @@ const KEY: &str = "sheaf.meaning";
 /// The label that PyTorch's losses ignore.
 pub(crate) const IGNORED_LABEL: i64 = -100;
 
-/// It lies on the field that a path names, or on its items if a step has put the column in lists.
+/// Stored on the field that a path names, or on its item field if a step has wrapped the column in lists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Meaning {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
-    /// The value that its lists are padded with, unless a loader's `Pad` has a fill.
+    /// The value that pads the column's lists, unless a loader's `Pad` has a fill.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub padding: Option<i64>,
     /// The name of each position of a stacked vector.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacked: Vec<String>,
-    /// Whether a spec says that its innermost lists are no vectors, even if all have one length.
+    /// Whether a spec declares the innermost lists to be ragged, even if they all have the same length.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_ragged: bool,
-    /// Whether each position of its outermost axis was scaled by statistics of its own, so that it is no time axis.
+    /// Whether each position of the outermost axis was scaled with its own statistics, so it is not a time axis.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_scaled_by_position: bool,
-    /// Whether the text that its dates were read from had the day before the month, if it showed that.
+    /// Whether the column's dates were parsed day-first. None if the text did not show the order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day_first: Option<bool>,
-    /// Whether it has the type of a token file, which a batch widens. Held so, it takes half the memory.
+    /// Whether the column has a token file's narrow dtype. Only batches widen it, which halves the memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_stored_ids: bool,
-    /// Whether its boxes or points were drawn on an image of the size in the columns `height` and `width`.
+    /// Whether the column's boxes or points refer to an image of the size in the columns `height` and `width`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_stated_size: bool,
-    /// The ids of the tokenizer that made it.
+    /// The vocabulary size and special ids of the tokenizer that produced the column.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenIds>,
 }
@@ -51,23 +51,23 @@ pub(crate) struct Meaning {
 pub(crate) enum Role {
     /// Token ids.
     Ids,
-    /// Token ids of documents that nothing ends, although their tokenizer has an end token.
+    /// Token ids of documents with no end token, although their tokenizer has one.
     UnendedIds,
-    /// A label for each of the ids beside it.
+    /// A label for each token id in the same row.
     TokenLabels,
-    /// The ids of a target text, which has a length of its own.
+    /// The token ids of a target text, which has its own length.
     TargetLabels,
-    /// A text for each time step, of which a window has its anchor's.
+    /// A text for each time step. A window takes the text at its anchor.
     AtAnchor,
 }
 
-/// What masking needs to know of a tokenizer.
+/// The facts about a tokenizer that token masking needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TokenIds {
     /// One past the largest id.
     pub count: u32,
     pub mask: Option<u32>,
-    /// Sorted and apart.
+    /// Sorted and disjoint.
     special: Vec<Range<u32>>,
 }
 
@@ -82,7 +82,7 @@ impl TokenIds {
         Self { special: merged.into_iter().map(|ids| ids.start as u32..ids.end as u32).collect(), ..self }
     }
 
-    /// A bit for each id, as far as the last special one.
+    /// A bit for each id, up to the last special id.
     pub fn special_bits(&self) -> Vec<u64> {
         let mut bits = vec![0; self.special.iter().map(|ids| ids.end as usize).max().unwrap_or(0).div_ceil(64)];
         self.special.iter().cloned().flatten().for_each(|id| bits[id as usize / 64] |= 1 << (id % 64));
@@ -99,7 +99,7 @@ impl TokenIds {
     }
 }
 
-/// A column with the type that [`Meaning::in_a_batch`] gives its ids.
+/// The field with the dtype that its ids have in a batch: see [`Meaning::in_a_batch`].
 pub(crate) fn as_in_a_batch(field: &FieldRef) -> FieldRef {
     let widened = item_field(field.data_type()).and_then(|item| {
         let stored = DType::of_arrow(item.data_type())?;
@@ -109,7 +109,7 @@ pub(crate) fn as_in_a_batch(field: &FieldRef) -> FieldRef {
     widened.map_or_else(|| field.clone(), |data_type| field.as_ref().clone().with_data_type(data_type).into())
 }
 
-/// What the column `name` holds, by the name of its [`Role`], for adapters that make a model's batches.
+/// The name of the [`Role`] of the column `name`, for adapters that build a model's batches.
 #[doc(hidden)]
 pub fn column_role(schema: &arrow_schema::Schema, name: &str) -> Option<String> {
     let role = Meaning::of(schema.field_with_name(name).ok()?).role?;
@@ -117,20 +117,20 @@ pub fn column_role(schema: &arrow_schema::Schema, name: &str) -> Option<String> 
 }
 
 impl Meaning {
-    /// Metadata that cannot be read means nothing, since another release may have written it.
+    /// Metadata that cannot be parsed is ignored, since another release may have written it.
     pub fn of(field: &Field) -> Self {
         let mut levels = std::iter::successors(Some(field), |list| item_field(list.data_type()).map(AsRef::as_ref));
         let text = levels.find_map(|level| level.metadata().get(KEY));
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    /// The dtype in a batch of values that are stored as `dtype`. Ids come as `int32`, which an embedding takes.
+    /// The dtype in a batch for values stored as `dtype`. Token ids become `int32`, which an embedding accepts.
     pub fn in_a_batch(&self, dtype: DType) -> DType {
         let is_narrow = matches!(dtype, DType::UInt8 | DType::Int8 | DType::UInt16 | DType::Int16 | DType::UInt32);
         if is_narrow && self.is_stored_ids { DType::Int32 } else { dtype }
     }
 
-    /// `field` with this meaning in place of any that it had.
+    /// `field` with this meaning, replacing any earlier one.
     pub fn given_to(&self, field: Field) -> Field {
         let mut metadata: Metadata = field.metadata().clone();
         metadata.remove(KEY);

@@ -1,4 +1,4 @@
-//! Turns a panic into an error that says whose fault it is.
+//! Converts a panic to an error that blames either the data or sheaf.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
 
-/// Runs a dependency's decoder, whose assertions can depend on what a file holds. It wraps none of sheaf's logic.
+/// Runs a dependency's decoder, which may panic on a damaged file. Do not wrap sheaf's own logic in this.
 pub(crate) fn catch_decoder_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = DECODING.replace(true);
     let outcome = catch_unwind(AssertUnwindSafe(decode));
@@ -16,16 +16,16 @@ pub(crate) fn catch_decoder_panic<T>(decode: impl FnOnce() -> Result<T>) -> Resu
     outcome.unwrap_or_else(|panic| bail!(Damaged, "the data is damaged: {}", panic_text(&*panic)))
 }
 
-/// Runs sheaf's own code where a panic must not unwind further: in a pool's task, or under the C interface.
+/// Runs sheaf's own code where a panic must not unwind further: in a thread pool's task, or under the C interface.
 pub(crate) fn catch_bug<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         bail!(Bug, "this is a bug in sheaf, and not a fault of the data; please report it: {}", panic_text(&*panic))
     })
 }
 
-/// Whether a panic on this thread now would be a decoder's, which becomes an error about a damaged file.
+/// Whether this thread is inside a decoder, where a panic becomes an error about a damaged file.
 ///
-/// The crate sets no panic hook. A program with a hook of its own can ask this there, and print nothing.
+/// The crate sets no panic hook. A program's own hook can call this, and print nothing if it is true.
 ///
 /// ```
 /// let report = std::panic::take_hook();

@@ -1,4 +1,4 @@
-//! A dataset's plan as data, for the binding's pickles. It is no stored format: only the same release reads it.
+//! Serializes a dataset's plan for Python's pickles. The format is not stable: only the same release reads it.
 
 use std::path::PathBuf;
 
@@ -7,18 +7,18 @@ use crate::dataset::{Dataset, Map, Node, Operator, combined_hash, source_of_ipc,
 use crate::error::{Result, bail, error};
 use crate::source::open;
 
-/// The nodes of a plan, and beside them what is no JSON or may be a secret.
+/// The nodes of a plan as JSON, and separately everything that is not JSON or may be a secret.
 #[allow(missing_docs)]
 #[derive(Default)]
 pub struct Pickle {
-    /// Each node after its inputs, with their positions.
+    /// The nodes in topological order, each with the indices of its inputs.
     pub plan: String,
     pub sources: Vec<PickledSource>,
     /// The handle of each `map`'s function.
     pub functions: Vec<u64>,
 }
 
-/// One source: its places, or else its rows in Arrow's stream format.
+/// One source: its paths or URLs, or else its rows in Arrow's stream format.
 #[allow(missing_docs)]
 #[derive(Default)]
 pub struct PickledSource {
@@ -64,7 +64,7 @@ impl Dataset {
     /// For the binding: the reverse of [`Self::to_pickle`], with a function for each handle.
     #[doc(hidden)]
     pub fn from_pickle(plan: &str, sources: Vec<PickledSource>, functions: Vec<Map>) -> Result<Self> {
-        let unreadable = || error!(Value, "this pickle is of another release of sheaf; make the dataset again");
+        let unreadable = || error!(Value, "this pickle is from another release of sheaf; make the dataset again");
         let nodes: Vec<(Node, Vec<usize>)> = serde_json::from_str(plan).map_err(|_| unreadable())?;
         let mut sources = sources.into_iter();
         let mut functions = functions.into_iter();
@@ -93,7 +93,8 @@ impl Dataset {
 }
 
 fn reopen(mut scan: Scan, source: PickledSource) -> Result<Dataset> {
-    (scan.places, scan.options.storage_options) = (source.places, source.storage_options);
+    scan.places = source.places;
+    scan.options.storage_options = source.storage_options;
     if scan.places.is_empty() {
         let opened = open(source_of_ipc(source.rows)?, &scan.options)?;
         return Dataset::of_opened(Scan { paths: None, ..scan }, opened);
@@ -102,7 +103,7 @@ fn reopen(mut scan: Scan, source: PickledSource) -> Result<Dataset> {
     unchanged(Dataset::new(scan, Vec::new())?, original)
 }
 
-/// Other rows would be split anew, with test rows in training.
+/// Changed files would be split differently, which could leak test rows into the training set.
 fn unchanged(data: Dataset, fingerprint: Option<u64>) -> Result<Dataset> {
     if fingerprint != Some(data.fingerprint()?) {
         bail!(Value, "the files of {data} have changed since it was pickled; make the dataset again");

@@ -7,7 +7,7 @@ use crate::memory::prefetch;
 const CACHED_ITEMS: usize = 1 << 16;
 const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A SplitMix64 generator. Its whole state is the one public number.
+/// A SplitMix64 generator. The public field is its entire state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Random(pub u64);
 
@@ -17,7 +17,7 @@ impl Random {
         parts.iter().fold(Self(0), |keyed, &part| keyed.and(part))
     }
 
-    /// The generator whose key has one more part.
+    /// A generator keyed by this generator's key and `part`.
     #[inline]
     pub fn and(&self, part: u64) -> Self {
         Self(Self(self.0 ^ part).next())
@@ -51,7 +51,7 @@ impl Random {
 
     /// The Fisher-Yates shuffle.
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        // The places are drawn a block ahead of their swaps, so that their cache misses overlap.
+        // Indices are drawn a block ahead of their swaps, so that their cache misses overlap.
         let mut end = items.len();
         while end > CACHED_ITEMS {
             let others: [usize; 64] = std::array::from_fn(|ahead| {

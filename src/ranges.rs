@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// The ranges in order, with no empty one, and joined wherever at most `max_gap` lies between two.
+/// Sorts the ranges, drops the empty ones, and merges those that are at most `max_gap` apart.
 pub(crate) fn merge_near(mut ranges: Vec<Range<u64>>, max_gap: u64) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     let mut merged: Vec<Range<u64>> = Vec::new();

@@ -1,4 +1,4 @@
-//! The one spelling of types in messages, which is that of specs.
+//! Formats types for messages, in the same syntax as specs.
 
 use arrow_schema::{DataType, TimeUnit};
 

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, bail, error};
 
-/// The `what` that `text` holds, in a format up to the `latest`.
+/// Parses `text` as a `what`, with a format version up to `latest`.
 pub(crate) fn from_json<T: DeserializeOwned>(text: &str, what: &str, latest: u64) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -13,7 +13,7 @@ pub(crate) fn from_json<T: DeserializeOwned>(text: &str, what: &str, latest: u64
     }
 
     let unreadable = |cause| error!(Value, "this is not a {what}, or it is damaged: {cause}");
-    // A later format may have other fields, and is better named than called damaged.
+    // Check the version first: a newer format may have other fields, and should not be reported as damaged.
     let found = serde_json::from_str::<Versioned>(text).map_err(unreadable)?.format_version;
     if !(1..=latest).contains(&found) {
         bail!(

@@ -1,4 +1,4 @@
-//! What is legal but probably not meant. It keeps its result, and is told once with its cure.
+//! Warnings about input that is valid but probably unintended. Each is reported once, with a hint.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -10,7 +10,7 @@ use crate::error::{Location, Printable};
 
 static PRINTS: AtomicBool = AtomicBool::new(true);
 
-/// Chooses whether each [`Warning`] is written to standard error as it arises, which it is by default.
+/// Sets whether each [`Warning`] is printed to standard error when it occurs. The default is true.
 ///
 /// A program that shows warnings its own way turns this off, and calls `take_warnings` on its datasets and loaders.
 pub fn print_warnings(prints: bool) {
@@ -23,13 +23,13 @@ pub fn print_warnings(prints: bool) {
 pub enum WarningKind {
     /// Which files are read, or their order.
     Files,
-    /// What the data holds, or how it was read.
+    /// The contents of the data, or how it was parsed.
     Data,
-    /// An option that has no effect, or another than it seems to.
+    /// An option that has no effect, or a surprising one.
     Options,
 }
 
-/// Something that is legal but probably not meant: its place, its cause and its cure.
+/// Something that is valid but probably unintended, with its location, its cause and a hint.
 ///
 /// ```
 /// use sheaf::{Dataset, Loader, Sample, Windows};
@@ -70,32 +70,32 @@ impl Warning {
         self
     }
 
-    /// What it is about.
+    /// What the warning is about.
     pub fn kind(&self) -> WarningKind {
         self.kind
     }
 
-    /// What was found, without the place.
+    /// What was found, without the location.
     pub fn cause(&self) -> &str {
         &self.cause
     }
 
-    /// What settles it.
+    /// The hint: how to resolve the warning.
     pub fn cure(&self) -> &str {
         &self.cure
     }
 
-    /// The file that it concerns.
+    /// The file that the warning is about.
     pub fn file(&self) -> Option<&str> {
         self.location.file.as_deref()
     }
 
-    /// The path of the column that it concerns.
+    /// The path of the column that the warning is about.
     pub fn column(&self) -> Option<&str> {
         self.location.column.as_deref()
     }
 
-    /// The first row that it concerns, counted from 0 within its file.
+    /// The first row that the warning is about, counted from 0 within its file.
     pub fn row(&self) -> Option<u64> {
         self.location.row
     }
@@ -107,15 +107,15 @@ impl fmt::Display for Warning {
     }
 }
 
-/// The warnings of one dataset, loader or buffer. Clones share them, and any thread may give one.
+/// The warnings of one dataset, loader or buffer. Clones share them, and any thread may add one.
 #[derive(Clone, Default)]
 pub(crate) struct Warnings(Arc<Gathered>);
 
 #[derive(Default)]
 struct Gathered {
-    /// Those of the datasets that this one is made from.
+    /// The warnings of the datasets that this dataset is derived from.
     sources: Vec<Warnings>,
-    /// Lets a loader be asked after every batch, with no lock.
+    /// Lets a loader be polled after every batch without locking.
     has_untaken: AtomicBool,
     lists: Mutex<Lists>,
 }
@@ -127,32 +127,32 @@ struct Lists {
 }
 
 impl Warnings {
-    /// Warnings of its own, which are taken together with those of `sources`.
+    /// An empty list of warnings, whose `take` also returns the warnings of `sources`.
     pub fn after<'a>(sources: impl IntoIterator<Item = &'a Warnings>) -> Self {
         Self(Arc::new(Gathered { sources: sources.into_iter().cloned().collect(), ..Gathered::default() }))
     }
 
-    /// Tells `warning`, unless the same one has been told.
+    /// Reports `warning`, unless an identical one has been reported.
     pub fn give(&self, warning: Warning) {
         if !self.lists().given.insert(warning.clone()) {
             return;
         }
         if PRINTS.load(Ordering::Relaxed) {
-            // If standard error is closed, there is nobody to tell.
+            // A closed standard error is ignored.
             let _ = writeln!(std::io::stderr(), "sheaf: warning: {warning}");
         }
         self.lists().untaken.push(warning);
         self.0.has_untaken.store(true, Ordering::Release);
     }
 
-    /// Those that no earlier call has taken.
+    /// The warnings that no earlier call has returned.
     pub fn take(&self) -> Vec<Warning> {
         let mut taken = Vec::new();
         self.take_into(&mut taken);
         taken
     }
 
-    /// It runs for every batch, so it only reads while there is nothing to take.
+    /// This runs for every batch, so it writes nothing unless there are new warnings.
     fn take_into(&self, taken: &mut Vec<Warning>) {
         self.0.sources.iter().for_each(|source| source.take_into(taken));
         if self.0.has_untaken.load(Ordering::Relaxed) && self.0.has_untaken.swap(false, Ordering::Acquire) {

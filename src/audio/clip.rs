@@ -13,24 +13,24 @@ use crate::decode::Cached;
 use crate::error::Result;
 use crate::memory::{Block, check_available, typed, typed_mut};
 
-/// wav2vec2's, which keeps silence from being divided by zero.
-const LEAST_VARIANCE: f64 = 1e-7;
+/// The epsilon of wav2vec2, which avoids a division by zero on silence.
+const MIN_VARIANCE: f64 = 1e-7;
 
 /// A waveform or its features.
 pub struct Clip {
-    /// `rows` of equal length, end to end: the channels, or Whisper's bands. Kaldi's frames lie in one row.
+    /// `rows` of equal length, concatenated: the channels, or Whisper's bands. Kaldi's frames are all in one row.
     pub(super) values: Floats,
     pub(super) rows: usize,
-    /// The samples or frames that are real.
+    /// The number of samples or frames, without padding.
     pub(super) len: usize,
-    /// What follows each row in its slot.
+    /// The value that pads each row in its slot.
     pub(super) fill: f32,
     pub(super) stage: Stage,
 }
 
 pub(super) enum Floats {
-    Passing(Vec<f32>),
-    Lasting(Block),
+    Transient(Vec<f32>),
+    LongLived(Block),
 }
 
 impl Deref for Floats {
@@ -38,8 +38,8 @@ impl Deref for Floats {
 
     fn deref(&self) -> &[f32] {
         match self {
-            Self::Passing(values) => values,
-            Self::Lasting(block) => typed(block),
+            Self::Transient(values) => values,
+            Self::LongLived(block) => typed(block),
         }
     }
 }
@@ -47,8 +47,8 @@ impl Deref for Floats {
 impl DerefMut for Floats {
     fn deref_mut(&mut self) -> &mut [f32] {
         match self {
-            Self::Passing(values) => values,
-            Self::Lasting(block) => typed_mut(block),
+            Self::Transient(values) => values,
+            Self::LongLived(block) => typed_mut(block),
         }
     }
 }
@@ -57,8 +57,8 @@ impl DerefMut for Floats {
 pub(super) enum Stage {
     /// Ready for a batch.
     Whole,
-    /// The same, and `seconds` has left out a part.
-    Cut,
+    /// Ready for a batch, and cropped to `seconds`.
+    Cropped,
     /// A waveform from which each epoch takes a random crop.
     Uncropped,
 }
@@ -70,28 +70,28 @@ impl Clip {
         if rows > 1 {
             check_available(rows * len * size_of::<f32>())?;
         }
-        let values = Floats::Passing(if rows == 1 { channels.remove(0) } else { channels.concat() });
+        let values = Floats::Transient(if rows == 1 { channels.remove(0) } else { channels.concat() });
         Ok(Self { values, rows, len, fill: 0.0, stage })
     }
 
-    /// A copy for the cache. The memory in which it was made is then used again, with no page fault.
-    pub(super) fn lasting(self) -> Result<Self> {
+    /// Copies the clip for the cache, so that its scratch memory is reused with no page fault.
+    pub(super) fn long_lived(self) -> Result<Self> {
         let mut block = Block::lasting(size_of_val(&*self.values))?;
         typed_mut(&mut block).copy_from_slice(&self.values);
-        Ok(Self { values: Floats::Lasting(block), ..self })
+        Ok(Self { values: Floats::LongLived(block), ..self })
     }
 
-    /// A part of a waveform.
+    /// Copies a range of a waveform's samples.
     pub(super) fn cropped(&self, part: Range<u64>) -> Result<Self> {
         check_available(self.rows * (part.end - part.start) as usize * size_of::<f32>())?;
         let channels =
             self.values.chunks_exact(self.len).map(|all| all[part.start as usize..part.end as usize].to_vec());
-        Self::of_channels(channels.collect(), Stage::Cut)
+        Self::of_channels(channels.collect(), Stage::Cropped)
     }
 
-    /// Gives a waveform zero mean and unit variance, over all its channels.
+    /// Normalises a waveform to zero mean and unit variance, over all its channels.
     pub(super) fn normalize(&mut self) {
-        standardize(&mut self.values, LEAST_VARIANCE);
+        standardize(&mut self.values, MIN_VARIANCE);
     }
 
     /// Sets every value of a slot whose rows have that `width`.
@@ -106,15 +106,15 @@ impl Clip {
     }
 }
 
-/// Subtracts the mean, and divides by the deviation once `least_variance` is added.
-pub(super) fn standardize(values: &mut [f32], least_variance: f64) {
+/// Subtracts the mean, and divides by `sqrt(variance + epsilon)`.
+pub(super) fn standardize(values: &mut [f32], epsilon: f64) {
     let mean = mean_of(values, f64::from);
     let variance = mean_of(values, |value| (f64::from(value) - mean) * (f64::from(value) - mean));
-    let scale = (variance + least_variance).sqrt().recip() as f32;
+    let scale = (variance + epsilon).sqrt().recip() as f32;
     values.iter_mut().for_each(|value| *value = (*value - mean as f32) * scale);
 }
 
-/// With several sums side by side, so that the loop is vectorised.
+/// The mean of `term`. It uses several accumulators, so that the loop is vectorised.
 pub(super) fn mean_of(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
     let (blocks, rest) = values.as_chunks::<8>();
     let mut sums = [0.0; 8];
@@ -129,8 +129,8 @@ pub(super) fn mean_of(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
 impl Cached for Clip {
     fn bytes(&self) -> usize {
         match &self.values {
-            Floats::Passing(values) => values.capacity() * size_of::<f32>(),
-            Floats::Lasting(block) => block.footprint(),
+            Floats::Transient(values) => values.capacity() * size_of::<f32>(),
+            Floats::LongLived(block) => block.footprint(),
         }
     }
 
@@ -150,11 +150,11 @@ impl Cached for Clip {
         let items = |column: usize| Some(record.columns().get(column)?.as_list_opt::<i32>()?.values());
         let [rows, len, fill, stage] = items(0)?.as_primitive_opt::<UInt64Type>()?.values()[..] else { return None };
         Some(Self {
-            values: Floats::Passing(items(1)?.as_primitive_opt::<Float32Type>()?.values().to_vec()),
+            values: Floats::Transient(items(1)?.as_primitive_opt::<Float32Type>()?.values().to_vec()),
             rows: rows as usize,
             len: len as usize,
             fill: f32::from_bits(fill as u32),
-            stage: *[Stage::Whole, Stage::Cut, Stage::Uncropped].get(stage as usize)?,
+            stage: *[Stage::Whole, Stage::Cropped, Stage::Uncropped].get(stage as usize)?,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! [`Audio`] as a [`Decoder`]: takes a column's cells to finished clips, and writes those into their slots.
+//! [`Audio`] as a [`Decoder`]: decodes a column's cells to clips, and writes the clips into their slots.
 
 use std::hash::Hash;
 use std::ops::Range;
@@ -8,27 +8,27 @@ use super::clip::{Clip, Stage};
 use super::features::Extractor;
 use super::file::{Indexes, Input, Recording};
 use super::options::{Audio, AudioCrop, AudioFeatures, MAX_SAMPLES, samples_in};
-use super::resample::{Resampler, is_usual, resampled_len};
+use super::resample::{Resampler, is_cacheable, resampled_len};
 use crate::decode::{Cell, CellColumn, Cells, Damaged, DecodedCache, Decoder, Outputs, Segment, Slot};
 use crate::error::{Result, bail};
 use crate::memory::{Remembered, typed_mut};
 use crate::random::Random;
 use crate::tensor::DType;
 
-/// A clip of up to so many crops is decoded whole and cached, for the random crops of later epochs.
-const MOST_CROPS_CACHED: u64 = 8;
-/// A segment is measured by its duration, with no header read. A longer one may just mean the rest of the file.
-const MOST_TRUSTED_SECONDS: f64 = 60.0;
+/// A clip up to this many crops long is decoded whole and cached, for the random crops of later epochs.
+const MAX_CROPS_CACHED: u64 = 8;
+/// A segment up to this long is measured without reading the header. A longer duration may mean "to the end".
+const MAX_TRUSTED_SECONDS: f64 = 60.0;
 /// Hashing a larger cell would cost more than decoding a part of it again.
-const MOST_HASHED_BYTES: usize = 16 << 20;
+const MAX_HASHED_BYTES: usize = 16 << 20;
 
 type ClipCache = DecodedCache<Clip>;
 
-/// What decodes one column of one loader.
+/// The decoding state for one column of one loader.
 pub struct ClipDecoder {
     audio: Audio,
     extractor: Option<Extractor>,
-    /// By the rate of the file.
+    /// Keyed by the file's sample rate.
     resamplers: Remembered<u32, Arc<Resampler>>,
     indexes: Indexes,
     cache: ClipCache,
@@ -36,11 +36,11 @@ pub struct ClipDecoder {
     reads_whole_files: bool,
 }
 
-/// The part of a file that a cell stands for.
+/// The range of a file's samples that a cell refers to.
 struct Span {
     /// In the file's samples.
     stored: Range<u64>,
-    /// At the batch's rate.
+    /// The number of samples after resampling.
     len: u64,
 }
 
@@ -63,7 +63,7 @@ impl Decoder for Audio {
         };
         let length = self.fixed_samples().map(|samples| self.length_of(samples as usize));
         let outputs = Outputs::new(self.axes(None, length), DType::Float32).with("_mask", [length], DType::Bool);
-        let measure_key = ClipCache::key(&(self.deciders(), self.root()));
+        let measure_key = ClipCache::key(&(self.cache_options(), self.root()));
         Ok((state, outputs.mask_damaged(self.damaged == Damaged::Mask).measured_under(measure_key)))
     }
 
@@ -83,7 +83,7 @@ impl Decoder for Audio {
     ) -> Result<()> {
         let decode = |index: usize, cell: &Cell| {
             let clip = self.decode(state, cell);
-            if clip.as_ref().is_ok_and(|clip| clip.stage == Stage::Cut) {
+            if clip.as_ref().is_ok_and(|clip| clip.stage == Stage::Cropped) {
                 cells.note_cut(index);
             }
             done(index, clip);
@@ -97,7 +97,7 @@ impl Decoder for Audio {
     fn measure(&self, state: &ClipDecoder, cell: &Cell) -> Result<usize> {
         let samples = match checked_segment(cell)?.and_then(|segment| segment.duration) {
             // The end of the file can only make it shorter.
-            Some(duration @ ..=MOST_TRUSTED_SECONDS) => samples_in(duration, self.rate).max(1),
+            Some(duration @ ..=MAX_TRUSTED_SECONDS) => samples_in(duration, self.rate).max(1),
             _ => Input::of(cell, |input| Ok(state.span(&state.recording(input)?, cell.segment())?.len))?,
         };
         let samples = samples.min(self.fixed_samples().unwrap_or(u64::MAX));
@@ -139,7 +139,7 @@ impl Audio {
         }
     }
 
-    /// The samples that are kept of a clip of `len`.
+    /// The range that the crop keeps of a clip of `len` samples.
     fn cropped(&self, len: u64, draw: u64) -> Range<u64> {
         let kept = self.fixed_samples().map_or(len, |samples| samples.min(len));
         let start = match self.crop {
@@ -164,7 +164,7 @@ impl ClipDecoder {
                 Some(clip) => clip,
                 None => self.decoded(input, cell, key)?,
             };
-            if let (Some(path_key), Some(key)) = (path_key, key.filter(|_| !self.is_drawn(&clip))) {
+            if let (Some(path_key), Some(key)) = (path_key, key.filter(|_| !self.is_random_crop(&clip))) {
                 self.cache.note_path(path_key, key);
             }
             Ok(clip)
@@ -178,29 +178,29 @@ impl ClipDecoder {
         let part = self.audio.cropped(span.len, cell.key());
         let kept = part.end - part.start;
         let cached = |clip: Clip| {
-            let Some(key) = key.filter(|_| !self.is_drawn(&clip)) else { return Ok(Arc::new(clip)) };
-            let clip = Arc::new(if self.cache.has_memory() { clip.lasting()? } else { clip });
+            let Some(key) = key.filter(|_| !self.is_random_crop(&clip)) else { return Ok(Arc::new(clip)) };
+            let clip = Arc::new(if self.cache.has_memory() { clip.long_lived()? } else { clip });
             self.cache.insert(key, &clip);
             Ok(clip)
         };
-        // Where a part differs a little from that part of the whole, the choice must not depend on the cache.
+        // If seeking is not sample-exact, the choice must not depend on the cache, or the values would too.
         let whole_is_better = || !recording.seeks_exactly() || (key.is_some() && self.cache.has_room());
         if self.audio.crop == AudioCrop::Random
-            && (kept + 1..=kept * MOST_CROPS_CACHED).contains(&span.len)
+            && (kept + 1..=kept * MAX_CROPS_CACHED).contains(&span.len)
             && whole_is_better()
         {
             match self.waveform(recording, &span, 0..span.len, Stage::Uncropped) {
                 Ok(whole) => return cached(whole),
-                // The fault may lie outside the crop.
+                // The damage may be outside the crop.
                 Err(_) => recording = self.recording(input)?,
             }
         }
-        let stage = if kept < span.len { Stage::Cut } else { Stage::Whole };
+        let stage = if kept < span.len { Stage::Cropped } else { Stage::Whole };
         self.finished(self.waveform(recording, &span, part, stage)?).and_then(cached)
     }
 
-    fn is_drawn(&self, clip: &Clip) -> bool {
-        self.audio.crop == AudioCrop::Random && clip.stage == Stage::Cut
+    fn is_random_crop(&self, clip: &Clip) -> bool {
+        self.audio.crop == AudioCrop::Random && clip.stage == Stage::Cropped
     }
 
     fn recording<'a>(&'a self, input: &'a Input<'a>) -> Result<Recording<'a>> {
@@ -222,7 +222,7 @@ impl ClipDecoder {
         Ok(Span { stored, len: samples(rate).min(resampled_len(len - first, stored_rate, rate)) })
     }
 
-    /// That `part` of the span, at the batch's rate.
+    /// Decodes the range `part` of the span, at the batch's sample rate.
     fn waveform(&self, recording: Recording, span: &Span, part: Range<u64>, stage: Stage) -> Result<Clip> {
         let resampler = self.resampler(recording.rate())?;
         let Range { start: first, end } = span.stored;
@@ -238,12 +238,12 @@ impl ClipDecoder {
         Clip::of_channels(channels, stage)
     }
 
-    /// None if the file has the batch's rate.
+    /// None if the file already has the batch's sample rate.
     fn resampler(&self, from: u32) -> Result<Option<Arc<Resampler>>> {
         let make = || Ok(Arc::new(Resampler::new(from, self.audio.rate)));
         match from == self.audio.rate {
             true => Ok(None),
-            false if is_usual(from, self.audio.rate) => self.resamplers.get_or_make(from, make).map(Some),
+            false if is_cacheable(from, self.audio.rate) => self.resamplers.get_or_make(from, make).map(Some),
             false => make().map(Some),
         }
     }
@@ -262,18 +262,18 @@ impl ClipDecoder {
         Some(self.key(cell, (cell.root.place(), cell.path()?)))
     }
 
-    /// It changes with the file's contents. None if the clip is not to be cached.
+    /// A cache key that changes with the file's contents. None if the clip should not be cached.
     fn content_key(&self, input: &Input, cell: &Cell) -> Option<u64> {
         self.cache.is_in_use().then_some(())?;
         match input.in_memory() {
-            Some(bytes) => (self.reads_whole_files || bytes.len() <= MOST_HASHED_BYTES).then(|| self.key(cell, bytes)),
+            Some(bytes) => (self.reads_whole_files || bytes.len() <= MAX_HASHED_BYTES).then(|| self.key(cell, bytes)),
             None => Some(self.key(cell, input.version?)),
         }
     }
 
     fn key(&self, cell: &Cell, file: impl Hash) -> u64 {
         let segment = cell.segment().map(|segment| (segment.start.to_bits(), segment.duration.map(f64::to_bits)));
-        ClipCache::key(&("audio", self.audio.deciders(), segment, file))
+        ClipCache::key(&("audio", self.audio.cache_options(), segment, file))
     }
 }
 
@@ -295,6 +295,6 @@ fn checked_segment(cell: &Cell) -> Result<Option<Segment>> {
 fn check_size(samples: u64, channels: usize) -> Result<()> {
     match samples.saturating_mul(channels as u64) {
         ..=MAX_SAMPLES => Ok(()),
-        all => bail!(Limit, "the clip has {all} samples, and the limit is 2^28: Audio(seconds=30) takes a part of it"),
+        all => bail!(Limit, "the clip has {all} samples, and the limit is 2^28: Audio(seconds=30) crops it"),
     }
 }

@@ -1,4 +1,4 @@
-//! Turns audio files into waveforms and log-mel features. It knows nothing of datasets or batches.
+//! Decodes audio files to waveforms and log-mel features. It does not depend on datasets or batches.
 //!
 //! ```text
 //! cell ─▶ file ─▶ resample ─▶ features ─▶ cache ─▶ slot

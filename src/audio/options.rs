@@ -7,12 +7,12 @@ use serde::Deserialize;
 use crate::decode::{Damaged, Place};
 use crate::error::{Result, bail};
 
-/// The sample rates of files and of batches.
+/// The allowed sample rates of files and batches.
 pub(super) const RATES: RangeInclusive<u32> = 1000..=768_000;
-/// The most samples of one clip in all its channels, before and after resampling.
+/// The maximum samples in one clip, summed over channels, before and after resampling.
 pub(super) const MAX_SAMPLES: u64 = 1 << 28;
 const WHISPER_RATE: u32 = 16_000;
-const USUAL_BANDS: usize = 80;
+const DEFAULT_BANDS: usize = 80;
 const MAX_BANDS: usize = 1024;
 
 /// Which part of a longer clip [`Audio::seconds`] keeps.
@@ -25,11 +25,11 @@ pub enum AudioCrop {
     Start,
     /// The middle.
     Center,
-    /// Any part, drawn anew in each epoch.
+    /// A random part, chosen again in each epoch.
     Random,
 }
 
-/// The log-mel features that take the place of a waveform. Both have 100 frames a second.
+/// Log-mel features to return instead of a waveform. Both kinds have 100 frames per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -43,7 +43,7 @@ pub enum AudioFeatures {
 /// How a loader decodes a column of WAV, FLAC, MP3, Ogg Vorbis, Opus or M4A files.
 ///
 /// A clip is mixed to mono, resampled, cropped, normalised and turned into features, in that order.
-/// `<column>_mask` marks its real samples or frames.
+/// `<column>_mask` is true for the samples or frames that are not padding.
 ///
 /// ```
 /// use sheaf::{Audio, AudioFeatures, Dataset, Loader};
@@ -69,7 +69,7 @@ pub struct Audio {
 }
 
 impl Audio {
-    /// Whole mono waveforms of `rate` samples a second, as `float32[T]`, padded with zeros to the batch's longest.
+    /// Whole mono waveforms at the sample rate `rate`, as `float32[T]`, padded with zeros to the batch's longest.
     pub fn new(rate: u32) -> Self {
         Self {
             rate,
@@ -78,13 +78,13 @@ impl Audio {
             mono: true,
             normalize: false,
             features: None,
-            bands: USUAL_BANDS,
+            bands: DEFAULT_BANDS,
             root: None,
             damaged: Damaged::default(),
         }
     }
 
-    /// Pads or cuts every clip to this length.
+    /// Pads or crops every clip to this length.
     pub fn seconds(self, seconds: f64) -> Self {
         Self { seconds: Some(seconds), ..self }
     }
@@ -99,32 +99,33 @@ impl Audio {
         Self { mono, ..self }
     }
 
-    /// Whether each clip gets zero mean and unit variance: its samples, or each band of [`AudioFeatures::Kaldi`].
+    /// Whether to normalise each clip to zero mean and unit variance: its samples,
+    /// or each band of [`AudioFeatures::Kaldi`].
     pub fn normalize(self, normalize: bool) -> Self {
         Self { normalize, ..self }
     }
 
-    /// Gives these features in place of the waveform.
+    /// Returns these features instead of the waveform.
     pub fn features(self, features: AudioFeatures) -> Self {
         Self { features: Some(features), ..self }
     }
 
-    /// The mel bands of the features, 80 by default.
+    /// The number of mel bands, 80 by default.
     pub fn bands(self, bands: usize) -> Self {
         Self { bands, ..self }
     }
 
-    /// The folder or URL under which paths are found, in place of the dataset's own folder.
+    /// The folder or URL that paths are relative to, instead of the dataset's own folder.
     pub fn root(self, root: impl Into<String>) -> Self {
         Self { root: Some(Place(root.into())), ..self }
     }
 
-    /// What becomes of a cell that is null or cannot be decoded.
+    /// How to handle a cell that is null or cannot be decoded.
     pub fn damaged(self, damaged: Damaged) -> Self {
         Self { damaged, ..self }
     }
 
-    /// Refuses options that make no sense for any clip. Building a loader does this too.
+    /// Validates the options. Building a loader does this too.
     pub fn check(&self) -> Result<()> {
         let Self { rate, bands, .. } = *self;
         if !RATES.contains(&rate) {
@@ -138,15 +139,17 @@ impl Audio {
         match (self.seconds, self.fixed_samples()) {
             (Some(seconds), Some(0)) => bail!(Value, "Audio's seconds must be above 0, and is {seconds}"),
             (_, Some(samples)) if samples > MAX_SAMPLES => {
-                bail!(Limit, "Audio's seconds passes the limit of 2^28 samples")
+                bail!(Limit, "Audio's seconds exceeds the limit of 2^28 samples")
             }
             (None, _) if self.crop != AudioCrop::Start => {
-                bail!(Value, "Audio's crop needs seconds, which says how long a part is kept")
+                bail!(Value, "Audio's crop needs seconds, which sets the length of the crop")
             }
             _ => {}
         }
         match self.features {
-            None if bands != USUAL_BANDS => bail!(Value, "Audio's bands needs features='whisper' or features='kaldi'"),
+            None if bands != DEFAULT_BANDS => {
+                bail!(Value, "Audio's bands needs features='whisper' or features='kaldi'")
+            }
             Some(_) if !(1..=MAX_BANDS).contains(&bands) => {
                 bail!(Value, "Audio's bands must be from 1 to {MAX_BANDS}, and is {bands}")
             }
@@ -161,23 +164,23 @@ impl Audio {
         }
     }
 
-    /// The samples that every clip is padded or cut to.
+    /// The number of samples that every clip is padded or cropped to.
     pub(super) fn fixed_samples(&self) -> Option<u64> {
         self.seconds.map(|seconds| samples_in(seconds, self.rate))
     }
 
-    /// The samples or frames that a batch has for so many samples.
+    /// The length in a batch, in samples or frames, of a clip of `samples`.
     pub(super) fn length_of(&self, samples: usize) -> usize {
         self.features.map_or(samples, |features| features.frames(samples, self.rate))
     }
 
-    /// The options that decide a clip's values.
-    pub(super) fn deciders(&self) -> impl std::hash::Hash + use<> {
+    /// The options that affect a clip's values, for cache keys.
+    pub(super) fn cache_options(&self) -> impl std::hash::Hash + use<> {
         (self.rate, self.fixed_samples(), self.crop, self.mono, self.normalize, self.features, self.bands)
     }
 }
 
-/// To the nearest sample, as Python rounds.
+/// Rounded to the nearest sample, with ties to even as in Python.
 pub(super) fn samples_in(seconds: f64, rate: u32) -> u64 {
     (seconds * f64::from(rate)).round_ties_even() as u64
 }

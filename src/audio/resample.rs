@@ -1,7 +1,7 @@
 //! Changes the sample rate, with no delay and no aliasing.
 //!
-//! Each block is transformed, filtered, and transformed back at another size. Blocks lie on a grid that starts with
-//! the clip, so a part of a clip gets exactly the values that it has in the whole.
+//! Each block goes through an FFT, a filter, and an inverse FFT of another size. Blocks are aligned to the start
+//! of the clip, so a crop has exactly the same values as that range of the whole clip.
 
 use std::f64::consts::PI;
 use std::ops::Range;
@@ -15,13 +15,13 @@ use crate::memory::reserve;
 // The filter has the response of soxr's default: flat to 91.3% of the lower Nyquist frequency, and 125 dB down at it.
 const CUTOFF: f64 = 0.9568;
 const KAISER_BETA: f64 = 12.9;
-/// How far it reaches to either side, in samples at the lower rate.
-const REACH: usize = 96;
-/// The least size of a block at the lower rate.
+/// The filter's half-width, in samples at the lower rate.
+const HALF_WIDTH: usize = 96;
+/// The minimum size of a block at the lower rate.
 const BLOCK: usize = 2048;
-/// A block has at least this many periods of the two rates, of which the first and the last are thrown away.
-const LEAST_PERIODS: usize = 8;
-/// Rates with a longer common period are rare, and their plans are large.
+/// A block has at least this many common periods of the two rates. The first and the last are discarded.
+const MIN_PERIODS: usize = 8;
+/// Rates with a longer common period are rare, and their FFT plans are large.
 const LONG_PERIOD: usize = 1 << 13;
 
 pub(super) struct Resampler {
@@ -29,7 +29,7 @@ pub(super) struct Resampler {
     target: Blocks,
     forward: Arc<dyn RealToComplex<f32>>,
     inverse: Arc<dyn ComplexToReal<f32>>,
-    /// For each frequency that both rates have. It holds the transforms' scale.
+    /// The filter's gain at each frequency that both rates have, including the FFT's scale factor.
     gains: Vec<f32>,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Resampler {
 #[derive(Clone, Copy)]
 struct Blocks {
     size: usize,
-    /// What is thrown away at each end.
+    /// The number of samples that are discarded at each end.
     margin: usize,
 }
 
@@ -47,17 +47,17 @@ impl Blocks {
     }
 }
 
-/// The samples that `len` become, to the nearest.
+/// The length of `len` samples after resampling, rounded to the nearest.
 pub(super) fn resampled_len(len: u64, from: u32, to: u32) -> u64 {
     ((len * u64::from(to) + u64::from(from / 2)) / u64::from(from)).max(1)
 }
 
-/// Whether a resampler between these rates is small enough to keep.
-pub(super) fn is_usual(from: u32, to: u32) -> bool {
+/// Whether a resampler between these rates is small enough to cache.
+pub(super) fn is_cacheable(from: u32, to: u32) -> bool {
     period(from, to).iter().all(|&samples| samples <= LONG_PERIOD)
 }
 
-/// The fewest samples of each rate that last equally long.
+/// The smallest sample counts at the two rates that have the same duration.
 fn period(from: u32, to: u32) -> [usize; 2] {
     let mut divisor = from;
     let mut rest = to;
@@ -71,9 +71,9 @@ impl Resampler {
     pub fn new(from: u32, to: u32) -> Self {
         let period = period(from, to);
         let lower = period[0].min(period[1]);
-        let periods = BLOCK.div_ceil(lower).next_power_of_two().max(LEAST_PERIODS);
+        let periods = BLOCK.div_ceil(lower).next_power_of_two().max(MIN_PERIODS);
         let [source, target] =
-            period.map(|samples| Blocks { size: periods * samples, margin: REACH.div_ceil(lower) * samples });
+            period.map(|samples| Blocks { size: periods * samples, margin: HALF_WIDTH.div_ceil(lower) * samples });
         let mut planner = RealFftPlanner::new();
         let forward = planner.plan_fft_forward(source.size);
         let mut taps = low_pass(source.size, period[0] as f64 / lower as f64);
@@ -87,7 +87,7 @@ impl Resampler {
         wanted.start / self.target.step()..wanted.end.div_ceil(self.target.step())
     }
 
-    /// The samples of a clip of `len` from which the `wanted` ones are made.
+    /// The input samples, in a clip of `len`, that the `wanted` output samples depend on.
     pub fn needed(&self, wanted: &Range<u64>, len: u64) -> Range<u64> {
         let blocks = self.blocks(wanted);
         let step = self.source.step();
@@ -95,7 +95,7 @@ impl Resampler {
         (blocks.start * step).saturating_sub(margin).min(len - 1)..(blocks.end * step + margin).min(len)
     }
 
-    /// The `wanted` samples, from the [needed](Self::needed) ones, which start at `first`.
+    /// Computes the `wanted` samples from the [needed](Self::needed) input, which starts at `first`.
     pub fn apply(&self, samples: &[f32], first: u64, wanted: &Range<u64>) -> Result<Vec<f32>> {
         let mut resampled = Vec::new();
         reserve(&mut resampled, (wanted.end - wanted.start) as usize)?;
@@ -134,14 +134,14 @@ fn copy_padded(samples: &[f32], start: i64, out: &mut [f32]) {
     after.fill(0.0);
 }
 
-/// A sinc under a Kaiser window, wrapped around sample 0 of a block. The rate falls by the factor `fall`, or is 1.
-fn low_pass(size: usize, fall: f64) -> Vec<f32> {
-    let reach = REACH as f64 * fall;
+/// A Kaiser-windowed sinc, wrapped around sample 0 of a block. `factor` is the downsampling factor, or 1.
+fn low_pass(size: usize, factor: f64) -> Vec<f32> {
+    let reach = HALF_WIDTH as f64 * factor;
     let mut taps = vec![0.0; size];
-    taps[0] = (CUTOFF / fall) as f32;
+    taps[0] = (CUTOFF / factor) as f32;
     for at in 1..reach as usize {
         let window = bessel(KAISER_BETA * (1.0 - (at as f64 / reach).powi(2)).sqrt()) / bessel(KAISER_BETA);
-        taps[at] = ((PI * at as f64 * CUTOFF / fall).sin() / (PI * at as f64) * window) as f32;
+        taps[at] = ((PI * at as f64 * CUTOFF / factor).sin() / (PI * at as f64) * window) as f32;
         taps[size - at] = taps[at];
     }
     taps

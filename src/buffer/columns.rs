@@ -10,7 +10,7 @@ use crate::spec::Spec;
 use crate::tensor::{DType, Index, Selector, Tensor, TensorBytes, byte_size};
 use crate::tree::{Path, Tree};
 
-/// Nested arrays in memory of their own. A read copies, and a write is in place.
+/// Nested arrays that own their memory. Reads return copies, and writes happen in place.
 ///
 /// ```
 /// use sheaf::{Buffer, DType, Spec, Tensor, tree::Tree};
@@ -22,8 +22,8 @@ use crate::tree::{Path, Tree};
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 pub struct Buffer {
-    /// Each leaf's place in `columns`.
-    places: Tree<usize>,
+    /// Each leaf's position in `columns`.
+    positions: Tree<usize>,
     columns: Vec<StoredArray>,
 }
 
@@ -64,33 +64,33 @@ impl Buffer {
 
     fn build<T>(tree: &Tree<T>, column: impl Fn(&T) -> Result<StoredArray>) -> Result<Self> {
         let mut columns = Vec::new();
-        let places = tree.try_map(|path, leaf| {
-            columns.push(column(leaf).map_err(|error| path.blame(error))?);
+        let positions = tree.try_map(|path, leaf| {
+            columns.push(column(leaf).map_err(|error| path.annotate(error))?);
             Result::<_>::Ok(columns.len() - 1)
         })?;
-        Ok(Self { places, columns })
+        Ok(Self { positions, columns })
     }
 
-    /// The longest first axis among its arrays.
+    /// The longest first axis of the buffer's arrays.
     pub fn capacity(&self) -> Result<usize> {
-        let rows = self.places.try_map(|path, &place| {
-            let rows = self.columns[place].shape.first().copied();
-            rows.ok_or_else(|| path.blame(error!(Index, "an array with no axes has no capacity")))
+        let rows = self.positions.try_map(|path, &position| {
+            let rows = self.columns[position].shape.first().copied();
+            rows.ok_or_else(|| path.annotate(error!(Index, "an array with no axes has no capacity")))
         })?;
         let longest = rows.leaves().into_iter().max().copied();
         longest.ok_or_else(|| error!(Value, "a buffer with no arrays has no capacity"))
     }
 
-    /// A copy of what `index` chooses from each array.
+    /// A copy of the elements that `index` selects from each array.
     pub fn getitem(&self, index: &[Index]) -> Result<Tree<Tensor>> {
         let selector = Selector::new(index)?;
-        self.places.try_map(|path, &place| {
-            let StoredArray { dtype, shape, bytes } = &self.columns[place];
-            selector.read(*dtype, shape, bytes).map_err(|error| path.blame(error))
+        self.positions.try_map(|path, &position| {
+            let StoredArray { dtype, shape, bytes } = &self.columns[position];
+            selector.read(*dtype, shape, bytes).map_err(|error| path.annotate(error))
         })
     }
 
-    /// The leaves of [`Self::getitem`], with the first `axes` axes of each array, which it must have, taken as one.
+    /// The leaves of [`Self::getitem`], with the first `axes` axes of each array merged. Every array must have them.
     pub(super) fn getitem_merged(&self, axes: usize, index: &[Index]) -> Result<Vec<Tensor>> {
         let selector = Selector::new(index)?;
         let read = |StoredArray { dtype, shape, bytes }: &StoredArray| {
@@ -99,114 +99,116 @@ impl Buffer {
         self.columns.iter().map(read).collect()
     }
 
-    /// Its structure, with each array's place in the order of the leaves.
+    /// The buffer's structure, with each array's position in leaf order.
     #[doc(hidden)]
     pub fn places(&self) -> &Tree<usize> {
-        &self.places
+        &self.positions
     }
 
-    /// Writes one row of the arrays at these places, if each value has just its row's dtype and shape. Says whether.
+    /// Writes one row of the arrays at these positions.
+    /// Returns false, and writes nothing, unless all dtypes and shapes match.
     #[doc(hidden)]
     pub fn try_set_row(&mut self, row: usize, values: &[(usize, TensorBytes)]) -> bool {
-        let fits = values.iter().all(|(place, value)| {
-            let StoredArray { dtype, shape, .. } = &self.columns[*place];
+        let fits = values.iter().all(|(position, value)| {
+            let StoredArray { dtype, shape, .. } = &self.columns[*position];
             *dtype == value.dtype
                 && shape.split_first().is_some_and(|(&rows, inner)| row < rows && inner == value.shape)
         });
-        for (place, TensorBytes { bytes, .. }) in values.iter().filter(|_| fits) {
-            self.columns[*place].bytes[row * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+        for (position, TensorBytes { bytes, .. }) in values.iter().filter(|_| fits) {
+            self.columns[*position].bytes[row * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
         }
         fits
     }
 
     pub(super) fn shapes(&self) -> Tree<&[usize]> {
-        self.places.map(|&place| self.columns[place].shape.as_slice())
+        self.positions.map(|&position| self.columns[position].shape.as_slice())
     }
 
-    /// The bytes of all its arrays.
+    /// The total size of the buffer's arrays, in bytes.
     pub fn byte_size(&self) -> usize {
         self.columns.iter().map(|column| column.bytes.len()).sum()
     }
 
-    /// A copy of the array at `path`, or of all those below it.
+    /// A copy of the array at `path`, or of all the arrays below it.
     pub fn column(&self, path: impl Into<ColumnPath>) -> Result<Tree<Tensor>> {
         let selector = Selector::new(&[])?;
-        self.places_at(&path.into())?.1.try_map(|_, &place| {
-            let StoredArray { dtype, shape, bytes } = &self.columns[place];
+        self.positions_at(&path.into())?.1.try_map(|_, &position| {
+            let StoredArray { dtype, shape, bytes } = &self.columns[position];
             selector.select(shape)?.read(*dtype, bytes)
         })
     }
 
-    /// Writes the whole of the array at `path`, or of those below it whose keys `values` has.
+    /// Overwrites the array at `path`, or the arrays below it whose keys are in `values`.
     pub fn set_column(&mut self, path: impl Into<ColumnPath>, values: &Tree<Tensor>) -> Result<()> {
-        let ((mut path, places), mut pairs) = (self.places_at(&path.into())?, Vec::new());
-        match_keys(places, values, &mut path, &mut pairs)?;
+        let (mut path, positions) = self.positions_at(&path.into())?;
+        let mut pairs = Vec::new();
+        match_keys(positions, values, &mut path, &mut pairs)?;
         self.write(&Selector::new(&[])?, pairs)
     }
 
-    fn places_at(&self, path: &ColumnPath) -> Result<(Path, &Tree<usize>)> {
-        let known = with_parents(self.places.leaves_with_paths().iter().map(|(leaf, _)| leaf.names()));
+    fn positions_at(&self, path: &ColumnPath) -> Result<(Path, &Tree<usize>)> {
+        let known = with_parents(self.positions.leaves_with_paths().iter().map(|(leaf, _)| leaf.names()));
         let mut steps = Vec::new();
-        let mut places = &self.places;
+        let mut positions = &self.positions;
         for name in path.resolve(&known, "the key")? {
-            let found = places.children().into_iter().find(|(step, _)| step.name() == name);
+            let found = positions.children().into_iter().find(|(step, _)| step.name() == name);
             let (step, child) = found.expect("the path is resolved");
             steps.push(step);
-            places = child;
+            positions = child;
         }
-        Ok((steps.into_iter().collect(), places))
+        Ok((steps.into_iter().collect(), positions))
     }
 
-    /// Writes to the arrays whose keys `values` has, as [`Tensor::setitem`] would. After an error nothing has changed.
+    /// Writes to the arrays whose keys are in `values`, like [`Tensor::setitem`]. An error leaves the buffer unchanged.
     pub fn setitem(&mut self, index: &[Index], values: &Tree<Tensor>) -> Result<()> {
         let selector = Selector::new(index)?;
         let mut pairs = Vec::new();
-        match_keys(&self.places, values, &mut Path::default(), &mut pairs)?;
+        match_keys(&self.positions, values, &mut Path::default(), &mut pairs)?;
         self.write(&selector, pairs)
     }
 
     fn write(&mut self, selector: &Selector, pairs: Vec<(Path, usize, &Tensor)>) -> Result<()> {
-        let prepare = |(path, place, value): (Path, usize, &Tensor)| {
-            let column = &self.columns[place];
+        let prepare = |(path, position, value): (Path, usize, &Tensor)| {
+            let column = &self.columns[position];
             let write = || selector.select(&column.shape)?.prepare_write(value.clone().cast(column.dtype)?);
-            Ok((place, write().map_err(|error| path.blame(error))?))
+            Ok((position, write().map_err(|error| path.annotate(error))?))
         };
-        for (place, write) in pairs.into_iter().map(prepare).collect::<Result<Vec<_>>>()? {
-            write.apply(&mut self.columns[place].bytes);
+        for (position, write) in pairs.into_iter().map(prepare).collect::<Result<Vec<_>>>()? {
+            write.apply(&mut self.columns[position].bytes);
         }
         Ok(())
     }
 }
 
-/// Lists each of `values` with its path and the place of the column there.
+/// Lists each leaf of `values` with its path and the position of the matching column.
 fn match_keys<'a>(
-    places: &Tree<usize>,
+    positions: &Tree<usize>,
     values: &'a Tree<Tensor>,
     path: &mut Path,
     pairs: &mut Vec<(Path, usize, &'a Tensor)>,
 ) -> Result<()> {
-    match (places, values) {
-        (Tree::Leaf(place), Tree::Leaf(value)) => pairs.push((path.clone(), *place, value)),
-        (Tree::Leaf(_), _) => return Err(path.blame(error!(Type, "expected an array, found a container or None"))),
-        _ if values.kind().0 != places.kind().0 => {
-            return Err(path.blame(error!(
+    match (positions, values) {
+        (Tree::Leaf(position), Tree::Leaf(value)) => pairs.push((path.clone(), *position, value)),
+        (Tree::Leaf(_), _) => return Err(path.annotate(error!(Type, "expected an array, found a container or None"))),
+        _ if values.kind().0 != positions.kind().0 => {
+            return Err(path.annotate(error!(
                 Type,
                 "expected the structure {}",
-                places.print(usize::MAX, |_| "*".into())
+                positions.print(usize::MAX, |_| "*".into())
             )));
         }
         _ => {
-            let known: HashMap<_, _> = places.children().into_iter().collect();
+            let known: HashMap<_, _> = positions.children().into_iter().collect();
             for (step, value) in values.children() {
-                let place = known.get(&step).ok_or_else(|| error!(Key, "the buffer has no {path}{step}"))?;
-                path.below(step, |path| match_keys(place, value, path, pairs))?;
+                let position = known.get(&step).ok_or_else(|| error!(Key, "the buffer has no {path}{step}"))?;
+                path.below(step, |path| match_keys(position, value, path, pairs))?;
             }
         }
     }
     Ok(())
 }
 
-/// The dtype and shape of a spec that memory can be set aside for.
+/// The dtype and shape of a spec, which must be numeric and of a fixed size.
 pub(super) fn fixed_layout(spec: &Spec) -> Result<(DType, Vec<usize>)> {
     match (spec.dtype(), spec.fixed_shape()) {
         (Some(dtype), Some(shape)) => Ok((dtype, shape)),
@@ -218,7 +220,7 @@ pub(super) fn fixed_layout(spec: &Spec) -> Result<(DType, Vec<usize>)> {
 /// The dtype and shape of each array.
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spec = |&place: &usize| Spec::new(self.columns[place].shape.clone(), self.columns[place].dtype);
-        write!(f, "Buffer({})", self.places.map(spec))
+        let spec = |&position: &usize| Spec::new(self.columns[position].shape.clone(), self.columns[position].dtype);
+        write!(f, "Buffer({})", self.positions.map(spec))
     }
 }

@@ -1,7 +1,7 @@
 //! Makes `fork` wait until no buffer is in use.
 //!
-//! A child gets only the thread that forked. Were another inside a buffer at that moment, the child would find the
-//! lock held for ever, and perhaps half a step under it.
+//! A child process has only the thread that forked. If another thread were using a buffer at that moment, the child
+//! would find the lock held forever, and perhaps a half-written step.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -11,7 +11,7 @@ static USERS: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 const PAUSE: Duration = Duration::from_micros(50);
 
-/// While one exists, `fork` waits. Its thread must not make a second, nor wait for a thread that may fork.
+/// Blocks `fork` while it exists. A thread must not create a second guard, or wait for a thread that may fork.
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct ForkGuard(());

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::tensor::{Index, Mask, Selector, Tensor};
 use crate::tree::Tree;
 
-/// Each of these scans its index or mask once, however many leaves there are.
+/// Each method scans its index or mask only once, however many leaves there are.
 ///
 /// ```
 /// use sheaf::{Tensor, tree::Tree};
@@ -16,23 +16,23 @@ impl Tree<Tensor> {
     /// [`Tensor::getitem`] of each leaf.
     pub fn getitem(&self, index: &[Index]) -> Result<Self> {
         let selector = Selector::new(index)?;
-        self.try_map(|path, leaf| leaf.select(&selector).map_err(|error| path.blame(error)))
+        self.try_map(|path, leaf| leaf.select(&selector).map_err(|error| path.annotate(error)))
     }
 
-    /// [`Tensor::setitem`] of each leaf. `values` has the same structure, or is one leaf that serves for all.
+    /// [`Tensor::setitem`] of each leaf. `values` has the same structure, or is one leaf that is used for all.
     pub fn setitem(&self, index: &[Index], values: &Self) -> Result<Self> {
         let selector = Selector::new(index)?;
         let pairs = match values.as_leaf() {
             Some(value) => self.map(|leaf| (leaf, value)),
             None => self.pair(values)?,
         };
-        pairs.try_map(|path, (leaf, value)| leaf.assign(&selector, value).map_err(|error| path.blame(error)))
+        pairs.try_map(|path, (leaf, value)| leaf.assign(&selector, value).map_err(|error| path.annotate(error)))
     }
 
     /// [`Tensor::cond_take`] of each leaf, and the positions that they all share.
     pub fn cond_take(&self, mask: &Tensor) -> Result<(Self, Tensor)> {
         let mask = Mask::new(mask)?;
-        let values = self.try_map(|path, leaf| mask.apply(leaf).map_err(|error| path.blame(error)))?;
+        let values = self.try_map(|path, leaf| mask.apply(leaf).map_err(|error| path.annotate(error)))?;
         Ok((values, mask.positions()?))
     }
 }

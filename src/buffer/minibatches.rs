@@ -1,4 +1,4 @@
-//! A buffer's rows in a random order, some at a time.
+//! Shuffled minibatches of a buffer's rows.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,7 +8,7 @@ use crate::random::Random;
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 
-/// How many orders have been drawn with no seed. It stands in for one, so that a program still repeats from run to run.
+/// Counts the unseeded shuffles. The count replaces the seed, so that a program is still reproducible.
 static UNSEEDED: AtomicU64 = AtomicU64::new(0);
 
 /// One pass over a buffer's rows, which borrows the buffer only while it reads a batch.
@@ -51,9 +51,9 @@ impl MinibatchOrder {
 }
 
 impl Buffer {
-    /// Merges the first `axes` axes into rows, and gives each row once, `size` at a time. The last batch has the rest.
+    /// Merges the first `axes` axes into rows, and yields each row once, in batches of `size`. The last may be smaller.
     ///
-    /// A seed fixes the order. Without one, each call has a fresh order.
+    /// A seed fixes the order. Without a seed, each call has a new order.
     ///
     /// ```
     /// use sheaf::{Buffer, DType, Spec, tree::Tree};
@@ -80,13 +80,13 @@ fn count_rows(buffer: &Buffer, axes: usize) -> Result<usize> {
     let mut shared: Option<&[usize]> = None;
     for (path, shape) in buffer.shapes().leaves_with_paths() {
         let Some(outer) = shape.get(..axes) else {
-            return Err(path.blame(error!(Value, "axes={axes} needs as many axes, found the shape {shape:?}")));
+            return Err(path.annotate(error!(Value, "axes={axes} needs as many axes, found the shape {shape:?}")));
         };
         let expected = *shared.get_or_insert(outer);
         if outer != expected {
             let misfit =
                 error!(Value, "expected the first axes {expected:?}, as others have, found the shape {shape:?}");
-            return Err(path.blame(misfit));
+            return Err(path.annotate(misfit));
         }
     }
     Ok(shared.ok_or_else(|| error!(Value, "a buffer with no arrays has no rows"))?.iter().product())

@@ -1,4 +1,4 @@
-//! Nested arrays that are written in place, and a ring of steps for reinforcement learning.
+//! Nested arrays that are written in place, and a replay buffer for reinforcement learning.
 
 mod columns;
 mod fork;

@@ -18,12 +18,12 @@ impl TryFrom<&Buffer> for RecordBatch {
     fn try_from(buffer: &Buffer) -> Result<Self> {
         let tensors = buffer.getitem(&[])?;
         Self::try_from(
-            &tensors.try_map(|path, tensor| tensor.clone().into_column().map_err(|error| path.blame(error)))?,
+            &tensors.try_map(|path, tensor| tensor.clone().into_column().map_err(|error| path.annotate(error)))?,
         )
     }
 }
 
-/// A copy of the arrays as they are now. If they make no table, opening the dataset says why.
+/// A copy of the arrays as they are now. If they do not form a table, opening the dataset returns the error.
 ///
 /// ```
 /// use sheaf::{Buffer, DType, Dataset, Spec, tree::Tree};
@@ -40,13 +40,13 @@ impl From<&Buffer> for Source {
     }
 }
 
-/// Arrow has no bfloat16, and each is a float32 exactly.
+/// Arrow has no bfloat16, and float32 represents every bfloat16 exactly.
 pub(super) fn column_dtype(dtype: DType) -> DType {
     if dtype == DType::BFloat16 { DType::Float32 } else { dtype }
 }
 
 impl Tensor {
-    /// One row for each place on the first axis. The other axes become lists of fixed size.
+    /// One row for each index of the first axis. The other axes become fixed-size lists.
     #[doc(hidden)]
     pub fn into_column(self) -> Result<ArrayRef> {
         let shape = self.shape().to_vec();

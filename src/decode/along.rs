@@ -1,11 +1,11 @@
-//! Columns that are moved with a decoded one, as a mask and boxes are with their image.
+//! Columns that are transformed together with a decoded column, such as an image's mask and boxes.
 
 use std::any::Any;
 use std::sync::Arc;
 
 use super::{AnyDecoder, Decoder};
 
-/// What the last axis of a column of numbers holds.
+/// The coordinate format on the last axis of a numeric column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coordinates {
     Xywh,
@@ -25,7 +25,7 @@ impl Coordinates {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Follower {
-    /// Its decoder finds the motion in each [`Cell`](super::Cell).
+    /// The decoder reads the geometric transform from each [`Cell`](super::Cell).
     Cells(Arc<dyn AnyDecoder>),
     Numbers(Coordinates),
 }
@@ -36,17 +36,17 @@ impl Follower {
     }
 }
 
-/// What was done to the geometry of one cell.
+/// The geometric transform that was applied to one cell.
 pub(crate) trait Motion: Any + Send + Sync {
-    /// Moves one box or point, and says whether any of it is left.
+    /// Transforms one box or point, and returns whether any of it is still visible.
     fn apply(&self, coordinates: Coordinates, numbers: &mut [f64]) -> bool;
 
     /// The height and width in which coordinates are given.
     fn original_size(&self) -> [usize; 2];
 
-    /// The height and width that the cell ends with.
+    /// The height and width after the transform.
     fn size(&self) -> [usize; 2];
 
-    /// Whether another cell of the same row was moved in the same way.
+    /// Whether another cell of the same row had the same transform.
     fn is_same(&self, other: &dyn Motion) -> bool;
 }

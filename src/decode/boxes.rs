@@ -1,4 +1,4 @@
-//! The boxes of which an MP4 file is made.
+//! Parses the boxes that an MP4 file is made of.
 
 use std::ops::Range;
 
@@ -7,10 +7,10 @@ use crate::error::{Error, Result, error};
 pub(crate) type Name = [u8; 4];
 
 pub(crate) fn malformed() -> Error {
-    error!(Damaged, "its index is cut short or damaged")
+    error!(Damaged, "its index is truncated or damaged")
 }
 
-/// Bytes that are read from the front, as big-endian numbers or as boxes.
+/// A cursor over bytes, which reads big-endian numbers or boxes.
 #[derive(Clone, Copy)]
 pub(crate) struct BoxContents<'a>(pub &'a [u8]);
 
@@ -37,32 +37,33 @@ impl<'a> BoxContents<'a> {
         Ok((self.number(bytes)? << unused).cast_signed() >> unused)
     }
 
-    /// Reads the version with which many boxes start. Gives the bytes of a time in that version, and the flags.
+    /// Reads the version that many boxes start with. Returns the size of a time field in that version, and the flags.
     pub fn version(&mut self) -> Result<(usize, u32)> {
         let both = self.u32()?;
         Ok((if both >> 24 == 1 { 8 } else { 4 }, both & 0xff_ffff))
     }
 
-    /// The number that follows a header's two dates: the ticks in a second, or a track's own number.
+    /// The number that follows a header's two dates: the timescale, or a track's id.
     pub fn after_dates(mut self) -> Result<u32> {
         let (bytes, _) = self.version()?;
         self.after(2 * bytes)?.u32()
     }
 
-    /// A track's edits: the length of each in the movie's ticks, and its start in the track's. A pause starts at -1.
+    /// A track's edits: each one's length in movie ticks, and its start in track ticks. A pause starts at -1.
     pub fn edits(self) -> Result<Vec<(u64, i64)>> {
         let Some(mut list) = self.find(&[b"edts", b"elst"])? else { return Ok(Vec::new()) };
         let (bytes, _) = list.version()?;
         list.entries(2 * bytes + 4)?.map(|mut edit| Ok((edit.number(bytes)?, edit.signed(bytes)?))).collect()
     }
 
-    /// Reads a count, and gives that many entries of `width` bytes.
+    /// Reads a count, and returns that many entries of `width` bytes.
     pub fn entries(&mut self, width: usize) -> Result<impl ExactSizeIterator<Item = Self> + use<'a>> {
         let count = self.u32()? as usize;
         Ok(self.take(count.saturating_mul(width))?.chunks_exact(width).map(Self))
     }
 
-    /// Reads a box's header. Gives its name and where its contents lie, within the `room` bytes from its start.
+    /// Reads a box's header. Returns its name and the range of its contents.
+    /// `room` is the number of bytes from its start on.
     pub fn header(mut self, room: u64) -> Result<(Name, Range<u64>)> {
         let size = self.u32()?;
         let name = self.u32()?.to_be_bytes();
@@ -74,7 +75,7 @@ impl<'a> BoxContents<'a> {
         if contents.start <= contents.end { Ok((name, contents)) } else { Err(malformed()) }
     }
 
-    /// The boxes in it. Some writers end such a list with a few zeros.
+    /// The child boxes. Some writers end the list with a few zero bytes.
     pub fn children(mut self) -> Result<Vec<(Name, Self)>> {
         let mut children = Vec::new();
         while self.0.len() >= 8 {

@@ -1,4 +1,4 @@
-//! Keeps decoded cells for later epochs: in memory while there is room, and then in the cache folder.
+//! Caches decoded cells for later epochs: in memory while there is room, and then in the cache folder.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -14,16 +14,17 @@ use crate::error::{Result, bail};
 use crate::memory::PerProcess;
 use crate::source::Cache;
 
-/// About what an entry takes beside its values.
+/// The approximate overhead of an entry, besides its values.
 const ENTRY_BYTES: u64 = 128;
 
 /// A decoded cell that can be cached.
 pub(crate) trait Cached: Any + Send + Sync + Sized {
     fn bytes(&self) -> usize;
 
-    /// What is only [held](DecodedCache::hold) in memory needs neither this nor [`Self::from_record`].
+    /// A type that is only [cached in memory](DecodedCache::insert_in_memory) needs neither this nor
+    /// [`Self::from_record`].
     fn to_record(&self) -> Result<RecordBatch> {
-        bail!(Bug, "it is not kept on disk")
+        bail!(Bug, "it is not cached on disk")
     }
 
     fn from_record(_: &RecordBatch) -> Option<Self> {
@@ -31,33 +32,33 @@ pub(crate) trait Cached: Any + Send + Sync + Sized {
     }
 }
 
-/// One loader's decoded cells of one type. It evicts none itself: under a shuffle, any choice is met equally often.
+/// One loader's decoded cells of one type. It never evicts by itself: with shuffling, all cells are hit equally often.
 pub(crate) struct DecodedCache<T> {
     store: Arc<Store>,
     entries: PhantomData<T>,
 }
 
-/// What the caches of one loader share, so that together they stay within its `memory`.
+/// The storage that all caches of one loader share, so that together they stay within its `memory`.
 pub(super) struct Store {
     room: Arc<AtomicU64>,
-    held: PerProcess<Mutex<Held>>,
+    in_memory: PerProcess<Mutex<InMemory>>,
     cache: Cache,
-    /// Set once the folder has refused a write. Cells that are not cached by then are decoded again.
+    /// Set after a write to the cache folder fails. Cells that are not cached by then are decoded again.
     is_folder_full: AtomicBool,
 }
 
 #[derive(Default)]
-struct Held {
+struct InMemory {
     cells: HashMap<u64, Arc<dyn Any + Send + Sync>>,
     bytes: u64,
     is_full: bool,
-    /// The key of each file's cell by the key of its path, so that a cached one is not read again.
+    /// Maps the key of a path to the key of the file's contents, so that a cached file is not read again.
     paths: HashMap<u64, u64>,
 }
 
 impl Store {
     pub fn new(cache: Cache, room: Arc<AtomicU64>) -> Self {
-        Self { room, held: PerProcess::new(), cache, is_folder_full: false.into() }
+        Self { room, in_memory: PerProcess::new(), cache, is_folder_full: false.into() }
     }
 }
 
@@ -66,9 +67,9 @@ impl<T: Cached> DecodedCache<T> {
         Self { store, entries: PhantomData }
     }
 
-    /// A key for everything that decides a cell's values.
-    pub fn key(deciders: &impl Hash) -> u64 {
-        BuildHasherDefault::<XxHash64>::default().hash_one(deciders)
+    /// Hashes everything that affects a cell's values.
+    pub fn key(inputs: &impl Hash) -> u64 {
+        BuildHasherDefault::<XxHash64>::default().hash_one(inputs)
     }
 
     /// Whether another cell would be cached.
@@ -77,11 +78,11 @@ impl<T: Cached> DecodedCache<T> {
     }
 
     pub fn has_memory(&self) -> bool {
-        self.store.room.load(Relaxed) > 0 && !self.held().is_full
+        self.store.room.load(Relaxed) > 0 && !self.in_memory().is_full
     }
 
     pub fn get_from_memory(&self, key: u64) -> Option<Arc<T>> {
-        self.held().cells.get(&key)?.clone().downcast().ok()
+        self.in_memory().cells.get(&key)?.clone().downcast().ok()
     }
 
     pub fn get(&self, key: u64) -> Option<Arc<T>> {
@@ -89,12 +90,12 @@ impl<T: Cached> DecodedCache<T> {
             return Some(cell);
         }
         let cell = Arc::new(T::from_record(&self.store.cache.get(key)?)?);
-        self.hold(key, &cell);
+        self.insert_in_memory(key, &cell);
         Some(cell)
     }
 
     pub fn insert(&self, key: u64, cell: &Arc<T>) {
-        if !self.hold(key, cell)
+        if !self.insert_in_memory(key, cell)
             && self.folder_has_room()
             && cell.to_record().and_then(|record| self.store.cache.put(key, &record)).is_err()
         {
@@ -103,30 +104,30 @@ impl<T: Cached> DecodedCache<T> {
     }
 
     pub fn is_in_memory(&self, key: u64) -> bool {
-        self.held().cells.contains_key(&key)
+        self.in_memory().cells.contains_key(&key)
     }
 
-    /// Lets go of a cell to make room for another. Says whether it was in memory.
+    /// Evicts a cell from memory to make room for another. Returns whether it was in memory.
     pub fn release(&self, key: u64) -> bool {
-        let mut held = self.held();
-        let Some(cell) = held.cells.remove(&key) else { return false };
-        held.bytes -= cell.downcast_ref().map_or(0, T::bytes) as u64 + ENTRY_BYTES;
+        let mut in_memory = self.in_memory();
+        let Some(cell) = in_memory.cells.remove(&key) else { return false };
+        in_memory.bytes -= cell.downcast_ref().map_or(0, T::bytes) as u64 + ENTRY_BYTES;
         true
     }
 
-    /// Whether a cell could be found at all, which says whether its key is worth working out.
+    /// Whether the cache is enabled at all. If not, keys are not worth computing.
     pub fn is_in_use(&self) -> bool {
         self.has_folder() || self.store.room.load(Relaxed) > 0
     }
 
     pub fn key_of_path(&self, path: u64) -> Option<u64> {
-        self.held().paths.get(&path).copied()
+        self.in_memory().paths.get(&path).copied()
     }
 
     pub fn note_path(&self, path: u64, key: u64) {
-        let mut held = self.held();
-        if self.folder_has_room() || held.cells.contains_key(&key) {
-            held.paths.insert(path, key);
+        let mut in_memory = self.in_memory();
+        if self.folder_has_room() || in_memory.cells.contains_key(&key) {
+            in_memory.paths.insert(path, key);
         }
     }
 
@@ -138,24 +139,24 @@ impl<T: Cached> DecodedCache<T> {
         self.store.cache.folder().is_some()
     }
 
-    /// Says whether the cell is now in memory.
-    pub fn hold(&self, key: u64, cell: &Arc<T>) -> bool {
-        let mut held = self.held();
-        if held.cells.contains_key(&key) {
+    /// Returns whether the cell is now in memory.
+    pub fn insert_in_memory(&self, key: u64, cell: &Arc<T>) -> bool {
+        let mut in_memory = self.in_memory();
+        if in_memory.cells.contains_key(&key) {
             return true;
         }
-        let bytes = held.bytes + cell.bytes() as u64 + ENTRY_BYTES;
+        let bytes = in_memory.bytes + cell.bytes() as u64 + ENTRY_BYTES;
         if bytes > self.store.room.load(Relaxed) {
-            held.is_full = true;
+            in_memory.is_full = true;
             return false;
         }
-        held.bytes = bytes;
-        held.cells.insert(key, cell.clone());
+        in_memory.bytes = bytes;
+        in_memory.cells.insert(key, cell.clone());
         true
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        let held = self.store.held.get_or_make(|| Ok(Mutex::default())).expect("making it cannot fail");
-        held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn in_memory(&self) -> MutexGuard<'_, InMemory> {
+        let in_memory = self.store.in_memory.get_or_make(|| Ok(Mutex::default())).expect("making it cannot fail");
+        in_memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,4 @@
-//! What a decoder is given.
+//! The inputs of a decoder.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -17,13 +17,13 @@ use crate::source::Root;
 /// How many remote files are read by range at once.
 const RANGE_READERS: usize = 32;
 
-/// The part of a recording that a cell stands for, in seconds.
+/// The time range of a recording that a cell refers to, in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Segment {
-    /// A null is 0.
+    /// A null start is read as 0.
     pub start: f64,
-    /// None reaches to the end.
+    /// None means until the end.
     pub duration: Option<f64>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) enum Content<'a> {
     Null,
     Bytes(&'a [u8]),
     Path(&'a str),
-    /// `depth` says how the levels of a depth camera stand for distances.
+    /// `depth` describes how a depth camera's pixel values map to distances.
     Frame {
         path: &'a str,
         timestamp: f64,
@@ -64,24 +64,25 @@ impl<'a> Cell<'a> {
         Self { motion, ..self }
     }
 
-    /// What was done to the cell that this one is moved with.
+    /// The geometric transform of the cell that this cell follows, such as a mask's image.
     pub(crate) fn motion(&self) -> Option<&'a dyn Motion> {
         self.motion
     }
 
-    /// The seed of its random draws, made of the loader's seed, the epoch, the row's place in it and the column.
+    /// The seed for the cell's random draws, derived from the loader's seed, the epoch,
+    /// the row's position and the column.
     ///
-    /// The cells of one row's list or window share it.
+    /// All cells in one row's list or window share the seed.
     pub fn key(&self) -> u64 {
         self.key
     }
 
-    /// Whether it has neither bytes nor a path.
+    /// Whether the cell has neither bytes nor a path.
     pub fn is_null(&self) -> bool {
         matches!(self.content, Content::Null)
     }
 
-    /// Its path as it is stored, unless it holds its bytes.
+    /// The cell's path as it is stored. None if the cell contains bytes.
     pub fn path(&self) -> Option<&'a str> {
         match self.content {
             Content::Path(path) | Content::Frame { path, .. } => Some(path),
@@ -89,7 +90,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// The seconds into its file, if it is a struct of `path` and `timestamp`.
+    /// The time in the file, in seconds, if the cell is a struct of `path` and `timestamp`.
     pub fn timestamp(&self) -> Option<f64> {
         match self.content {
             Content::Frame { timestamp, .. } => Some(timestamp),
@@ -97,17 +98,17 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// Its part of the file, if it is a struct with `start`.
+    /// The time range in the file, if the cell is a struct with `start`.
     pub fn segment(&self) -> Option<Segment> {
         self.segment
     }
 
-    /// Whether its file has been downloaded already, so that reading it whole costs nothing.
+    /// Whether the cell's file is already downloaded, so that reading all of it is free.
     pub(crate) fn is_downloaded(&self) -> bool {
         self.download.is_some()
     }
 
-    /// Its bytes, or those of the file that it names. A null is an error.
+    /// The cell's bytes, or the contents of the file that it names. A null is an error.
     pub fn read(&self) -> Result<Cow<'a, [u8]>> {
         match (self.content, self.download) {
             (Content::Null, _) => bail!(Value, "expected bytes or a path to decode, found a null"),
@@ -125,7 +126,7 @@ pub struct Cells<'a> {
     nanoseconds: AtomicU64,
     cut: Vec<AtomicBool>,
     motions: Vec<OnceLock<Arc<dyn Motion>>>,
-    /// The results, if they were made together with those of other views.
+    /// The results, if they were decoded together with other views.
     pub(super) ready: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -143,7 +144,7 @@ impl<'a> Cells<'a> {
 
     /// Runs `work` on each cell and its index, on the loader's threads.
     ///
-    /// The remote files of the cells that pass `will_read` are first downloaded together.
+    /// The remote files of the cells that `will_read` accepts are first downloaded together.
     pub fn for_each(&self, will_read: impl Fn(&Cell) -> bool, work: impl Fn(usize, &Cell) + Sync) -> Result<()> {
         let mut downloads = vec![None; self.cells.len()];
         for (root, indices) in self.by_root(|cell| cell.root.is_remote() && will_read(cell)) {
@@ -155,14 +156,18 @@ impl<'a> Cells<'a> {
         self.in_parallel(&|index| work(index, &Cell { download: downloads[index].as_ref(), ..self.cells[index] }))
     }
 
-    /// As [`Self::for_each`], for work that reads only parts of files. Remote ones are waited for on more threads.
+    /// As [`Self::for_each`], for work that reads byte ranges of files. Remote files use more threads, to hide latency.
     pub(crate) fn for_each_by_range(&self, work: impl Fn(usize, &Cell) + Sync) -> Result<()> {
-        static WAITERS: Threads = Threads::new(Some(RANGE_READERS));
-        let is_remote = self.cells.iter().any(|cell| cell.path().is_some() && cell.root.is_remote());
-        self.on_threads(if is_remote { &WAITERS } else { self.threads }, &|index| work(index, &self.cells[index]))
+        static FETCH_THREADS: Threads = Threads::new(Some(RANGE_READERS));
+        let is_remote = self.has_remote_files();
+        self.on_threads(if is_remote { &FETCH_THREADS } else { self.threads }, &|index| work(index, &self.cells[index]))
     }
 
-    /// Counts the row of a cell among those that were cut.
+    pub(crate) fn has_remote_files(&self) -> bool {
+        self.cells.iter().any(|cell| cell.path().is_some() && cell.root.is_remote())
+    }
+
+    /// Records that a cell was truncated, for the loader's statistics.
     pub(crate) fn note_cut(&self, index: usize) {
         self.cut[index].store(true, Relaxed);
     }
@@ -171,7 +176,7 @@ impl<'a> Cells<'a> {
         self.cut[index].load(Relaxed)
     }
 
-    /// Keeps what was done to a cell, for the columns that are moved with it.
+    /// Records a cell's geometric transform, for the columns that follow it.
     pub(crate) fn note_motion(&self, index: usize, motion: Arc<dyn Motion>) {
         self.motions[index].get_or_init(|| motion);
     }
@@ -180,7 +185,7 @@ impl<'a> Cells<'a> {
         self.motions[index].get()
     }
 
-    /// The indices of the cells that have a path and pass `is_wanted`, for each root.
+    /// The indices of the cells that have a path and that `is_wanted` accepts, grouped by root.
     pub(crate) fn by_root(&self, is_wanted: impl Fn(&Cell) -> bool) -> Vec<(&'a Root, Vec<usize>)> {
         let mut groups: Vec<(&Root, Vec<usize>)> = Vec::new();
         for (index, cell) in self.cells.iter().enumerate().filter(|(_, cell)| cell.path().is_some() && is_wanted(cell))
@@ -213,7 +218,7 @@ impl<'a> Cells<'a> {
         self.nanoseconds.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
-    /// The time that all threads have spent on them.
+    /// The decoding time, summed over all threads.
     pub(crate) fn time(&self) -> Duration {
         Duration::from_nanos(self.nanoseconds.load(Relaxed))
     }

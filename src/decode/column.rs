@@ -1,4 +1,4 @@
-//! A decoder that has been opened for one column, with its types erased, and how it is run on a batch.
+//! Runs a type-erased decoder for one column on a batch.
 
 use std::any::Any;
 use std::fmt;
@@ -13,14 +13,14 @@ use crate::limits::MAX_BATCH_BYTES;
 use crate::memory::{Block, Threads};
 use crate::source::Cache;
 
-/// Gives the roots of a column, by its path and the decoder's own root.
+/// Returns the roots of a column, given its path and the decoder's own root.
 type FindRoots = dyn Fn(&[String], Option<&str>) -> Result<Roots> + Send + Sync;
 
-/// What all the decoders of one loader share.
+/// The resources that all decoders of one loader share.
 pub(crate) struct Resources {
     pub threads: Arc<Threads>,
     pub cache: Cache,
-    /// The bytes of memory in which results may be kept for later epochs.
+    /// The bytes of memory that are available to cache results for later epochs.
     pub room: Arc<AtomicU64>,
     roots: Box<FindRoots>,
     store: Arc<Store>,
@@ -33,7 +33,7 @@ impl Resources {
         Self { threads, cache, room, roots, store }
     }
 
-    /// Where decoded cells of this type are cached for later epochs.
+    /// The cache for decoded cells of this type.
     pub fn decoded_cache<T: Cached>(&self) -> DecodedCache<T> {
         DecodedCache::new(self.store.clone())
     }
@@ -48,7 +48,7 @@ impl fmt::Debug for Resources {
 /// The column that a [`Decoder`] is opened for.
 #[derive(Debug)]
 pub struct CellColumn<'a> {
-    /// That of the leaf which holds the bytes or the paths.
+    /// The path of the leaf that contains the bytes or the file paths.
     pub(crate) path: &'a [String],
     pub(crate) field: &'a arrow_schema::Field,
     pub(crate) has_timestamps: bool,
@@ -58,23 +58,23 @@ pub struct CellColumn<'a> {
 }
 
 impl CellColumn<'_> {
-    /// Its field in the dataset's schema, with any lists that the cells lie in.
+    /// The column's field in the dataset's schema, including any lists around the cells.
     pub fn field(&self) -> &arrow_schema::Field {
         self.field
     }
 
-    /// Whether its cells are structs of `path` and `timestamp`.
+    /// Whether the cells are structs of `path` and `timestamp`.
     pub fn has_timestamps(&self) -> bool {
         self.has_timestamps
     }
 
-    /// Whether its cells have a `start`, and so stand for a [`Segment`](super::Segment) of their file.
+    /// Whether the cells have a `start`, and so refer to a [`Segment`](super::Segment) of their file.
     pub fn has_segments(&self) -> bool {
         self.has_segments
     }
 }
 
-/// One of several decoders of a column, with its own keys in its cells.
+/// One of several decoders of the same column. Each view's cells have their own random seeds.
 pub struct View<'a, D: Decoder> {
     pub(crate) decoder: &'a D,
     pub(crate) state: &'a D::State,
@@ -108,24 +108,25 @@ pub(crate) struct ColumnDecoder {
     opened: Box<dyn Run>,
 }
 
-/// Where a batch's cells go.
+/// The slots that a batch's cells are written to.
 pub(crate) struct Places<'a> {
     /// The slots of each cell.
     pub of_cells: &'a [Vec<usize>],
-    /// The slots of each array, with those that are padding.
+    /// The number of slots in each array, including padding.
     pub count: usize,
-    /// The least shape of a slot of the first array, if that is padded as another column is.
+    /// The minimum shape of a slot of the first array, if it is padded to match another column.
     pub shape: Option<&'a [usize]>,
 }
 
-/// Takes the index and the error of each cell that failed, in order, and gives the error back unless it is masked.
+/// Called with the index and error of each failed cell, in order. Returns the error, unless the cell is masked.
 type OnFailure<'a> = &'a mut dyn FnMut(usize, Error) -> Result<()>;
 
-/// The shape of one slot, and all the slots.
+/// The shape of one slot, and the memory of all the slots.
 type Array = (Vec<usize>, Block);
 
 impl ColumnDecoder {
-    /// One array for each output, with zeros in the slots of no cell. If the first is ragged, `shapes` gets each cell's.
+    /// One array for each output, with zeros in unused slots.
+    /// If the first is ragged, `shapes` receives each cell's shape.
     pub fn decode(
         &self,
         cells: &Cells,
@@ -136,7 +137,8 @@ impl ColumnDecoder {
         self.opened.decode(&self.outputs, cells, places, failed, shapes)
     }
 
-    /// Decodes views of the same cells together. Each view's `Cells` holds its results until [`Self::decode`] writes them.
+    /// Decodes views of the same cells together.
+    /// Each view's `Cells` stores its results until [`Self::decode`] writes them.
     pub fn decode_views(views: &[(&Self, &Cells)]) -> Result<()> {
         views.iter().try_for_each(|(first, _)| first.opened.decode_views(views))
     }
@@ -157,7 +159,7 @@ impl fmt::Debug for ColumnDecoder {
 }
 
 trait Run: Any + Send + Sync {
-    /// Takes the views that are of its own type and not yet decoded.
+    /// Decodes the views that have this decoder's type and are not decoded yet.
     fn decode_views(&self, views: &[(&ColumnDecoder, &Cells)]) -> Result<()>;
     fn decode(
         &self,
@@ -250,7 +252,7 @@ impl<D: Decoder> Opened<D> {
         })
     }
 
-    /// Holds the decoded cells until the largest is known.
+    /// Buffers the decoded cells until the largest shape is known.
     fn decode_ragged(
         &self,
         outputs: &Outputs,
@@ -267,7 +269,7 @@ impl<D: Decoder> Opened<D> {
         let hold = |decoded: D::Decoded| {
             let largest = &mut *largest.lock().unwrap_or_else(PoisonError::into_inner);
             self.widen(largest, outputs, &decoded)?;
-            // Once the batch is known to pass the limit, nothing more is held for it.
+            // Once the batch is known to exceed the limit, no more cells are buffered.
             Ok(fits(outputs, largest, places.count).then_some(decoded))
         };
         let outcomes = outcomes(cells);
@@ -321,7 +323,7 @@ fn outcomes<T>(cells: &Cells) -> Vec<OnceLock<Result<T>>> {
     cells.as_slice().iter().map(|_| OnceLock::new()).collect()
 }
 
-/// None for each cell that is masked. The error is the first cell's, so it does not depend on timing.
+/// None for each masked cell. The error is from the first failed cell, so it is deterministic.
 fn successes<T>(outcomes: Vec<OnceLock<Result<T>>>, failed: OnFailure) -> Result<Vec<Option<T>>> {
     let success = |(index, outcome): (usize, OnceLock<Result<T>>)| match outcome.into_inner() {
         Some(Ok(value)) => Ok(Some(value)),
@@ -338,7 +340,7 @@ fn fits(outputs: &Outputs, shapes: &[Vec<usize>], count: usize) -> bool {
 fn allocate(outputs: &Outputs, shapes: Vec<Vec<usize>>, count: usize) -> Result<Vec<Array>> {
     if !fits(outputs, &shapes, count) {
         let shape = &shapes[0];
-        bail!(Limit, "{count} cells of shape {shape:?} pass the limit of 4 GiB a batch: take fewer rows, or resize");
+        bail!(Limit, "{count} cells of shape {shape:?} exceed the limit of 4 GiB a batch: take fewer rows, or resize");
     }
     let arrays = outputs.arrays.iter().zip(shapes);
     arrays

@@ -1,4 +1,4 @@
-//! The [`Decoder`] trait, which turns the cells that a batch holds into arrays. It knows no format.
+//! The [`Decoder`] trait, which turns a batch's cells into arrays. This module has no codecs.
 //!
 //! `layout` opens a decoder for each column, and `collate` lists the cells and their slots.
 
@@ -28,7 +28,7 @@ pub use slot::Slot;
 
 use crate::error::{Result, bail};
 
-/// Turns each cell of a column of bytes or paths into arrays, when a batch holds it.
+/// Turns each cell of a column of bytes or paths into arrays, when its batch is built.
 ///
 /// The loader reads the files, runs the decoder on its threads, pads the results to the batch's largest, and adds the
 /// file, column and row to an error. A result must depend only on the cell and its [key](Cell::key).
@@ -63,21 +63,21 @@ use crate::error::{Result, bail};
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 pub trait Decoder: Debug + Send + Sync + 'static {
-    /// What it holds for one column of one loader, such as lookup tables and open files.
+    /// The state for one column of one loader, such as lookup tables and open files.
     type State: Send + Sync + 'static;
     /// One cell, decoded and not yet written.
     type Decoded: Send + Sync;
 
-    /// Checks the options against a column and declares its outputs. It is called when a loader is built.
+    /// Validates the options against a column, and declares the outputs. Called when a loader is built.
     fn open(&self, column: &CellColumn) -> Result<(Self::State, Outputs)>;
 
     /// Decodes one cell.
     fn decode(&self, state: &Self::State, cell: &Cell) -> Result<Self::Decoded>;
 
-    /// Writes the output of that number into its slot, from the start of each axis.
+    /// Writes the output with index `output` into its slot, from the start of each axis.
     fn write(&self, state: &Self::State, decoded: &Self::Decoded, output: usize, slot: &mut Slot);
 
-    /// The cell's own shape in an output that has a ragged axis. Such an output needs this method.
+    /// The cell's unpadded shape in an output. Required for outputs that have a ragged axis.
     fn shape(&self, _decoded: &Self::Decoded, _output: usize) -> Vec<usize> {
         Vec::new()
     }
@@ -111,7 +111,7 @@ pub trait Decoder: Debug + Send + Sync + 'static {
         })
     }
 
-    /// The folder or URL under which paths are found, in place of the folder of the file that holds them.
+    /// The folder or URL that paths are relative to, instead of the folder of the file that lists them.
     fn root(&self) -> Option<&str> {
         None
     }

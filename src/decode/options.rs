@@ -4,15 +4,15 @@ use std::fmt;
 
 use serde::Deserialize;
 
-/// What becomes of a cell that is null or cannot be decoded.
+/// How to handle a cell that is null or cannot be decoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Damaged {
-    /// An error that names its file, column and row.
+    /// Raises an error that names the file, column and row.
     #[default]
     Error,
-    /// Zeros, which `<column>_mask` marks and the loader's statistics count.
+    /// Returns zeros. `<column>_mask` marks the cell, and the loader's statistics count it.
     Mask,
 }
 

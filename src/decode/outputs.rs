@@ -1,10 +1,10 @@
-//! What a decoder says that it gives.
+//! The outputs that a decoder declares.
 
 use super::Follower;
 use crate::column::ColumnPath;
 use crate::tensor::DType;
 
-/// The arrays that a [`Decoder`](super::Decoder) makes of each cell, numbered from 0 in the order that they are added.
+/// The arrays that a [`Decoder`](super::Decoder) returns for each cell, indexed from 0 in the order they are added.
 ///
 /// `None` in a shape is a ragged axis, which is padded with zeros to the batch's longest.
 ///
@@ -19,21 +19,21 @@ pub struct Outputs {
     pub(crate) arrays: Vec<DecodedArray>,
     pub(crate) masks_damaged: bool,
     pub(crate) is_measured: bool,
-    /// A hash of the options that decide the measures, under which `cache` keeps them.
+    /// A hash of the options that affect the measured lengths, used as their cache key.
     pub(crate) measure_key: Option<u64>,
-    /// Whether a measure is the number of a class, and a bucketed batch holds one class.
+    /// Whether a measured value is a class index, so that a bucketed batch contains a single class.
     pub(crate) has_classes: bool,
-    /// The columns that are moved with this one.
+    /// The columns that are transformed together with this column.
     pub(crate) followers: Vec<(ColumnPath, Follower)>,
     /// The shape of a ragged first array in a batch that has only masked cells.
     pub(crate) blank_shape: Option<Vec<usize>>,
-    /// What the first array holds in the slots of no cell.
+    /// The fill value for unused slots of the first array.
     pub(crate) fill: i16,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct DecodedArray {
-    /// Follows the column's key.
+    /// Appended to the column's key.
     pub suffix: String,
     pub shape: Vec<Option<usize>>,
     pub dtype: DType,
@@ -56,7 +56,7 @@ impl Outputs {
         .with("", shape, dtype)
     }
 
-    /// Adds an array under the column's key and `suffix`. One under `"_mask"` replaces the loader's mask of cells.
+    /// Adds an array named by the column's key and `suffix`. The suffix `"_mask"` replaces the loader's mask of cells.
     pub fn with(mut self, suffix: impl Into<String>, shape: impl Into<Vec<Option<usize>>>, dtype: DType) -> Self {
         self.arrays.push(DecodedArray { suffix: suffix.into(), shape: shape.into(), dtype, is_per_row: false });
         self
@@ -69,7 +69,7 @@ impl Outputs {
         self
     }
 
-    /// Whether a cell that is null, missing, damaged or too large gives zeros and a false mask, and not an error.
+    /// Whether a cell that is null, missing, damaged or too large returns zeros and a false mask, instead of an error.
     pub fn mask_damaged(self, masks_damaged: bool) -> Self {
         Self { masks_damaged, ..self }
     }
@@ -91,7 +91,7 @@ impl Outputs {
         self.arrays.iter().any(DecodedArray::is_mask)
     }
 
-    /// The length that every cell is padded to, if its own mask has just one axis and that is fixed.
+    /// The length that every cell is padded to, if the decoder's own mask has a single, fixed axis.
     pub(crate) fn fixed_length(&self) -> Option<usize> {
         let mask = self.arrays.iter().find(|array| array.is_mask())?;
         if let [length] = mask.shape[..] { length } else { None }
@@ -106,7 +106,7 @@ impl Outputs {
         self.arrays.iter().map(|array| array.shape.iter().map(|size| size.unwrap_or(1)).collect()).collect()
     }
 
-    /// What one cell takes in all arrays, at these shapes.
+    /// The bytes of one cell in all arrays, at these shapes.
     pub(crate) fn cell_bytes(&self, shapes: &[Vec<usize>]) -> usize {
         self.arrays.iter().zip(shapes).map(|(array, shape)| array.slot_bytes(shape)).fold(0, usize::saturating_add)
     }

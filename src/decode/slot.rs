@@ -4,12 +4,12 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::tensor::{DType, Element};
 
-/// One cell's place in one array of a batch. What is not written is zero.
+/// The memory for one cell in one array of a batch. Elements that are not written are zero.
 pub struct Slot<'a> {
     shape: &'a [usize],
     dtype: DType,
     bytes: &'a mut [u8],
-    /// Until it is, the bytes are those of an earlier batch.
+    /// While false, the bytes are left over from an earlier batch.
     is_initialised: bool,
 }
 
@@ -19,7 +19,7 @@ impl Slot<'_> {
         self.shape
     }
 
-    /// Its elements, in row-major order.
+    /// The elements, in row-major order.
     ///
     /// # Panics
     ///
@@ -46,7 +46,7 @@ impl Slot<'_> {
     }
 }
 
-/// The slots of one array, which several threads write. Those that are left unwritten are cleared on drop.
+/// The slots of one array, which several threads write. Unwritten slots are zeroed on drop.
 pub(super) struct Slots<'a>(Vec<Mutex<Slot<'a>>>);
 
 impl<'a> Slots<'a> {
@@ -56,8 +56,8 @@ impl<'a> Slots<'a> {
     }
 
     /// An array with an axis of 0 has no slots.
-    pub fn write(&self, place: usize, write: impl FnOnce(&mut Slot)) {
-        if let Some(slot) = self.0.get(place) {
+    pub fn write(&self, index: usize, write: impl FnOnce(&mut Slot)) {
+        if let Some(slot) = self.0.get(index) {
             write(&mut slot.lock().unwrap_or_else(PoisonError::into_inner));
         }
     }

@@ -1,4 +1,4 @@
-//! Masks, boxes and points that are moved with their image.
+//! Masks, boxes and points that are transformed with their image.
 
 use std::any::Any;
 
@@ -13,18 +13,18 @@ use super::slot::SlotWriter;
 use crate::decode::{Cell, CellColumn, Coordinates, Damaged, Decoder, Follower, Motion, Outputs, Slot};
 use crate::error::{Result, bail};
 
-/// A box with less of a square pixel left is only a rounding error.
-const LEAST_AREA: f64 = 1e-6;
+/// A box with a smaller visible area, in square pixels, is only a rounding error.
+const MIN_AREA: f64 = 1e-6;
 
-/// What a column holds that is resized, cropped and flipped with an image.
+/// The contents of a column that is resized, cropped and flipped with an image.
 ///
-/// Coordinates are in pixels of the upright image, from its top left corner: the first pixel's middle is at 0.5.
+/// Coordinates are in pixels of the upright image, from its top left corner: the first pixel's centre is at 0.5.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Along {
     /// A segmentation mask, decoded as [`ColorMode::Index`].
     Mask {
-        /// The id of borders, of padding and of a mask that is missing.
+        /// The id for borders, padding and missing masks.
         fill: i16,
     },
     /// Boxes as left, top, width and height.
@@ -51,57 +51,58 @@ impl Along {
     }
 }
 
-/// How the pixels of one image came to lie where they do in the batch.
+/// The geometric transforms that were applied to one image.
 #[derive(Clone, PartialEq)]
 pub(super) struct Placement {
     /// The upright size before and after `resize`.
     pub original: Size,
     pub whole: Size,
     pub orientation: Orientation,
-    pub cut: ChosenCrop,
+    pub crop: ChosenCrop,
     pub warps: Vec<Warp>,
 }
 
 impl Placement {
     fn cropped(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        let [top, left, height, width] = self.cut.crop_box.map(|number| number as f64);
-        let (Self { original, whole, .. }, size) = (self, self.cut.size);
+        let [top, left, height, width] = self.crop.crop_box.map(|number| number as f64);
+        let Self { original, whole, .. } = self;
+        let size = self.crop.size;
         let x = (x * whole.width as f64 / original.width as f64 - left) * size.width as f64 / width;
         let y = (y * whole.height as f64 / original.height as f64 - top) * size.height as f64 / height;
-        [if self.cut.flipped { size.width as f64 - x } else { x }, y]
+        [if self.crop.flipped { size.width as f64 - x } else { x }, y]
     }
 
-    /// Whether the point stays within the image all the way.
+    /// Transforms a point, and returns whether it stays inside the image after every transform.
     fn move_point(&self, point: &mut [f64; 2]) -> bool {
         let is_in = |size: Size, [x, y]: [f64; 2]| {
             (0.0..=size.width as f64).contains(&x) && (0.0..=size.height as f64).contains(&y)
         };
         let mut is_shown = is_in(self.original, *point);
         *point = self.cropped(*point);
-        is_shown &= is_in(self.cut.size, *point);
+        is_shown &= is_in(self.crop.size, *point);
         for warp in &self.warps {
             *point = warp.moved(*point);
-            is_shown &= is_in(self.cut.size, *point);
+            is_shown &= is_in(self.crop.size, *point);
         }
         is_shown
     }
 
-    /// The bounds of what is left of a box. It is clipped as a polygon, so that a rotation loosens it least.
+    /// The bounding box of a box's visible area. It is clipped as a polygon, which keeps it tight after a rotation.
     fn moved_box(&self, [left, top, right, bottom]: [f64; 4]) -> Option<[f64; 4]> {
         let is_box = left < right && top < bottom && (right - left + bottom - top).is_finite();
         let corners = is_box.then_some([[left, top], [right, top], [right, bottom], [left, bottom]])?;
         let corners = clipped(corners.into_iter(), self.original);
-        let mut corners = clipped(corners.into_iter().map(|corner| self.cropped(corner)), self.cut.size);
+        let mut corners = clipped(corners.into_iter().map(|corner| self.cropped(corner)), self.crop.size);
         for warp in &self.warps {
-            corners = clipped(corners.into_iter().map(|corner| warp.moved(corner)), self.cut.size);
+            corners = clipped(corners.into_iter().map(|corner| warp.moved(corner)), self.crop.size);
         }
         let bounds = corners.iter().map(|&[x, y]| [x, y, x, y]);
         let bounds = bounds.reduce(|all, [x, y, ..]| [all[0].min(x), all[1].min(y), all[2].max(x), all[3].max(y)]);
-        bounds.filter(|[left, top, right, bottom]| (right - left) * (bottom - top) > LEAST_AREA)
+        bounds.filter(|[left, top, right, bottom]| (right - left) * (bottom - top) > MIN_AREA)
     }
 }
 
-/// The part of a convex polygon that lies within an image.
+/// Clips a convex polygon to an image.
 fn clipped(corners: impl Iterator<Item = [f64; 2]>, size: Size) -> Vec<[f64; 2]> {
     let mut corners: Vec<_> = corners.collect();
     let edges = [(0, 0.0, 1.0), (1, 0.0, 1.0), (0, size.width as f64, -1.0), (1, size.height as f64, -1.0)];
@@ -143,7 +144,7 @@ impl Motion for Placement {
     }
 
     fn size(&self) -> [usize; 2] {
-        [self.cut.size.height, self.cut.size.width]
+        [self.crop.size.height, self.crop.size.width]
     }
 
     fn is_same(&self, other: &dyn Motion) -> bool {
@@ -151,7 +152,7 @@ impl Motion for Placement {
     }
 }
 
-/// Decodes a mask, and gives it its image's placement.
+/// Decodes a mask, and applies its image's geometric transforms.
 #[derive(Debug)]
 pub(crate) struct MaskDecoder {
     image: Image,
@@ -161,28 +162,28 @@ pub(crate) struct MaskDecoder {
 
 impl MaskDecoder {
     fn moved(&self, bytes: &[u8], placement: &Placement) -> Result<Planes<f32>> {
-        let Placement { original, whole, orientation, cut, warps } = placement;
+        let Placement { original, whole, orientation, crop, warps } = placement;
         let mut encoded = Encoded::open(bytes, &self.image)?;
         let size = encoded.size();
         if !has_same_shape(size, *original) {
-            // Only a mask that was drawn on the image as it is stored has this shape.
+            // A mask of this shape was drawn on the stored image, before the EXIF rotation.
             if encoded.orientation() != Orientation::default() || !has_same_shape(orientation.turn(size), *original) {
                 bail!(Damaged, "the mask is {size}, and its image is {original}");
             }
-            encoded.turn_as(*orientation);
+            encoded.set_orientation(*orientation);
         }
-        let view = Viewport { region: encoded.size().into(), size: *whole, part: cut.part, filter: Filter::Nearest };
+        let view = Viewport { region: encoded.size().into(), size: *whole, part: crop.part, filter: Filter::Nearest };
         let mut pixels = encoded.decode(Request { view, image: &self.image })?;
-        if pixels.size != cut.resized {
-            let view = Viewport::of(pixels.size.into(), cut.resized).with(Filter::Nearest);
+        if pixels.size != crop.resized {
+            let view = Viewport::of(pixels.size.into(), crop.resized).with(Filter::Nearest);
             pixels = resize(ResizeSource { pixels: &pixels, part: pixels.size.into(), shrink: 1 }, view)?;
         }
-        let planes = floats_of(&pixels, pixels.size.into(), cut, self.fill.into())?;
+        let planes = floats_of(&pixels, pixels.size.into(), crop, self.fill.into())?;
         warps.iter().try_fold(planes, |planes, warp| warp.apply(&planes, self.fill.into()))
     }
 }
 
-/// Whether one is the other at another scale, to within a pixel of the smaller.
+/// Whether two sizes have the same aspect ratio, to within a pixel of the smaller.
 fn has_same_shape(one: Size, other: Size) -> bool {
     let longest = [one.height, one.width, other.height, other.width].into_iter().max().unwrap_or(0);
     (one.height * other.width).abs_diff(one.width * other.height) < longest

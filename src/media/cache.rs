@@ -11,32 +11,32 @@ use super::pixels::{Pixels, Sample};
 use crate::decode::{Cached, DecodedCache};
 use crate::error::Result;
 
-pub(crate) type ImageCache = DecodedCache<Picture>;
+pub(crate) type ImageCache = DecodedCache<DecodedImage>;
 
-/// A picture after `resize`, or as much of it as a crop can reach.
-pub(crate) struct Picture {
+/// An image after `resize`, or the part of it that a crop can reach.
+pub(crate) struct DecodedImage {
     pub(super) pixels: Pixels,
     pub(super) part: Rect,
     pub(super) whole: Size,
-    /// Its upright size before `resize`, and how it was stored.
+    /// The upright size before `resize`, and the stored orientation.
     pub(super) original: Size,
     pub(super) orientation: Orientation,
 }
 
-impl From<Pixels> for Picture {
+impl From<Pixels> for DecodedImage {
     fn from(pixels: Pixels) -> Self {
         let size = pixels.size;
         Self { part: size.into(), whole: size, original: size, orientation: Orientation::default(), pixels }
     }
 }
 
-impl Picture {
+impl DecodedImage {
     pub(super) fn resized_from(self, original: Size) -> Self {
         Self { original, ..self }
     }
 }
 
-impl Cached for Picture {
+impl Cached for DecodedImage {
     fn bytes(&self) -> usize {
         self.pixels.bytes.capacity()
     }

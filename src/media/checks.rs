@@ -1,22 +1,22 @@
-//! Refuses the options of an [`Image`] that make no sense for any image.
+//! Validates the options of an [`Image`].
 
 use super::augment::NO_JITTER;
 use super::geometry::Size;
-use super::image::{ColorMode, Crop, Filter, Image, MAX_PIXELS, Resize, USUAL_RATIO, USUAL_SCALE};
+use super::image::{ColorMode, Crop, DEFAULT_RATIO, DEFAULT_SCALE, Filter, Image, MAX_PIXELS, Resize};
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
 impl Image {
-    /// Refuses options that make no sense for any image. Building a loader does this too.
+    /// Validates the options. Building a loader does this too.
     pub fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_clips()?;
         for (name, (least, most)) in [("scale", self.scale), ("ratio", self.ratio)] {
             if !(least >= 0.0 && least <= most && most > 0.0 && most.is_finite()) || (name == "ratio" && least == 0.0) {
-                bail!(Value, "Image's {name} must be a least and a most above 0, and is ({least}, {most})");
+                bail!(Value, "Image's {name} must be a minimum and a maximum above 0, and is ({least}, {most})");
             }
         }
-        if self.crop != Crop::RandomResized && (self.scale != USUAL_SCALE || self.ratio != USUAL_RATIO) {
+        if self.crop != Crop::RandomResized && (self.scale != DEFAULT_SCALE || self.ratio != DEFAULT_RATIO) {
             bail!(
                 Value,
                 "Image's scale and ratio are only used by crop='random_resized': pass that, or leave them out"
@@ -48,7 +48,7 @@ impl Image {
         for (name, size) in listed.chain([("size", self.size), ("resize", resized)]) {
             match size.map(Size::pixels) {
                 Some(0) => bail!(Value, "Image's {name} must be at least 1, and is 0"),
-                Some(pixels) if pixels > MAX_PIXELS => bail!(Limit, "Image's {name} passes the limit of 2^28 pixels"),
+                Some(pixels) if pixels > MAX_PIXELS => bail!(Limit, "Image's {name} exceeds the limit of 2^28 pixels"),
                 _ => {}
             }
         }
@@ -62,10 +62,10 @@ impl Image {
             bail!(Value, "Image's padding is only used by crop='random': pass that, or leave it out");
         }
         if self.padding > MAX_PIXELS {
-            bail!(Limit, "Image's padding passes the limit of 2^28 pixels");
+            bail!(Limit, "Image's padding exceeds the limit of 2^28 pixels");
         }
         if self.size.is_none() && self.sizes.is_none() && self.crop != Crop::Center {
-            bail!(Value, "Image's crop needs size, which says how large a part is cut out");
+            bail!(Value, "Image's crop needs size, which sets the size of the crop");
         }
         Ok(())
     }
@@ -87,25 +87,24 @@ impl Image {
     }
 
     fn check_augmentations(&self) -> Result<()> {
-        for (name, chance) in [("flip", self.flip), ("gray", self.gray), ("blur", self.blur), ("erase", self.erase)] {
-            if !(0.0..=1.0).contains(&chance) {
-                bail!(Value, "Image's {name} must be a chance from 0 to 1, and is {chance}");
+        for (name, probability) in
+            [("flip", self.flip), ("gray", self.gray), ("blur", self.blur), ("erase", self.erase)]
+        {
+            if !(0.0..=1.0).contains(&probability) {
+                bail!(Value, "Image's {name} must be a probability from 0 to 1, and is {probability}");
             }
         }
         let [factors @ .., (least, most)] = self.jitter;
         if !factors.iter().all(|&(least, most)| 0.0 <= least && least <= most && (most as f32).is_finite()) {
-            bail!(Value, "Image's jitter of brightness, contrast and saturation must each be 0 or more, least first");
+            bail!(Value, "Image's jitter of brightness, contrast and saturation must each be 0 or more, minimum first");
         }
         if !(-0.5 <= least && least <= most && most <= 0.5) {
-            bail!(
-                Value,
-                "Image's jitter of hue must lie within half the circle, -0.5 to 0.5, and is ({least}, {most})"
-            );
+            bail!(Value, "Image's jitter of hue must be from -0.5 to 0.5, and is ({least}, {most})");
         }
         self.policy.map_or(Ok(()), |policy| policy.check())
     }
 
-    /// The first option that is set and takes values for levels from black to white.
+    /// The first enabled option that treats pixel values as colours.
     pub(super) fn colour_option(&self) -> Option<&'static str> {
         let options =
             [("policy", self.policy.is_some()), ("jitter", self.jitter != NO_JITTER), ("gray", self.gray > 0.0)];

@@ -1,4 +1,4 @@
-//! Which frames of a whole video make a clip.
+//! Chooses the frames of a clip from a whole video.
 
 use super::image::{Crop, Image};
 use crate::decode::{CellColumn, Outputs};
@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 use crate::random::Random;
 use crate::tensor::DType;
 
-/// Keeps the draw of a clip's start apart from those of its crop.
+/// Separates the random stream for a clip's start from the stream for its crop.
 const START: u64 = u64::from_le_bytes(*b"clipfrom");
 const MAX_FRAMES: usize = 1 << 16;
 
@@ -21,7 +21,7 @@ pub(crate) struct Sampling {
 impl Image {
     /// Takes a clip of this many frames from each cell, which is a whole video: `[frames, C, H, W]`, with `<column>_mask`.
     ///
-    /// They are spread from the video's first frame to its last, unless [`Self::every`] is given. A video that has too few is
+    /// The frames are evenly spaced from the video's first to its last, unless [`Self::every`] is set. A short video is
     /// padded with zeros. All frames of a clip get the same crop and augmentations.
     ///
     /// ```
@@ -35,7 +35,7 @@ impl Image {
         self
     }
 
-    /// The step from one frame of a clip to the next. The clip starts at random under a random crop, and else is the middle.
+    /// The stride between a clip's frames. The clip has a random start with a random crop, and is centred otherwise.
     pub fn every(mut self, step: usize) -> Self {
         self.every = Some(step);
         self
@@ -43,10 +43,12 @@ impl Image {
 
     pub(super) fn check_clips(&self) -> Result<()> {
         match (self.frames, self.every) {
-            (None, Some(_)) => bail!(Value, "Image's every needs frames, which says how many frames a clip has"),
+            (None, Some(_)) => bail!(Value, "Image's every needs frames, which sets the number of frames in a clip"),
             (Some(0), _) => bail!(Value, "Image's frames must be at least 1, and is 0"),
             (_, Some(0)) => bail!(Value, "Image's every must be at least 1, and is 0"),
-            (Some(frames), _) if frames > MAX_FRAMES => bail!(Limit, "Image's frames passes the limit of {MAX_FRAMES}"),
+            (Some(frames), _) if frames > MAX_FRAMES => {
+                bail!(Limit, "Image's frames exceeds the limit of {MAX_FRAMES}")
+            }
             _ => Ok(()),
         }
     }
@@ -62,13 +64,13 @@ impl Image {
         if self.frames.is_none() && column.has_segments() {
             bail!(
                 Value,
-                "its cells have a start, so they are parts of videos or sounds: pass Image(frames=16), or Audio"
+                "its cells have a start, so they are segments of videos or audio files: pass Image(frames=16), or Audio"
             );
         }
         Ok(())
     }
 
-    /// The array of images that have these axes. Clips have one axis more, and a mask.
+    /// The outputs for images with these axes. Clips have one more axis, and a mask.
     pub(super) fn pixel_outputs(&self, axes: Vec<Option<usize>>) -> Outputs {
         match self.frames {
             None => Outputs::new(axes, self.dtype),
@@ -83,7 +85,7 @@ impl Image {
 }
 
 impl Sampling {
-    /// The frames of a clip, among a video's `count`. There are fewer than `frames` if it is too short.
+    /// The indices of a clip's frames, in a video of `count` frames. A short video returns fewer than `frames`.
     pub fn choose(self, count: usize, key: u64) -> Vec<usize> {
         let Some(every) = self.every else { return self.spread(count) };
         let spare = (count - 1).saturating_sub((self.frames - 1).saturating_mul(every));

@@ -1,31 +1,31 @@
-//! Chooses a picture's size after resizing, its crop and its flip, by torchvision's rules.
+//! Chooses an image's resized size, crop and flip, by torchvision's rules.
 
 use super::geometry::{Rect, Size};
 use super::image::{Crop, Image, Resize};
 use crate::error::{Result, bail};
 use crate::random::Random;
 
-/// How often a random box that does not fit is drawn again.
+/// The number of attempts to sample a random box that fits.
 pub(super) const ATTEMPTS: usize = 10;
 
-/// What a batch takes of one picture.
+/// The crop and flip that were chosen for one image.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct ChosenCrop {
-    /// The part of the picture, and the size that it is resized to.
+    /// The region of the image, and the size that it is resized to.
     pub part: Rect,
     pub resized: Size,
-    /// The black rows and columns that go before it, and the size with its whole border.
+    /// The black rows above and columns to the left, and the size including the whole border.
     pub border: (usize, usize),
     pub size: Size,
-    /// Whether it lies wholly in the padding. `part` is then a pixel that is not used.
+    /// Whether the crop is entirely in the padding. `part` is then one unused pixel.
     pub is_all_border: bool,
     pub flipped: bool,
-    /// Its top, left, height and width in the picture. With a border it reaches outside.
+    /// The crop's top, left, height and width in the image. With a border, it extends outside the image.
     pub crop_box: [i64; 4],
 }
 
 impl ChosenCrop {
-    /// A crop that is not resized, whose corner may lie outside the picture.
+    /// A crop that is not resized, whose corner may be outside the image.
     fn at(top: i64, left: i64, size: Size, whole: Size, flipped: bool) -> Self {
         let within =
             |start: i64, len: usize, end: usize| [start, start + len as i64].map(|at| at.clamp(0, end as i64) as usize);
@@ -49,7 +49,7 @@ impl ChosenCrop {
 }
 
 impl Image {
-    /// What `resize` makes of a picture's size.
+    /// The size of an image after `resize`.
     pub(super) fn resized(&self, size: Size) -> Result<Size> {
         let resized = match (self.resize, self.listed_size(size)) {
             (Some(Resize::Exactly(size)), _) => size,
@@ -65,12 +65,12 @@ impl Image {
             (None, None) => size,
         };
         if resized.pixels() > super::image::MAX_PIXELS {
-            bail!(Limit, "the picture is {size}, and once it is resized it would pass the limit of 2^28 pixels");
+            bail!(Limit, "the image is {size}, and once it is resized it would exceed the limit of 2^28 pixels");
         }
         Ok(resized)
     }
 
-    /// Of a list of sizes, the one whose shape is nearest to that of an image, and its position. The first wins a tie.
+    /// The index and size in `sizes` with the aspect ratio nearest to the image's. The first wins a tie.
     pub(super) fn listed_size(&self, original: Size) -> Option<(usize, Size)> {
         let stretch = |size: Size| {
             let [one, other] = [size.width * original.height, size.height * original.width].map(|area| area as f64);
@@ -83,7 +83,7 @@ impl Image {
         self.size.or_else(|| Some(self.listed_size(original)?.1))
     }
 
-    /// The part of a resized picture that any cut may take.
+    /// The region of a resized image that any crop can include.
     pub(super) fn reachable(&self, original: Size, whole: Size) -> Rect {
         match (self.crop_size(original), self.crop) {
             (Some(size), Crop::Center) => middle(whole, size),
@@ -91,8 +91,8 @@ impl Image {
         }
     }
 
-    /// Pictures of one size get the same cut from the same `draw`, and all get the same flip.
-    pub(super) fn cut(&self, original: Size, whole: Size, draw: u64) -> Result<ChosenCrop> {
+    /// With the same `draw`, images of one size get the same crop, and all images get the same flip.
+    pub(super) fn choose_crop(&self, original: Size, whole: Size, draw: u64) -> Result<ChosenCrop> {
         let mut random = Random(draw);
         let flipped = random.fraction() < self.flip;
         let size = self.crop_size(original).unwrap_or(whole);
@@ -112,11 +112,11 @@ impl Image {
                 at(part, [(size.height - part.size.height) / 2, (size.width - part.size.width) / 2])
             }
             Crop::Random if size.height > padded.height || size.width > padded.width => {
-                bail!(Value, "the picture is {whole}, and the random crop is {size}: resize= makes it large enough")
+                bail!(Value, "the image is {whole}, and the random crop is {size}: resize= makes it large enough")
             }
-            Crop::Random => at(anywhere(padded, size, &mut random), [self.padding; 2]),
+            Crop::Random => at(random_position(padded, size, &mut random), [self.padding; 2]),
             Crop::RandomResized => {
-                // Under a list of sizes, the ratios are relative to the shape of the chosen one.
+                // With a list of sizes, the ratios are relative to the aspect ratio of the chosen size.
                 let shape = if self.sizes.is_some() { size.width as f64 / size.height as f64 } else { 1.0 };
                 let part = self.random_box(whole, (shape * self.ratio.0, shape * self.ratio.1), &mut random);
                 let crop_box = [part.top, part.left, part.size.height, part.size.width].map(|number| number as i64);
@@ -132,10 +132,10 @@ impl Image {
             let height = rounded((area / ratio).sqrt());
             let width = rounded((area * ratio).sqrt());
             if (1..=whole.height).contains(&height) && (1..=whole.width).contains(&width) {
-                return anywhere(whole, Size { height, width }, random);
+                return random_position(whole, Size { height, width }, random);
             }
         }
-        // The largest box in the middle whose shape is allowed.
+        // Fall back to the largest centred box with an allowed aspect ratio.
         let mut size = whole;
         let ratio = whole.width as f64 / whole.height as f64;
         if ratio < ratios.0 {
@@ -151,19 +151,19 @@ pub(super) fn between((least, most): (f64, f64), random: &mut Random) -> f64 {
     least + (most - least) * random.fraction()
 }
 
-/// As Python rounds.
+/// Rounds ties to even, as Python does.
 pub(super) fn rounded(number: f64) -> usize {
     number.round_ties_even() as usize
 }
 
-/// As much of `size` as the picture has.
+/// A centred box of `size`, clamped to the image.
 fn middle(whole: Size, size: Size) -> Rect {
     let size = Size { height: size.height.min(whole.height), width: size.width.min(whole.width) };
     let half = |spare: usize| rounded(spare as f64 / 2.0);
     Rect { top: half(whole.height - size.height), left: half(whole.width - size.width), size }
 }
 
-pub(super) fn anywhere(whole: Size, size: Size, random: &mut Random) -> Rect {
+pub(super) fn random_position(whole: Size, size: Size, random: &mut Random) -> Rect {
     let mut up_to = |spare: usize| random.below(spare as u64 + 1) as usize;
     Rect { top: up_to(whole.height - size.height), left: up_to(whole.width - size.width), size }
 }

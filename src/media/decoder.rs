@@ -1,10 +1,10 @@
-//! [`Image`] as a [`Decoder`]: takes a column's cells to finished pictures, and writes those into their slots.
+//! [`Image`] as a [`Decoder`]: decodes a column's cells to images, and writes the images into their slots.
 
 use std::sync::Arc;
 
 use super::along::Placement;
 use super::augment::{Augmentation, Planes};
-use super::cache::{ImageCache, Picture};
+use super::cache::{DecodedImage, ImageCache};
 use super::codec::{Encoded, RowStarts};
 use super::crop::ChosenCrop;
 use super::finished::{Body, Finished};
@@ -19,13 +19,13 @@ use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, DecodedCache, Dec
 use crate::error::{Error, Result, bail, error};
 use crate::tensor::{DType, Scalar};
 
-/// A JPEG's size nearly always lies within so many of its first bytes.
+/// A JPEG's size is nearly always within this many bytes of its start.
 const HEADER_BYTES: u64 = 64 << 10;
 
-/// What decodes one column of one loader.
-pub struct PictureDecoder {
+/// The decoding state for one column of one loader.
+pub struct ImageDecoder {
     pub(super) image: Image,
-    pub(super) kept: Arc<ImageCache>,
+    pub(super) cache: Arc<ImageCache>,
     pub(super) row_starts: DecodedCache<RowStarts>,
     writer: SlotWriter,
     videos: Videos,
@@ -33,10 +33,10 @@ pub struct PictureDecoder {
 }
 
 impl Decoder for Image {
-    type State = PictureDecoder;
+    type State = ImageDecoder;
     type Decoded = Finished;
 
-    fn open(&self, column: &CellColumn) -> Result<(PictureDecoder, Outputs)> {
+    fn open(&self, column: &CellColumn) -> Result<(ImageDecoder, Outputs)> {
         self.check()?;
         let has_frames = column.has_timestamps();
         let resources = column.resources;
@@ -45,7 +45,7 @@ impl Decoder for Image {
         if is_video {
             check_codecs()?;
         }
-        let kept = Arc::new(resources.decoded_cache());
+        let cache = Arc::new(resources.decoded_cache());
         if is_video && self.mode == ColorMode::Index {
             bail!(Value, "mode='index' is for image files, and these are frames of a video");
         }
@@ -67,9 +67,9 @@ impl Decoder for Image {
             (Sample::Quantity, _) => 1.0,
         };
         let writer = SlotWriter::new(self, unit)?;
-        let state = PictureDecoder {
+        let state = ImageDecoder {
             image: self.clone(),
-            kept,
+            cache,
             row_starts: resources.decoded_cache(),
             writer,
             videos: Videos::new(),
@@ -93,13 +93,13 @@ impl Decoder for Image {
         Ok((state, outputs))
     }
 
-    fn decode(&self, state: &PictureDecoder, cell: &Cell) -> Result<Finished> {
+    fn decode(&self, state: &ImageDecoder, cell: &Cell) -> Result<Finished> {
         views::decode(&[(state, cell.key())], cell).remove(0)
     }
 
     fn decode_batch(
         &self,
-        state: &PictureDecoder,
+        state: &ImageDecoder,
         cells: &Cells,
         done: &(dyn Fn(usize, Result<Finished>) + Sync),
     ) -> Result<()> {
@@ -125,7 +125,7 @@ impl Decoder for Image {
         views::decode_batch(all, of_files, &done)
     }
 
-    fn measure(&self, state: &PictureDecoder, cell: &Cell) -> Result<usize> {
+    fn measure(&self, state: &ImageDecoder, cell: &Cell) -> Result<usize> {
         let size = match cell.content {
             _ if state.has_frames || self.frames.is_some() => state.videos.frame_size(cell)?,
             Content::Null => return Err(null_image()),
@@ -141,7 +141,7 @@ impl Decoder for Image {
         self.shape_at(finished.largest_size())
     }
 
-    fn write(&self, state: &PictureDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
+    fn write(&self, state: &ImageDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
         // A clip's mask comes second.
         if self.frames.is_some() && output == 1 {
             return slot.values()[..=finished.later_frames.len()].fill(true);
@@ -159,8 +159,8 @@ impl Decoder for Image {
                 places.for_each(|padding| padding.fill(0));
             }
             1 => slot.values().copy_from_slice(&[finished.size().height as i64, finished.size().width as i64]),
-            2 => slot.values().copy_from_slice(&finished.placement.cut.crop_box),
-            _ => slot.values()[0] = finished.placement.cut.flipped,
+            2 => slot.values().copy_from_slice(&finished.placement.crop.crop_box),
+            _ => slot.values()[0] = finished.placement.crop.flipped,
         }
     }
 
@@ -170,7 +170,7 @@ impl Decoder for Image {
 }
 
 impl Image {
-    /// Of a list of sizes, the one that a damaged image is bucketed with.
+    /// The size that a damaged image is bucketed with, if there is a list of sizes.
     pub(super) fn blank_size(&self) -> Option<Size> {
         self.sizes.as_ref()?.first().copied()
     }
@@ -192,14 +192,14 @@ impl Image {
     }
 }
 
-impl PictureDecoder {
+impl ImageDecoder {
     fn decode_clips(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<()> {
         let work = ClipWork {
             videos: &self.videos,
             image: &self.image,
             sampling: self.image.sampling().expect("the column is of clips"),
-            kept: Some(&*self.kept).filter(|kept| self.image.is_resized() && kept.is_in_use()),
-            finish: &|picture, key| self.of_picture(picture, key)?.compact(),
+            cache: Some(&*self.cache).filter(|cache| self.image.is_resized() && cache.is_in_use()),
+            finish: &|decoded, key| self.crop_and_augment(decoded, key)?.compact(),
         };
         let joined = |mut frames: Vec<Finished>| {
             let first = frames.remove(0);
@@ -216,56 +216,64 @@ impl PictureDecoder {
         for (index, null) in all.iter().enumerate().filter(|(_, cell)| cell.is_null()) {
             done(index, self.image.decode(self, null));
         }
-        let kept = Some(&*self.kept).filter(|kept| kept.is_in_use());
+        let cache = Some(&*self.cache).filter(|cache| cache.is_in_use());
         for (root, indices) in cells.by_root(|_| true) {
             let frame = |&index: &usize| match all[index].content {
                 Content::Frame { path, timestamp, depth } => Some(FrameCell { path, timestamp, depth }),
                 _ => None,
             };
             let frames: Vec<FrameCell> = indices.iter().filter_map(frame).collect();
-            let finish = |at: usize, picture: Result<Arc<Picture>>| {
-                done(indices[at], picture.and_then(|picture| self.of_picture(picture, all[indices[at]].key())))
+            let finish = |at: usize, decoded: Result<Arc<DecodedImage>>| {
+                done(indices[at], decoded.and_then(|decoded| self.crop_and_augment(decoded, all[indices[at]].key())))
             };
-            cells.add_time(cells.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, root, kept, &finish)))?);
+            cells.add_time(
+                cells.threads.run(|| Ok(self.videos.decode_frames(&frames, &self.image, root, cache, &finish)))?,
+            );
         }
         Ok(())
     }
 
-    /// Crops and augments a whole resized picture. Pictures of one size get the same draws from the same `key`.
-    pub(super) fn of_picture(&self, picture: Arc<Picture>, key: u64) -> Result<Finished> {
-        let Picture { original, whole, orientation, .. } = *picture;
-        let cut = self.image.cut(original, whole, key)?;
-        let placement = Placement { original, whole, orientation, cut, warps: Vec::new() };
-        if cut.part.size == cut.resized {
-            let part = cut.part.within(picture.part);
-            return self.of_cut(picture, part, placement, key);
+    /// Crops and augments a resized image. With the same `key`, images of one size get the same random draws.
+    pub(super) fn crop_and_augment(&self, decoded: Arc<DecodedImage>, key: u64) -> Result<Finished> {
+        let DecodedImage { original, whole, orientation, .. } = *decoded;
+        let crop = self.image.choose_crop(original, whole, key)?;
+        let placement = Placement { original, whole, orientation, crop, warps: Vec::new() };
+        if crop.part.size == crop.resized {
+            let part = crop.part.within(decoded.part);
+            return self.augment_crop(decoded, part, placement, key);
         }
-        let source = ResizeSource { pixels: &picture.pixels, part: picture.part, shrink: 1 };
-        let pixels = resize_levels(source, Viewport::of(cut.part, cut.resized).with(self.image.resampling()))?;
-        self.of_cut(Arc::new(pixels.into()), cut.resized.into(), placement, key)
+        let source = ResizeSource { pixels: &decoded.pixels, part: decoded.part, shrink: 1 };
+        let pixels = resize_levels(source, Viewport::of(crop.part, crop.resized).with(self.image.resampling()))?;
+        self.augment_crop(Arc::new(pixels.into()), crop.resized.into(), placement, key)
     }
 
-    /// `part` of the picture's pixels is the cut, which may yet lack channels and a border.
-    pub(super) fn of_cut(&self, picture: Arc<Picture>, part: Rect, placement: Placement, key: u64) -> Result<Finished> {
+    /// `part` of the image's pixels is the crop, which may still need more channels and a border.
+    pub(super) fn augment_crop(
+        &self,
+        decoded: Arc<DecodedImage>,
+        part: Rect,
+        placement: Placement,
+        key: u64,
+    ) -> Result<Finished> {
         let image = &self.image;
-        let cut = &placement.cut;
-        if picture.pixels.channels != image.mode.channels() {
-            let pixels = picture.pixels.converted(part, image.mode.channels())?;
-            return self.of_cut(Arc::new(pixels.into()), part.size.into(), placement, key);
+        let crop = &placement.crop;
+        if decoded.pixels.channels != image.mode.channels() {
+            let pixels = decoded.pixels.converted(part, image.mode.channels())?;
+            return self.augment_crop(Arc::new(pixels.into()), part.size.into(), placement, key);
         }
-        let augmentation = Augmentation::draw(image, cut.size, key);
-        let pixels = &picture.pixels;
+        let augmentation = Augmentation::draw(image, crop.size, key);
+        let pixels = &decoded.pixels;
         let body = match pixels.sample {
-            _ if image.mode == ColorMode::Index => Body::Ids(self.fitting(floats_of(pixels, part, cut, 0.0)?)?),
-            Sample::Byte if !augmentation.has_operations() && !cut.has_border() => Body::Part(picture, part),
-            Sample::Byte => Body::Bytes(augmentation.apply(Planes::of(pixels, part, cut, 0, |[level]| level)?)?),
+            _ if image.mode == ColorMode::Index => Body::Ids(self.fitting(floats_of(pixels, part, crop, 0.0)?)?),
+            Sample::Byte if !augmentation.has_operations() && !crop.has_border() => Body::Part(decoded, part),
+            Sample::Byte => Body::Bytes(augmentation.apply(Planes::of(pixels, part, crop, 0, |[level]| level)?)?),
             Sample::Quantity if let Some(option) = image.colour_option() => {
                 bail!(
                     Value,
-                    "the image holds floats in a unit of their own, which {option} cannot change: leave that out"
+                    "the image contains floats in their own unit, which {option} cannot change: leave that out"
                 )
             }
-            sample => Body::Floats(augmentation.apply(floats_of(pixels, part, cut, 0.0)?)?, sample),
+            sample => Body::Floats(augmentation.apply(floats_of(pixels, part, crop, 0.0)?)?, sample),
         };
         let placement = Placement { warps: augmentation.warps().collect(), ..placement };
         Ok(Finished { body, placement, erased: augmentation.erased, later_frames: Vec::new() })
@@ -277,18 +285,18 @@ impl PictureDecoder {
             let ends = ids.values.iter().fold([0f32; 2], |[least, most], &id| [least.min(id), most.max(id)]);
             if let Some(id) = ends.into_iter().map(|id| id as i32).find(|&id| Scalar::from(id).to_bytes(dtype).is_err())
             {
-                bail!(Value, "the image holds the id {id}, which does not fit in {dtype}: pass dtype='int32'");
+                bail!(Value, "the image contains the id {id}, which does not fit in {dtype}: pass dtype='int32'");
             }
         }
         Ok(ids)
     }
 }
 
-/// The cut as floats of the same values, with its border and flip.
-pub(super) fn floats_of(pixels: &Pixels, part: Rect, cut: &ChosenCrop, fill: f32) -> Result<Planes<f32>> {
+/// The crop as floats of the same values, with its border and flip.
+pub(super) fn floats_of(pixels: &Pixels, part: Rect, crop: &ChosenCrop, fill: f32) -> Result<Planes<f32>> {
     match pixels.sample {
-        Sample::Byte => Planes::of(pixels, part, cut, fill, |[level]| level.into()),
-        Sample::Float | Sample::Quantity => Planes::of(pixels, part, cut, fill, f32::from_ne_bytes),
+        Sample::Byte => Planes::of(pixels, part, crop, fill, |[level]| level.into()),
+        Sample::Float | Sample::Quantity => Planes::of(pixels, part, crop, fill, f32::from_ne_bytes),
     }
 }
 
@@ -300,7 +308,7 @@ pub(super) fn null_image() -> Error {
     )
 }
 
-/// Names the cell's file in the message, since an error's own file is the one that holds the cell.
+/// Adds the cell's path to the message, since an error's `file` is the file that contains the cell.
 pub(super) fn with_path(cell: &Cell, error: Error) -> Error {
     match cell.path().map(|path| cell.root.name_of(path)).filter(|name| !error.message().contains(name)) {
         Some(name) => Error::new(error.kind(), format!("{name}: {}", error.message())).caused_by(error),

@@ -1,10 +1,10 @@
-//! An image, or a clip, that only has to be written into a batch.
+//! An image or a clip that is ready to be written into a batch.
 
 use std::sync::Arc;
 
 use super::along::Placement;
 use super::augment::Planes;
-use super::cache::Picture;
+use super::cache::DecodedImage;
 use super::geometry::{Rect, Size};
 use super::pixels::Sample;
 use super::slot::{Placing, SlotWriter};
@@ -14,13 +14,13 @@ pub struct Finished {
     pub(super) body: Body,
     pub(super) placement: Placement,
     pub(super) erased: Option<Rect>,
-    /// The other frames of a clip that starts with this one.
+    /// The remaining frames, if this is the first frame of a clip.
     pub(super) later_frames: Vec<Finished>,
 }
 
 pub(super) enum Body {
-    /// A part of a picture's bytes, which are flipped as they are written.
-    Part(Arc<Picture>, Rect),
+    /// A region of an 8-bit image, which is flipped as it is written.
+    Part(Arc<DecodedImage>, Rect),
     Bytes(Planes<u8>),
     Floats(Planes<f32>, Sample),
     Ids(Planes<f32>),
@@ -28,7 +28,7 @@ pub(super) enum Body {
 
 impl Finished {
     pub(super) fn size(&self) -> Size {
-        self.placement.cut.size
+        self.placement.crop.size
     }
 
     /// The frames of a clip, or just the image.
@@ -36,13 +36,13 @@ impl Finished {
         std::iter::once(self).chain(&self.later_frames)
     }
 
-    /// Runs `consume`, and then recycles the pictures that nothing else holds.
+    /// Runs `consume`, and then recycles the images that have no other reference.
     pub(super) fn recycle_after(self, consume: impl FnOnce(Self)) {
-        let picture =
-            |frame: &Self| if let Body::Part(picture, _) = &frame.body { Some(picture.clone()) } else { None };
-        let pictures: Vec<_> = self.frames().filter_map(picture).collect();
+        let image_of =
+            |frame: &Self| if let Body::Part(decoded, _) = &frame.body { Some(decoded.clone()) } else { None };
+        let images: Vec<_> = self.frames().filter_map(image_of).collect();
         consume(self);
-        pictures.into_iter().filter_map(Arc::into_inner).for_each(|picture| picture.pixels.recycle());
+        images.into_iter().filter_map(Arc::into_inner).for_each(|decoded| decoded.pixels.recycle());
     }
 
     /// A video's frames may change their size.
@@ -53,23 +53,23 @@ impl Finished {
         })
     }
 
-    /// Lets go of a picture of which it shows little. A clip's frames are all held until the last is decoded.
+    /// Frees an image that is mostly cropped away, since a clip's frames all stay in memory until the last is decoded.
     pub(super) fn compact(mut self) -> Result<Self> {
-        if let Body::Part(picture, part) = &self.body
-            && 2 * part.size.pixels() <= picture.pixels.size.pixels()
+        if let Body::Part(decoded, part) = &self.body
+            && 2 * part.size.pixels() <= decoded.pixels.size.pixels()
         {
-            let pixels = picture.pixels.converted(*part, picture.pixels.channels)?;
+            let pixels = decoded.pixels.converted(*part, decoded.pixels.channels)?;
             self.body = Body::Part(Arc::new(pixels.into()), part.size.into());
         }
         Ok(self)
     }
 
-    /// Writes every byte of the slot of one frame, which has that `size`.
+    /// Writes every byte of one frame's slot, which has this `size`.
     pub(super) fn write(&self, writer: &SlotWriter, size: Size, slot: &mut [u8]) {
         match &self.body {
-            Body::Part(picture, part) => {
-                let flipped = self.placement.cut.flipped;
-                writer.write(Placing { pixels: &picture.pixels, part: *part, flipped, slot: size }, slot)
+            Body::Part(decoded, part) => {
+                let flipped = self.placement.crop.flipped;
+                writer.write(Placing { pixels: &decoded.pixels, part: *part, flipped, slot: size }, slot)
             }
             Body::Bytes(planes) => writer.write_bytes(planes, size, slot),
             Body::Floats(planes, sample) => writer.write_deep(planes, *sample, size, slot),

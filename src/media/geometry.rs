@@ -1,4 +1,4 @@
-//! Sizes, rectangles, and the eight ways in which a picture can be stored.
+//! Sizes, rectangles, and the eight EXIF orientations.
 
 use std::fmt;
 
@@ -52,25 +52,25 @@ impl Rect {
         self.left + self.size.width
     }
 
-    /// The same pixels, counted from the corner of `outer`, which holds them.
+    /// The same rectangle, relative to the corner of `outer`, which contains it.
     pub fn within(self, outer: Self) -> Self {
         Self { top: self.top - outer.top, left: self.left - outer.left, size: self.size }
     }
 
-    /// The smallest that holds both.
+    /// The smallest rectangle that contains both.
     pub fn with(self, other: Self) -> Self {
         let end = (self.bottom().max(other.bottom()), self.right().max(other.right()));
         Self::between((self.top.min(other.top), self.left.min(other.left)), end)
     }
 
-    /// What covers it in a picture that is `shrink` times smaller.
+    /// The rectangle that covers this one after downscaling by `shrink`.
     pub fn shrunk(self, shrink: usize) -> Self {
         let end = (self.bottom().div_ceil(shrink), self.right().div_ceil(shrink));
         Self::between((self.top / shrink, self.left / shrink), end)
     }
 }
 
-/// How an upright picture is turned to give the stored one: mirrored first, and then transposed.
+/// The transform from an upright image to the stored image: mirrored first, and then transposed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Orientation {
     pub mirrors_rows: bool,
@@ -79,7 +79,7 @@ pub(super) struct Orientation {
 }
 
 impl Orientation {
-    /// That of EXIF's values 1 to 8. Any other is upright.
+    /// From EXIF's values 1 to 8. Any other value means upright.
     pub fn of_exif(value: u8) -> Self {
         Self {
             mirrors_rows: matches!(value, 3 | 4 | 7 | 8),
@@ -92,19 +92,20 @@ impl Orientation {
         (1..=8).find(|&value| Self::of_exif(value) == self).expect("EXIF has all eight")
     }
 
-    /// That of a video whose stored pixel `(x, y)` is shown at `(a x + c y, b x + d y)`, to the nearest quarter turn.
+    /// From a video's matrix, which shows pixel `(x, y)` at `(a x + c y, b x + d y)`.
+    /// Rounds to the nearest quarter turn.
     pub fn of_matrix([a, b, c, d]: [f64; 4]) -> Self {
         let transposes = b.abs() > a.abs();
         let (across, down) = if transposes { (c, b) } else { (a, d) };
         Self { mirrors_rows: down < 0.0, mirrors_columns: across < 0.0, transposes }
     }
 
-    /// The stored size of an upright one, or the other way round.
+    /// Converts an upright size to the stored size, or the reverse.
     pub fn turn(self, size: Size) -> Size {
         if self.transposes { size.transposed() } else { size }
     }
 
-    /// Where a part of an upright picture of size `whole` is stored.
+    /// Maps a region of an upright image of size `whole` to stored coordinates.
     pub fn stored(self, part: Rect, whole: Size) -> Rect {
         let top = if self.mirrors_rows { whole.height - part.bottom() } else { part.top };
         let left = if self.mirrors_columns { whole.width - part.right() } else { part.left };
@@ -113,9 +114,9 @@ impl Orientation {
     }
 }
 
-/// What is wanted of a picture: `region` of it is resized to `size`, and `part` of that is kept.
+/// The pixels to produce from an image: `region` is resized to `size`, and `part` of the result is kept.
 ///
-/// The filter sees nothing outside `region`, and sees past the edges of `part`.
+/// The filter reads nothing outside `region`, but does read past the edges of `part`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Viewport {
     pub region: Rect,
@@ -124,28 +125,28 @@ pub(super) struct Viewport {
     pub filter: Filter,
 }
 
-/// A stretch of one axis of the source, in fractions of pixels.
+/// A range along one axis of the source, in fractional pixels.
 #[derive(Clone, Copy)]
 pub(super) struct AxisRange {
     pub start: f64,
     pub len: f64,
-    /// The source's pixels for one of the result.
+    /// The number of source pixels per output pixel.
     pub step: f64,
 }
 
 impl AxisRange {
-    /// The same stretch in a picture that is `shrink` times smaller, counted from its pixel `origin`.
+    /// The same range after downscaling by `shrink`, relative to the pixel `origin`.
     pub fn shrunk(self, shrink: usize, origin: usize) -> Self {
         let shrink = shrink as f64;
         Self { start: self.start / shrink - origin as f64, len: self.len / shrink, step: self.step / shrink }
     }
 
-    /// How far from the middle of a pixel of the result the filter reads.
+    /// The filter's radius around the centre of an output pixel, in source pixels.
     pub fn radius(self, filter: Filter) -> f64 {
         self.step.max(1.0) * if filter == Filter::Bicubic { 2.0 } else { 1.0 }
     }
 
-    /// The whole pixels that the filter reads for it, from `first` to `end` at most.
+    /// The source pixels that the filter reads for this range, clamped to `first..end`.
     fn reach(self, filter: Filter, first: usize, end: usize) -> (usize, usize) {
         let margin = if self.step == 1.0 { 0.0 } else { self.radius(filter) };
         (((self.start - margin) as usize).max(first), ((self.start + self.len + margin).ceil() as usize).min(end))
@@ -161,7 +162,7 @@ impl Viewport {
         Self { filter, ..self }
     }
 
-    /// The same view of the picture as it is stored, which is `upright` in size once it is turned.
+    /// The same view in stored coordinates. `upright` is the image's size after applying its orientation.
     pub fn stored(self, orientation: Orientation, upright: Size) -> Self {
         Self {
             region: orientation.stored(self.region, upright),
@@ -171,7 +172,7 @@ impl Viewport {
         }
     }
 
-    /// The rows and the columns of the source that lie under `part`.
+    /// The source rows and columns that map to `part`.
     pub fn spans(self) -> (AxisRange, AxisRange) {
         let span = |origin: usize, from: usize, to: usize, start: usize, len: usize| {
             let step = from as f64 / to as f64;

@@ -1,4 +1,4 @@
-//! How a column of pictures is decoded, resized, cropped and laid out.
+//! How a column of images is decoded, resized, cropped and laid out.
 
 use std::hash::Hash;
 
@@ -10,28 +10,28 @@ use crate::column::ColumnPath;
 use crate::decode::{Damaged, Place};
 use crate::tensor::DType;
 
-/// The most pixels of a picture, as it is stored and after resizing.
+/// The maximum pixels in an image, both as stored and after resizing.
 pub(crate) const MAX_PIXELS: usize = 1 << 28;
 
-pub(super) const USUAL_SCALE: (f64, f64) = (0.08, 1.0);
-pub(super) const USUAL_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
-/// A smaller `std` may be meant to shrink values from 0 to 1.
-const LEAST_STD_OF_LEVELS: f64 = 16.0;
+pub(super) const DEFAULT_SCALE: (f64, f64) = (0.08, 1.0);
+pub(super) const DEFAULT_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
+/// A smaller `std` could be meant for values from 0 to 1.
+const MIN_STD_OF_LEVELS: f64 = 16.0;
 
-/// Which part of a picture is cut out to give [`Image::size`].
+/// How an image is cropped to [`Image::size`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Crop {
-    /// The middle. A smaller picture gets a black border.
+    /// A centre crop. A smaller image gets a black border.
     #[default]
     Center,
-    /// Any part of that size.
+    /// A crop at a random position.
     Random,
-    /// A part of random area and shape, which is then resized.
+    /// A crop of random area and aspect ratio, which is then resized.
     RandomResized,
 }
 
-/// How pixels are blended when an image is resized.
+/// The interpolation that is used to resize an image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Filter {
@@ -40,11 +40,11 @@ pub enum Filter {
     Bilinear,
     /// Antialiased bicubic, which is sharper.
     Bicubic,
-    /// The nearest pixel, unblended.
+    /// Nearest neighbour.
     Nearest,
 }
 
-/// The channels that a picture is converted to.
+/// The channels that an image is converted to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ColorMode {
@@ -53,13 +53,13 @@ pub enum ColorMode {
     Rgb,
     /// One channel of brightness.
     Gray,
-    /// Red, green, blue and opacity.
+    /// Red, green, blue and alpha.
     Rgba,
-    /// The stored values of a palette or grey image, as `int64[H, W]`. It is resized by [`Filter::Nearest`].
+    /// The raw values of a palette or grey image, as `int64[H, W]`. It is resized with [`Filter::Nearest`].
     Index,
 }
 
-/// Where the axis of channels lies.
+/// The position of the channel axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Channels {
@@ -78,7 +78,7 @@ pub(super) enum Resize {
 
 /// How a loader decodes a column of JPEG, PNG, WebP, BMP, GIF or TIFF images, or of video frames.
 ///
-/// An image is set upright, converted, resized, cropped, flipped, augmented, normalised and erased, in that order.
+/// An image is rotated upright, converted, resized, cropped, flipped, augmented, normalised and erased, in that order.
 ///
 /// ```
 /// use sheaf::{Crop, DType, Image};
@@ -127,8 +127,8 @@ impl Default for Image {
             sizes: None,
             resize: None,
             crop: Crop::default(),
-            scale: USUAL_SCALE,
-            ratio: USUAL_RATIO,
+            scale: DEFAULT_SCALE,
+            ratio: DEFAULT_RATIO,
             flip: 0.0,
             filter: Filter::default(),
             padding: 0,
@@ -155,25 +155,25 @@ impl Default for Image {
 }
 
 impl Image {
-    /// Whole pictures as `uint8[3, H, W]`, padded with zeros to the batch's largest, with `<column>_size`.
+    /// Whole images as `uint8[3, H, W]`, padded with zeros to the batch's largest, with `<column>_size`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The size that the crop gives.
+    /// The size of the crop.
     pub fn size(self, height: usize, width: usize) -> Self {
         Self { size: Some(Size { height, width }), sizes: None, ..self }
     }
 
-    /// Resizes each image to cover the height and width that is nearest to its own shape, and crops it to that.
+    /// Picks the height and width with the nearest aspect ratio for each image, resizes to cover it, and crops to it.
     ///
-    /// A loader that is bucketed by the column gives batches of one size.
+    /// A loader that is bucketed by the column returns batches of one size.
     pub fn sizes(self, sizes: impl IntoIterator<Item = (usize, usize)>) -> Self {
         let sizes = sizes.into_iter().map(|(height, width)| Size { height, width }).collect();
         Self { sizes: Some(sizes), size: None, ..self }
     }
 
-    /// Resizes so that the short side has this length. What is resized is kept for later epochs.
+    /// Resizes so that the short side has this length. Resized images are cached for later epochs.
     pub fn resize(self, short_side: usize) -> Self {
         Self { resize: Some(Resize::ShortSide(short_side)), ..self }
     }
@@ -183,32 +183,32 @@ impl Image {
         Self { resize: Some(Resize::Exactly(Size { height, width })), ..self }
     }
 
-    /// Which part is cut out.
+    /// How to crop.
     pub fn crop(self, crop: Crop) -> Self {
         Self { crop, ..self }
     }
 
-    /// The shares of the picture's area between which [`Crop::RandomResized`] draws.
+    /// The range of area fractions that [`Crop::RandomResized`] samples from.
     pub fn scale(self, least: f64, most: f64) -> Self {
         Self { scale: (least, most), ..self }
     }
 
-    /// The ratios of width to height between which [`Crop::RandomResized`] draws.
+    /// The range of aspect ratios (width over height) that [`Crop::RandomResized`] samples from.
     pub fn ratio(self, least: f64, most: f64) -> Self {
         Self { ratio: (least, most), ..self }
     }
 
-    /// The chance of mirroring left and right.
-    pub fn flip(self, chance: f64) -> Self {
-        Self { flip: chance, ..self }
+    /// The probability of a horizontal flip.
+    pub fn flip(self, probability: f64) -> Self {
+        Self { flip: probability, ..self }
     }
 
-    /// How pixels are blended in resizing.
+    /// The interpolation for resizing.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
     }
 
-    /// The pixels of a black border on each side, before [`Crop::Random`].
+    /// The width of a black border that is added on each side before [`Crop::Random`], in pixels.
     pub fn padding(self, padding: usize) -> Self {
         Self { padding, ..self }
     }
@@ -218,30 +218,30 @@ impl Image {
         Self { policy: Some(policy), ..self }
     }
 
-    /// ColorJitter: how far each of the first three may stray from 1, and the hue from 0, by at most half the circle.
+    /// ColorJitter: how far each of the first three may differ from 1, and the hue from 0 (by at most 0.5).
     pub fn jitter(self, brightness: f64, contrast: f64, saturation: f64, hue: f64) -> Self {
         let factors = |amount: f64| ((1.0 - amount).max(0.0), 1.0 + amount);
         self.jitter_between([factors(brightness), factors(contrast), factors(saturation), (-hue, hue)])
     }
 
-    /// As [`Self::jitter`], with the least and the most of each.
+    /// As [`Self::jitter`], with a minimum and a maximum for each.
     pub fn jitter_between(self, ranges: [(f64, f64); 4]) -> Self {
         Self { jitter: ranges, ..self }
     }
 
-    /// The chance of turning an image grey, in all its channels.
-    pub fn gray(self, chance: f64) -> Self {
-        Self { gray: chance, ..self }
+    /// The probability of converting an image to grey. The number of channels is unchanged.
+    pub fn gray(self, probability: f64) -> Self {
+        Self { gray: probability, ..self }
     }
 
-    /// The chance of a Gaussian blur, whose standard deviation is from 0.1 to 2 pixels.
-    pub fn blur(self, chance: f64) -> Self {
-        Self { blur: chance, ..self }
+    /// The probability of a Gaussian blur, whose standard deviation is from 0.1 to 2 pixels.
+    pub fn blur(self, probability: f64) -> Self {
+        Self { blur: probability, ..self }
     }
 
-    /// The chance of RandomErasing, which sets a rectangle to zero after normalising.
-    pub fn erase(self, chance: f64) -> Self {
-        Self { erase: chance, ..self }
+    /// The probability of RandomErasing, which sets a rectangle to zero after normalising.
+    pub fn erase(self, probability: f64) -> Self {
+        Self { erase: probability, ..self }
     }
 
     /// Adds a column that is resized, cropped, flipped and warped with the image.
@@ -250,33 +250,34 @@ impl Image {
         self
     }
 
-    /// Whether an image is set upright by its EXIF or XMP orientation, as it is by default.
+    /// Whether to apply an image's EXIF or XMP orientation. The default is true.
     pub fn exif(self, exif: bool) -> Self {
         Self { exif, ..self }
     }
 
-    /// The channels.
+    /// The channels to convert to.
     pub fn mode(self, mode: ColorMode) -> Self {
         let usual = if mode == ColorMode::Index { DType::Int64 } else { DType::UInt8 };
         Self { mode, dtype: if self.has_dtype { self.dtype } else { usual }, ..self }
     }
 
-    /// [`DType::UInt8`], or a float dtype, whose values run from 0 to 1. [`ColorMode::Index`] takes any integer.
+    /// [`DType::UInt8`], or a float dtype with values from 0 to 1. [`ColorMode::Index`] accepts any integer dtype.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, has_dtype: true, ..self }
     }
 
-    /// What is subtracted from floats: one number, or one for each channel. A mean above 1 puts both on the scale of 255.
+    /// The mean to subtract: one number, or one per channel.
+    /// A mean above 1 puts `mean` and `std` on a scale of 0 to 255.
     pub fn mean(self, mean: impl Into<Vec<f64>>) -> Self {
         Self { mean: Some(mean.into()), ..self }
     }
 
-    /// What floats are then divided by: one number, or one for each channel.
+    /// The standard deviation to divide by: one number, or one per channel.
     pub fn std(self, std: impl Into<Vec<f64>>) -> Self {
         Self { std: Some(std.into()), ..self }
     }
 
-    /// Where the axis of channels lies.
+    /// The position of the channel axis.
     pub fn channels(self, channels: Channels) -> Self {
         Self { channels, ..self }
     }
@@ -286,12 +287,12 @@ impl Image {
         Self { boxes, ..self }
     }
 
-    /// The folder or URL under which paths are found, in place of the dataset's own folder.
+    /// The folder or URL that paths are relative to, instead of the dataset's own folder.
     pub fn root(self, root: impl Into<String>) -> Self {
         Self { root: Some(Place(root.into())), ..self }
     }
 
-    /// What becomes of a cell that is null or cannot be decoded.
+    /// How to handle a cell that is null or cannot be decoded.
     pub fn damaged(self, damaged: Damaged) -> Self {
         Self { damaged, ..self }
     }
@@ -302,7 +303,7 @@ impl Image {
         (self.mean.as_ref().map_or(0.0, own), self.std.as_ref().map_or(1.0, own))
     }
 
-    /// What a source of more than 8 bits is decoded to.
+    /// The sample type that a source of more than 8 bits is decoded to.
     pub(super) fn deep_sample(&self) -> Sample {
         match self.mode {
             ColorMode::Index => Sample::Quantity,
@@ -316,27 +317,27 @@ impl Image {
         if self.mode == ColorMode::Index { Filter::Nearest } else { self.filter }
     }
 
-    /// Whether it is resized before any draw, and so can be kept for later epochs.
+    /// Whether images are resized before any random draw, and so can be cached for later epochs.
     pub(super) fn is_resized(&self) -> bool {
         self.resize.is_some() || self.sizes.is_some()
     }
 
-    /// The options that decide the pixels of a whole resized image.
-    pub(super) fn kept_key(&self) -> impl Hash {
+    /// The options that affect the pixels of a resized image, for cache keys.
+    pub(super) fn cache_options(&self) -> impl Hash {
         (self.resize, &self.sizes, self.filter, self.deep_sample(), self.exif)
     }
 
-    /// What white is on the scale of `mean` and `std`: 1, unless values from 0 to 1 cannot have them.
+    /// The value of white on the scale of `mean` and `std`: 1, unless they are too large for values from 0 to 1.
     pub(crate) fn full_level(&self) -> f64 {
         let largest = |values: &Option<Vec<f64>>| values.iter().flatten().copied().fold(0.0, f64::max);
         match (largest(&self.mean), largest(&self.std)) {
             (mean, std) if mean > 255.0 || std > 256.0 => 65535.0,
-            (mean, std) if mean > 1.0 || std >= LEAST_STD_OF_LEVELS => 255.0,
+            (mean, std) if mean > 1.0 || std >= MIN_STD_OF_LEVELS => 255.0,
             _ => 1.0,
         }
     }
 
-    /// The size of every picture of a batch, if the options fix it.
+    /// The size of every image in a batch, if the options fix it.
     pub(crate) fn fixed_size(&self) -> Option<Size> {
         match (self.size, self.sizes.as_deref(), self.resize) {
             (Some(size), ..) | (_, Some(&[size]), _) | (.., Some(Resize::Exactly(size))) => Some(size),
@@ -344,7 +345,7 @@ impl Image {
         }
     }
 
-    /// The axes of one picture, in the order that a batch has them.
+    /// The axes of one image, in batch order.
     pub(crate) fn axes<T: From<usize>>(&self, height: T, width: T) -> Vec<T> {
         match self.channels {
             _ if self.mode == ColorMode::Index => vec![height, width],
@@ -353,7 +354,7 @@ impl Image {
         }
     }
 
-    /// The size of the images in an array whose shape ends in their axes.
+    /// The size of the images in an array, whose last axes are the image's.
     pub(crate) fn size_in(&self, shape: &[usize]) -> Size {
         let width = shape.len() - 1 - usize::from(self.channels == Channels::Last && self.mode != ColorMode::Index);
         Size { height: shape[width - 1], width: shape[width] }

@@ -1,4 +1,4 @@
-//! Decoded pixels, and what is done to them without resampling.
+//! Decoded pixels, and the operations on them that need no resampling.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -7,13 +7,13 @@ use super::geometry::{Orientation, Rect, Size};
 use super::image::ColorMode;
 use crate::error::{Result, error};
 
-/// The most that a thread keeps of pixels that were [recycled](Pixels::recycle).
+/// The most [recycled](Pixels::recycle) memory that each thread keeps.
 const MAX_SPARE_BYTES: usize = 8 << 20;
 const MAX_SPARE_BUFFERS: usize = 64;
 
 thread_local!(static SPARE: RefCell<VecDeque<Vec<u8>>> = RefCell::default());
 
-/// Rows of pixels with their channels side by side: grey, grey and opacity, RGB or RGBA.
+/// Rows of pixels with interleaved channels: grey, grey and alpha, RGB or RGBA.
 #[derive(Clone)]
 pub(crate) struct Pixels {
     pub bytes: Vec<u8>,
@@ -22,13 +22,13 @@ pub(crate) struct Pixels {
     pub sample: Sample,
 }
 
-/// How one channel of one pixel is held.
+/// How one channel of one pixel is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sample {
     Byte,
     /// An `f32` from 0 to 1. Only a source of more than 8 bits has these, and only for a float dtype.
     Float,
-    /// An `f32` in a unit of its own, such as a depth or a 16-bit id.
+    /// An `f32` in its own unit, such as a depth or a 16-bit id.
     Quantity,
 }
 
@@ -38,16 +38,16 @@ impl Sample {
     }
 }
 
-/// The values of some samples that are floats.
+/// Reads float samples from their bytes.
 pub(super) fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes)
 }
 
-/// Room for `len` values, where a file chooses `len`.
-pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
+/// A fallible `Vec::with_capacity`, for lengths that come from a file.
+pub(super) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let bytes = len.saturating_mul(size_of::<T>());
-    values.try_reserve_exact(len).map_err(|_| error!(Memory, "{bytes} bytes for a picture cannot be allocated"))?;
+    values.try_reserve_exact(len).map_err(|_| error!(Memory, "{bytes} bytes for an image cannot be allocated"))?;
     Ok(values)
 }
 
@@ -55,14 +55,15 @@ impl Pixels {
     pub fn zeros(size: Size, channels: usize, sample: Sample) -> Result<Self> {
         let len = size.pixels().saturating_mul(channels * sample.width());
         let spare = SPARE.with_borrow_mut(|spare| spare.remove(spare.iter().rposition(|one| one.capacity() == len)?));
-        let mut bytes = spare.map_or_else(|| room_for(len), Ok)?;
+        let mut bytes = spare.map_or_else(|| try_with_capacity(len), Ok)?;
         bytes.resize(len, 0);
         Ok(Self { bytes, size, channels, sample })
     }
 
-    /// Keeps the memory for this thread's next pixels of that size.
+    /// Saves the buffer for this thread's next image of the same size.
     ///
-    /// A clip's frames are freed together, so the allocator would give them back to the system, and fault them in again.
+    /// A clip's frames are freed together, so the allocator would return them to the system,
+    /// and page-fault them in again.
     pub(super) fn recycle(mut self) {
         self.bytes.clear();
         SPARE.with_borrow_mut(|spare| {
@@ -73,12 +74,12 @@ impl Pixels {
         });
     }
 
-    /// Zeros of 8 bits.
+    /// A black 8-bit image.
     pub fn new(size: Size, channels: usize) -> Result<Self> {
         Self::zeros(size, channels, Sample::Byte)
     }
 
-    /// From floats, which run from 0 to 1 unless they are quantities.
+    /// From floats, which range from 0 to 1 unless `sample` is [`Sample::Quantity`].
     pub(super) fn of_fractions(
         values: impl Iterator<Item = f32>,
         size: Size,
@@ -108,7 +109,7 @@ impl Pixels {
         rows.take(part.size.height).map(move |row| &row[part.left * width..part.right() * width])
     }
 
-    /// The fewest channels that hold all that `mode` shows of it. Grey and opaque pictures are widened last.
+    /// The fewest channels that preserve what `mode` needs. Grey and opaque images are expanded last.
     pub(super) fn channels_for(&self, mode: ColorMode) -> usize {
         match (self.channels, mode) {
             (2 | 4, ColorMode::Rgba) => 4,
@@ -129,7 +130,7 @@ impl Pixels {
                 (1, 4) => map(from, to, |[grey]| [grey, grey, grey, 255]),
                 (2, 1) => map(from, to, |[grey, _]| [grey]),
                 (2, 3) => map(from, to, |[grey, _]| [grey; 3]),
-                (2, 4) => map(from, to, |[grey, opacity]| [grey, grey, grey, opacity]),
+                (2, 4) => map(from, to, |[grey, alpha]| [grey, grey, grey, alpha]),
                 (3, 1) => map(from, to, |[red, green, blue]| [brightness(red, green, blue)]),
                 (3, 4) => map(from, to, |[red, green, blue]| [red, green, blue, 255]),
                 (4, 1) => map(from, to, |[red, green, blue, _]| [brightness(red, green, blue)]),
@@ -156,14 +157,14 @@ impl Pixels {
         Self::of_fractions(pixels.flat_map(convert), part.size, channels, self.sample)
     }
 
-    /// Cuts off what a bicubic filter has pushed past black or white.
+    /// Clamps the overshoot of a bicubic filter to the range from 0 to 1.
     pub(super) fn clamp_floats(&mut self) {
         for bytes in self.bytes.as_chunks_mut().0 {
             *bytes = f32::from_ne_bytes(*bytes).clamp(0.0, 1.0).to_ne_bytes();
         }
     }
 
-    /// The picture that these stored pixels show.
+    /// Applies the orientation to stored pixels.
     pub(super) fn upright(self, orientation: Orientation) -> Result<Self> {
         if orientation == Orientation::default() {
             return Ok(self);

@@ -1,4 +1,4 @@
-//! Writes a picture into its place in a batch: flipped, normalised and transposed in one pass.
+//! Writes an image into its slot in a batch: flipped, normalised and transposed in one pass.
 
 use half::{bf16, f16};
 
@@ -15,11 +15,11 @@ pub(crate) struct SlotWriter {
     dtype: DType,
     /// The mean and the standard deviation of each channel, for each kind of [`Sample`].
     normalising: [Vec<(f64, f64)>; 3],
-    /// For each channel, the float that each of the 256 levels becomes. Empty for `uint8`.
+    /// For each channel, a lookup table from the 256 byte values to normalised floats. Empty for `uint8`.
     floats: Vec<[[u8; 8]; 256]>,
 }
 
-/// What is written, and the size of the slot, which may be larger.
+/// The pixels to write, and the size of the slot, which may be larger.
 #[derive(Clone, Copy)]
 pub(super) struct Placing<'a> {
     pub pixels: &'a Pixels,
@@ -29,7 +29,7 @@ pub(super) struct Placing<'a> {
 }
 
 impl SlotWriter {
-    /// `unit` gives what a sample of 1 is on the scale of the mean and the standard deviation.
+    /// `unit` returns the value of a sample of 1 on the scale of the mean and the standard deviation.
     pub(super) fn new(image: &Image, unit: impl Fn(Sample) -> f64) -> Result<Self> {
         let normalising = [Sample::Byte, Sample::Float, Sample::Quantity].map(|sample| {
             let given = (0..image.mode.channels()).map(|channel| image.normalising(channel));
@@ -56,7 +56,7 @@ impl SlotWriter {
         }
     }
 
-    /// As [`Self::write`], for planes. `size` is that of the slot.
+    /// As [`Self::write`], for planes. `size` is the slot's size.
     pub(super) fn write_bytes(&self, planes: &Planes<u8>, size: Size, slot: &mut [u8]) {
         match self.dtype.width() {
             1 => self.write_planes(planes, size, slot, [0], |_, level| [level]),
@@ -66,7 +66,7 @@ impl SlotWriter {
         }
     }
 
-    /// Samples that are floats have too many levels for a table.
+    /// Float samples have too many distinct values for a lookup table.
     pub(super) fn write_deep(&self, planes: &Planes<f32>, sample: Sample, size: Size, slot: &mut [u8]) {
         let normalising = &self.normalising[sample as usize];
         let value = |channel: usize, level: f32| (f64::from(level) - normalising[channel].0) / normalising[channel].1;
@@ -83,7 +83,7 @@ impl SlotWriter {
         }
     }
 
-    /// Whole numbers that fit the dtype, padded with `fill`.
+    /// Writes integers that fit the dtype, padded with `fill`.
     pub(super) fn write_ids(&self, planes: &Planes<f32>, fill: f32, size: Size, slot: &mut [u8]) {
         match self.dtype.width() {
             1 => self.write_whole(planes, fill, size, slot, |id| [id as u8]),
@@ -104,7 +104,7 @@ impl SlotWriter {
         self.write_planes(planes, size, slot, element(fill as i32), |_, id| element(id as i32));
     }
 
-    /// Sets a part of a slot of that `size` to zero.
+    /// Sets a rectangle to zero, in a slot of this `size`.
     pub(super) fn erase(&self, part: Rect, size: Size, slot: &mut [u8]) {
         let planes = if self.channels == Channels::First { self.normalising[0].len() } else { 1 };
         let pixel_bytes = slot.len() / planes / size.pixels();

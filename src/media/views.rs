@@ -1,12 +1,13 @@
-//! Takes one image file to one or several views of it. The file is read and decoded once, and not at all if they are kept.
+//! Decodes one image file to one or more views.
+//! The file is read and decoded once, or not at all if the views are cached.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
 use super::along::Placement;
-use super::cache::{ImageCache, Picture};
+use super::cache::{DecodedImage, ImageCache};
 use super::codec::{Encoded, Request};
-use super::decoder::{PictureDecoder, null_image, with_path};
+use super::decoder::{ImageDecoder, null_image, with_path};
 use super::finished::Finished;
 use super::geometry::Viewport;
 use super::image::{ColorMode, Crop, Image};
@@ -14,8 +15,8 @@ use super::pixels::Pixels;
 use crate::decode::{Cell, View};
 use crate::error::Result;
 
-/// A view's decoder, and the key of its draws.
-type Drawn<'a> = (&'a PictureDecoder, u64);
+/// A view's decoder, and the seed of its random draws.
+type Drawn<'a> = (&'a ImageDecoder, u64);
 
 /// Calls `done` with the view, the cell's index and the result, for each of the `chosen` views.
 pub(super) fn decode_batch(
@@ -42,7 +43,7 @@ pub(super) fn decode_batch(
 
 pub(super) fn decode(views: &[Drawn], cell: &Cell) -> Vec<Result<Finished>> {
     let by_path =
-        |&(decoder, key): &Drawn| Some(decoder.of_picture(decoder.kept.get(decoder.key_of_path(cell)?)?, key));
+        |&(decoder, key): &Drawn| Some(decoder.crop_and_augment(decoder.cache.get(decoder.key_of_path(cell)?)?, key));
     let mut all: Vec<_> = views.iter().map(by_path).collect();
     let outcome = match all.iter().all(Option::is_some) {
         true => Ok(()),
@@ -52,18 +53,19 @@ pub(super) fn decode(views: &[Drawn], cell: &Cell) -> Vec<Result<Finished>> {
     all.into_iter().map(|finished| outcome.clone().and_then(|()| finished.expect("every view is made"))).collect()
 }
 
-/// Makes each view that `all` lacks.
+/// Decodes each view that is missing from `all`.
 fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result<Finished>>]) {
-    let keeps = |decoder: &PictureDecoder| decoder.image.is_resized() && decoder.kept.is_in_use();
-    // By content, so that no change of a file or a row can bring back a wrong picture.
-    let content = views.iter().any(|(decoder, _)| keeps(decoder)).then(|| ImageCache::key(&bytes));
-    let kept_as = |decoder: &PictureDecoder| content.filter(|_| keeps(decoder)).map(|content| decoder.key(&content));
+    let is_cached = |decoder: &ImageDecoder| decoder.image.is_resized() && decoder.cache.is_in_use();
+    // Keyed by content, so that a changed file or row can never return a stale image.
+    let content = views.iter().any(|(decoder, _)| is_cached(decoder)).then(|| ImageCache::key(&bytes));
+    let cache_key =
+        |decoder: &ImageDecoder| content.filter(|_| is_cached(decoder)).map(|content| decoder.key(&content));
     let mut lacking = Vec::new();
     for (finished, &(decoder, key)) in all.iter_mut().zip(views).filter(|(finished, _)| finished.is_none()) {
-        match kept_as(decoder).and_then(|kept| Some((kept, decoder.kept.get(kept)?))) {
-            Some((kept, picture)) => {
-                decoder.note_path(cell, kept);
-                *finished = Some(decoder.of_picture(picture, key).map_err(|error| with_path(cell, error)));
+        match cache_key(decoder).and_then(|entry| Some((entry, decoder.cache.get(entry)?))) {
+            Some((entry, decoded)) => {
+                decoder.note_path(cell, entry);
+                *finished = Some(decoder.crop_and_augment(decoded, key).map_err(|error| with_path(cell, error)));
             }
             None => lacking.push((finished, decoder, key)),
         }
@@ -73,7 +75,7 @@ fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result
     if lacking.iter().all(|(_, decoder, _)| !decoder.image.is_resized() && decoder.image.size.is_some()) {
         encoded = encoded.map(|encoded| encoded.indexed_in(&first.row_starts));
     }
-    let plan = |decoder: &PictureDecoder, key| Plan::new(encoded.as_ref().map_err(Clone::clone)?, &decoder.image, key);
+    let plan = |decoder: &ImageDecoder, key| Plan::new(encoded.as_ref().map_err(Clone::clone)?, &decoder.image, key);
     let plans: Vec<_> = lacking.iter().map(|&(_, decoder, key)| plan(decoder, key)).collect();
     let requests = plans.iter().zip(&lacking);
     let requests = requests
@@ -83,13 +85,13 @@ fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result
     for ((finished, decoder, key), plan) in lacking.into_iter().zip(plans) {
         let made = plan.and_then(|plan| {
             let pixels = decoded.next().expect("each plan has a request")?;
-            plan.finish(pixels, (decoder, key), kept_as(decoder), cell)
+            plan.finish(pixels, (decoder, key), cache_key(decoder), cell)
         });
         *finished = Some(made.map_err(|error| with_path(cell, error)));
     }
 }
 
-/// What one view decodes: all that any crop may take of a resized image, and otherwise just its own crop.
+/// The region that one view decodes: everything a crop can reach if the image is resized, or else just the crop.
 struct Plan {
     view: Viewport,
     placement: Placement,
@@ -99,38 +101,38 @@ impl Plan {
     fn new(encoded: &Encoded, image: &Image, key: u64) -> Result<Self> {
         let original = encoded.size();
         let whole = image.resized(original)?;
-        let cut = image.cut(original, whole, key)?;
+        let crop = image.choose_crop(original, whole, key)?;
         let view = match image.is_resized() {
             true => Viewport { part: image.reachable(original, whole), ..Viewport::of(original.into(), whole) },
-            false => Viewport::of(cut.part, cut.resized),
+            false => Viewport::of(crop.part, crop.resized),
         };
-        let placement = Placement { original, whole, orientation: encoded.orientation(), cut, warps: Vec::new() };
+        let placement = Placement { original, whole, orientation: encoded.orientation(), crop, warps: Vec::new() };
         Ok(Self { view: view.with(image.resampling()), placement })
     }
 
-    fn finish(self, pixels: Pixels, (decoder, key): Drawn, kept_as: Option<u64>, cell: &Cell) -> Result<Finished> {
+    fn finish(self, pixels: Pixels, (decoder, key): Drawn, cache_key: Option<u64>, cell: &Cell) -> Result<Finished> {
         if !decoder.image.is_resized() {
-            return decoder.of_cut(Arc::new(pixels.into()), self.view.part, self.placement, key);
+            return decoder.augment_crop(Arc::new(pixels.into()), self.view.part, self.placement, key);
         }
         let Placement { original, whole, orientation, .. } = self.placement;
-        let picture = Arc::new(Picture { pixels, part: self.view.part, whole, original, orientation });
-        if let Some(kept) = kept_as {
-            decoder.kept.insert(kept, &picture);
-            decoder.note_path(cell, kept);
+        let decoded = Arc::new(DecodedImage { pixels, part: self.view.part, whole, original, orientation });
+        if let Some(entry) = cache_key {
+            decoder.cache.insert(entry, &decoded);
+            decoder.note_path(cell, entry);
         }
-        decoder.of_picture(picture, key)
+        decoder.crop_and_augment(decoded, key)
     }
 }
 
-impl PictureDecoder {
-    /// What the picture of the cell's file is kept under, if it is.
+impl ImageDecoder {
+    /// The cache key of the cell's file, if it is cached.
     fn key_of_path(&self, cell: &Cell) -> Option<u64> {
-        self.kept.key_of_path(self.path_key(cell).filter(|_| self.image.is_resized())?)
+        self.cache.key_of_path(self.path_key(cell).filter(|_| self.image.is_resized())?)
     }
 
-    fn note_path(&self, cell: &Cell, kept: u64) {
+    fn note_path(&self, cell: &Cell, entry: u64) {
         if let Some(path) = self.path_key(cell) {
-            self.kept.note_path(path, kept);
+            self.cache.note_path(path, entry);
         }
     }
 
@@ -138,9 +140,9 @@ impl PictureDecoder {
         Some(self.key(&(cell.root.place(), cell.path()?)))
     }
 
-    /// With the options that decide what is kept of a picture.
-    fn key(&self, picture: &impl Hash) -> u64 {
+    /// A cache key for `file`, including the options that affect the cached image.
+    fn key(&self, file: &impl Hash) -> u64 {
         let Image { mode, size, crop, .. } = &self.image;
-        ImageCache::key(&(self.image.kept_key(), mode, (*crop == Crop::Center).then_some(size), picture))
+        ImageCache::key(&(self.image.cache_options(), mode, (*crop == Crop::Center).then_some(size), file))
     }
 }

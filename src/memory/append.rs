@@ -1,6 +1,6 @@
 //! Appends many short strings.
 
-/// A string of up to this length is copied with what follows it, which takes no call and no branch on its length.
+/// A string of up to this length is copied as one fixed-size block, which avoids a call and a branch on its length.
 pub(crate) const SHORT_BYTES: usize = 32;
 
 /// Appends the first `len` of `bytes`. It is quickest if `out` has [`SHORT_BYTES`] to spare.

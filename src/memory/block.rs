@@ -1,4 +1,4 @@
-//! Memory for one tensor, which is used again once its last holder lets go.
+//! Memory for one tensor, which is recycled when its last reference is dropped.
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -12,27 +12,27 @@ use super::cores::current_core;
 use super::region::{ALIGNMENT, HUGE_PAGE, Region, SLAB_BYTES};
 use crate::error::Result;
 
-/// The most that waits for reuse in the whole process, beside what loaders make room for.
+/// The limit on spare memory in the whole process, before loaders add their [`SpareRoom`].
 const BASE_SPARE_BYTES: usize = 24 << 20;
-/// So many regions of one size are plenty, and so are that many bytes of them.
+/// This many spare regions of one size, or this many bytes of them, count as plenty.
 const SEARCHED_REGIONS: usize = 64;
 const PLENTY_BYTES: usize = 2 << 20;
 const MAX_CLASS_BYTES: usize = 1 << 30;
 const CLASSES: usize = 4 * (MAX_CLASS_BYTES.ilog2() as usize + 2);
 
-// Locks are only ever tried: one that is held at a `fork` stays held in the child.
+// Only `try_lock` is used: a lock that is held at a `fork` stays held in the child.
 static SPARE: [Mutex<Vec<SpareRegion>>; CLASSES] = [const { Mutex::new(Vec::new()) }; CLASSES];
 static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static MAX_SPARE_BYTES: AtomicUsize = AtomicUsize::new(BASE_SPARE_BYTES);
 
-/// A region that waits for reuse, and the core whose cache is likely to have it.
+/// A spare region, and the core whose cache probably contains it.
 struct SpareRegion {
     region: Region,
     core: u32,
 }
 
-/// Lets more blocks wait for reuse while it lives. They only wait while they are not in use, so that costs nothing
-/// beyond the batches that its owner makes ahead anyway.
+/// Raises the limit on spare memory while it lives. Blocks are only spare between uses, so this costs nothing
+/// beyond the batches that its owner prefetches anyway.
 #[derive(Default)]
 pub(crate) struct SpareRoom(AtomicUsize);
 
@@ -56,12 +56,12 @@ impl Drop for SpareRoom {
 pub(crate) struct Block {
     region: ManuallyDrop<Region>,
     len: usize,
-    /// The one that took it.
+    /// The core that allocated the block.
     core: u32,
 }
 
 impl Block {
-    /// A block that may hold what an earlier user wrote: write every byte of it.
+    /// A block that may contain stale data: the caller must write every byte.
     pub fn recycled(len: usize) -> Result<Self> {
         let core = current_core();
         let region = match size_class(len) {
@@ -71,14 +71,14 @@ impl Block {
                     SPARE_BYTES.fetch_sub(size, Relaxed);
                     region
                 }
-                None => Region::carved(size)?,
+                None => Region::from_slab(size)?,
             },
         };
         Ok(Self { region: ManuallyDrop::new(region), len, core })
     }
 
-    /// As [`Self::recycled`], for an array whose size differs from batch to batch. If no spare block fits it, those of
-    /// other sizes are freed first, where they pass the batches' share of the budget.
+    /// As [`Self::recycled`], for an array whose size differs from batch to batch. If no spare block fits, spare blocks
+    /// of other sizes are freed first, when they exceed the batches' share of the budget.
     pub fn replacing(len: usize) -> Result<Self> {
         let has_spare = |(class, _)| with_spare(class, |spare| !spare.is_empty()) == Some(true);
         if len >= HUGE_PAGE
@@ -90,17 +90,17 @@ impl Block {
         Self::recycled(len)
     }
 
-    /// A block of zeros. A large one takes memory only as it is written.
+    /// A block of zeros. A large block only commits memory as it is written.
     pub fn zeroed(len: usize) -> Result<Self> {
         Ok(Self { region: ManuallyDrop::new(Region::new(len)?), len, core: current_core() })
     }
 
-    /// Zeros that are kept for long. They share huge pages, which saves most of their page faults.
+    /// A long-lived block of zeros. Such blocks share huge pages, which avoids most of their page faults.
     pub fn lasting(len: usize) -> Result<Self> {
-        Ok(Self { region: ManuallyDrop::new(Region::carved(len)?), len, core: current_core() })
+        Ok(Self { region: ManuallyDrop::new(Region::from_slab(len)?), len, core: current_core() })
     }
 
-    /// The memory that a [lasting](Self::lasting) block takes, with its share of what is left over in its slab.
+    /// The memory usage of a [long-lived](Self::lasting) block, including its share of its slab's unused space.
     pub fn footprint(&self) -> usize {
         self.len + if self.len < HUGE_PAGE { self.len * self.len / SLAB_BYTES } else { 0 }
     }
@@ -114,7 +114,7 @@ impl Block {
     }
 }
 
-/// The class of a request and the size that serves it: four sizes for each doubling.
+/// The size class of a request, and its allocated size: four sizes for each doubling.
 fn size_class(len: usize) -> Option<(usize, usize)> {
     (len <= MAX_CLASS_BYTES).then(|| {
         let last = len.max(ALIGNMENT) - 1;
@@ -128,9 +128,9 @@ fn with_spare<T>(class: usize, action: impl FnOnce(&mut Vec<SpareRegion>) -> T) 
     Some(action(&mut spare))
 }
 
-/// Writing to what another core has written means fetching it from that core's cache, which may be on another die.
+/// Writing to memory that another core wrote means fetching it from that core's cache, which may be on another die.
 ///
-/// So a core takes another's region only if plenty are waiting.
+/// So a core only takes another core's region if there are plenty of spares.
 fn take_spare(spare: &mut Vec<SpareRegion>, size: usize, core: u32) -> Option<Region> {
     let own = spare.iter().rev().take(SEARCHED_REGIONS).position(|spare| spare.core == core);
     let loaders_room = MAX_SPARE_BYTES.load(Relaxed).saturating_sub(BASE_SPARE_BYTES);
@@ -140,7 +140,7 @@ fn take_spare(spare: &mut Vec<SpareRegion>, size: usize, core: u32) -> Option<Re
     Some(spare.remove(at).region)
 }
 
-/// Frees what waits, so that sizes no longer asked for do not crowd out those that are.
+/// Frees all spare regions, so that sizes no longer in use do not crowd out the others.
 fn release_spare() {
     for class in 0..CLASSES {
         for SpareRegion { region, .. } in with_spare(class, std::mem::take).unwrap_or_default() {

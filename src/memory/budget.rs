@@ -1,25 +1,25 @@
-//! How a loader's `memory` is shared out.
+//! How a loader's `memory` is divided.
 //!
 //! ```text
 //! streamed   | pool being served  3/8 | pool being loaded  3/8 | reading 1/8 | batches ahead 1/8 |
-//! held       | the rows ...                 | decoded cells ...              | batches ahead 1/8 |
+//! in memory  | the rows ...                 | decoded cells ...              | batches ahead 1/8 |
 //! ```
 
 use std::cell::Cell;
 
 thread_local!(static OF_THREAD: Cell<Budget> = const { Cell::new(Budget::DEFAULT) });
 
-/// A number of bytes, from which every size of reading and batching follows.
+/// A memory budget in bytes, from which all buffer sizes for reading and batching are derived.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     pub memory: u64,
 }
 
 impl Budget {
-    /// A loader's, unless it is given one, and that of work which no loader owns.
+    /// The default for a loader, and the budget of work that no loader owns.
     pub const DEFAULT: Self = Self { memory: 2 << 30 };
 
-    /// That of the [`super::Threads`] that this runs on. Tables are shared by loaders, so they hold none of their own.
+    /// The budget of the current [`super::Threads`]. Tables are shared between loaders, so they store no budget.
     pub fn current() -> Self {
         OF_THREAD.get()
     }
@@ -32,7 +32,7 @@ impl Budget {
         (self.memory / 2 - self.memory / 8).max(1)
     }
 
-    /// A group that cannot be cut may pass a pool's share, up to this.
+    /// A group that cannot be split may exceed a pool's share, up to this size.
     pub fn largest_group(self) -> u64 {
         self.memory / 2
     }
@@ -51,7 +51,7 @@ impl Budget {
         self.memory / 8
     }
 
-    /// What data of `bytes` leaves for copies that save time, such as decoded images. Streamed data leaves nothing.
+    /// The memory left for caches, such as decoded images, beside `bytes` of data. Streamed data leaves none.
     pub fn left_by(self, bytes: u64) -> u64 {
         self.memory.saturating_sub(bytes).saturating_sub(self.batches())
     }

@@ -1,6 +1,6 @@
-//! Copies a range of an Arrow array's rows, from a file or from another's memory, and validates the copy.
+//! Copies a range of an Arrow array's rows from a file or from foreign memory, and validates the copy.
 //!
-//! Only the copy is trusted, so nothing that later happens to the original can change a value or steer a read.
+//! Only the copy is trusted, so a later change to the original cannot change a value or redirect a read.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -17,32 +17,32 @@ use crate::column::item_field;
 use crate::error::{Error, Result};
 use crate::panics::catch_decoder_panic;
 
-/// An array in Arrow's layout that has had no check.
+/// An unvalidated array in Arrow's layout.
 pub(crate) trait Original: Sized {
     fn data_type(&self) -> &DataType;
 
-    /// The places in its buffers of all its rows.
+    /// The positions of the array's rows in its buffers.
     fn rows(&self) -> Range<usize>;
 
-    /// The nulls among `rows`, which are places in its buffers.
+    /// The nulls among `rows`, which are positions in the array's buffers.
     fn nulls(&self, rows: Range<usize>, arena: &Arena) -> Result<Option<NullBuffer>>;
 
-    /// How many buffers it has, besides the one for nulls.
+    /// The number of buffers, not counting the validity bitmap.
     fn buffers(&self) -> usize;
 
-    /// A copy of some bytes of a buffer, or an error if it has too few.
+    /// A copy of a byte range of a buffer, or an error if the buffer is too short.
     fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<Plot>;
 
     fn child(&self, index: usize) -> Self;
 
-    /// The validated values of its dictionary.
+    /// The validated values of the array's dictionary.
     fn dictionary(&self) -> Result<ArrayData>;
 
     /// The error for an array that breaks a rule of the format.
     fn invalid(cause: impl Display) -> Error;
 }
 
-/// The `rows` of `array`. Of a struct it copies only the fields that `wanted` has, or all if that is None.
+/// Copies `rows` of `array`. For a struct, it copies only the fields in `wanted`, or all fields if that is None.
 pub(crate) fn copy_array<A: Original>(
     array: &A,
     rows: Range<usize>,
@@ -117,17 +117,17 @@ pub(crate) fn copy_array<A: Original>(
         _ => false,
     };
     let builder = ArrayData::builder(data_type).len(rows.len()).offset(offset).nulls(array.nulls(rows, arena)?);
-    // SAFETY: text has an offset more than rows, which rise from 0 to its length, and a null bit for each row.
+    // SAFETY: text has one more offset than rows, ascending from 0 to its length, and a validity bit for each row.
     let builder = unsafe { builder.skip_validation(is_text) };
     catch_decoder_panic(|| builder.buffers(buffers).child_data(children).build().map_err(A::invalid))
 }
 
-/// Whether `bytes` are UTF-8, and `offsets` lie between its characters. Arrow's own check has no vector instructions.
+/// Whether `bytes` are UTF-8, and `offsets` are on character boundaries. Arrow's own check does not use SIMD.
 pub(crate) fn is_valid_text<O: OffsetSizeTrait>(offsets: &[O], bytes: &[u8]) -> bool {
     simdutf8::basic::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|at| text.is_char_boundary(at.as_usize())))
 }
 
-/// The bits at `rows` of a buffer, from which `bytes` copies.
+/// Copies the bits at `rows` of a buffer. `bytes` copies a byte range of that buffer.
 pub(crate) fn copy_bits(rows: Range<usize>, bytes: impl FnOnce(Range<usize>) -> Result<Plot>) -> Result<BooleanBuffer> {
     let bits = frozen(bytes(rows.start / 8..rows.end.div_ceil(8))?);
     Ok(BooleanBuffer::new(bits, rows.start % 8, rows.len()))
@@ -167,7 +167,7 @@ impl<A: Original> Copying<'_, A> {
         let first = offsets[0];
         let last = offsets[self.rows.len()];
         if first < O::default() || !offsets.is_sorted() {
-            return Err(A::invalid("its offsets do not rise"));
+            return Err(A::invalid("its offsets are not ascending"));
         }
         offsets.iter_mut().for_each(|offset| *offset = *offset - first);
         Ok((frozen(plot), first.as_usize()..last.as_usize()))
@@ -178,7 +178,7 @@ impl<A: Original> Copying<'_, A> {
         Ok(vec![offsets, frozen(self.array.bytes(1, bytes, self.arena)?)])
     }
 
-    /// The views, and of each buffer of text the span that they point into.
+    /// The views, and the span of each data buffer that they point into.
     fn views(&self) -> Result<Vec<Buffer>> {
         // Views become plain strings later, so they must not take up the arena.
         let scratch = Arena::new(0);
@@ -209,7 +209,7 @@ impl<A: Original> Copying<'_, A> {
         Ok((vec![offsets], vec![self.child(0, item, items, wanted)?]))
     }
 
-    /// Some rows of a child, whose `field` is given the type of what was copied.
+    /// Copies some rows of a child array, and updates `field` to the type of the copy.
     fn child(
         &self,
         index: usize,

@@ -1,4 +1,4 @@
-//! How many cores are this process's own, when several ranks share a machine.
+//! Finds this process's share of the cores, when several ranks share a machine.
 
 /// Set by launchers that start every rank on the same cores.
 const UNBOUND_RANKS: &str = "LOCAL_WORLD_SIZE";
@@ -12,7 +12,7 @@ pub(super) fn own_cores() -> usize {
     share_of_cores(allowed, on_machine, |name| std::env::var(name).ok())
 }
 
-/// The core that this thread runs on for now, or 0 where the system does not tell cheaply.
+/// The core that this thread is running on, or 0 if the system has no cheap way to ask.
 #[inline]
 pub(super) fn current_core() -> u32 {
     // SAFETY: it has no argument and no effect.

@@ -15,12 +15,12 @@ use crate::error::{Error, Result, error};
 
 const COPIED_BYTES: usize = 256 << 10;
 
-/// A validated copy of `batch`, which nothing else can write to.
+/// A validated copy of `batch`, which no other code can write to.
 pub(crate) fn detached(batch: &RecordBatch) -> Result<RecordBatch> {
     Ok(all_detached(std::slice::from_ref(batch), &Arena::new(0))?.remove(0))
 }
 
-/// [`detached`] for each batch. A dictionary that several share is copied once.
+/// [`detached`] for each batch. A dictionary that several batches share is copied once.
 pub(crate) fn all_detached(batches: &[RecordBatch], arena: &Arena) -> Result<Vec<RecordBatch>> {
     let dictionaries = Dictionaries::default();
     let copy_batch = |batch: &RecordBatch| {
@@ -48,7 +48,7 @@ fn copy_of(bytes: &[u8], range: Range<usize>, arena: &Arena) -> Result<Plot> {
     let bytes = if range.is_empty() { Some(&[][..]) } else { bytes.get(range) };
     let bytes = bytes.ok_or_else(|| Foreign::invalid("a buffer is too short"))?;
     let mut plot = arena.take(bytes.len())?;
-    // One large copy would go round the cache, where the kernel has just zeroed each page.
+    // One large copy would bypass the CPU cache, where the kernel has just zeroed each page.
     plot.chunks_mut(COPIED_BYTES).zip(bytes.chunks(COPIED_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
     Ok(plot)
 }

@@ -1,4 +1,4 @@
-//! Parallel work whose results are merged in order, with only a few of them held at a time.
+//! Parallel work whose results are merged in order, with only a few of them in memory at a time.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,9 +7,9 @@ use rayon::ScopeFifo;
 
 use crate::error::{Error, Result};
 
-/// Does `work` on each item, and gives the results to `merge` in order. At most `window` are started and not merged.
+/// Runs `work` on each item, and passes the results to `merge` in order. At most `window` items are in flight.
 ///
-/// Each merge starts the next item, so no thread waits for a slow neighbour. The error is that of the earliest item.
+/// Each merge starts the next item, so no thread waits for a slow neighbour. The earliest item's error is returned.
 pub(crate) fn in_order<I: Sync, T: Send>(
     items: &[I],
     window: usize,
@@ -17,12 +17,12 @@ pub(crate) fn in_order<I: Sync, T: Send>(
     mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     let state = State { done: BTreeMap::new(), merged: 0, merge: Some(&mut merge), error: None };
-    let line = Line { items, window, work: &work, state: Mutex::new(state) };
-    rayon::scope_fifo(|scope| (0..window).for_each(|index| line.start(scope, index)));
-    line.lock().error.take().map_or(Ok(()), Err)
+    let run = OrderedRun { items, window, work: &work, state: Mutex::new(state) };
+    rayon::scope_fifo(|scope| (0..window).for_each(|index| run.start(scope, index)));
+    run.lock().error.take().map_or(Ok(()), Err)
 }
 
-struct Line<'a, I, T> {
+struct OrderedRun<'a, I, T> {
     items: &'a [I],
     window: usize,
     work: &'a (dyn Fn(&I) -> Result<T> + Sync),
@@ -32,12 +32,12 @@ struct Line<'a, I, T> {
 struct State<'a, T> {
     done: BTreeMap<usize, Result<T>>,
     merged: usize,
-    /// The thread that merges takes it, and keeps it after an error. No lock is held meanwhile.
+    /// The merging thread takes this, and does not put it back after an error. No lock is held while merging.
     merge: Option<&'a mut (dyn FnMut(T) -> Result<()> + Send)>,
     error: Option<Error>,
 }
 
-impl<'a, I: Sync, T: Send> Line<'a, I, T> {
+impl<'a, I: Sync, T: Send> OrderedRun<'a, I, T> {
     fn lock(&self) -> MutexGuard<'_, State<'a, T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

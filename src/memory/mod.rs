@@ -40,7 +40,7 @@ use arrow::datatypes::ArrowNativeType;
 
 use crate::error::Result;
 
-/// `len` numbers in a recycled block, which saves page faults. `write` must write all of them.
+/// Allocates `len` numbers in a recycled block, which avoids page faults. `write` must write all of them.
 #[inline]
 pub(crate) fn written<T: ArrowNativeType>(len: usize, write: impl FnOnce(&mut [T])) -> Result<ScalarBuffer<T>> {
     let mut block = Block::recycled(len.saturating_mul(size_of::<T>()))?;

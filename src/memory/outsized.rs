@@ -1,4 +1,4 @@
-//! Bytes on the heap that are too many for the budget to leave with the allocator once they are freed.
+//! Large heap buffers that would exceed the budget if the allocator retained them after they are freed.
 //!
 //! glibc keeps up to twice the largest allocation at the end of each thread's heap, even through `give_back_freed`.
 
@@ -11,21 +11,21 @@ use arrow::buffer::Buffer;
 use super::budget::Budget;
 use super::region::HUGE_PAGE;
 
-/// Gives its pages back to the system when it is dropped, if they are much of the budget for reading.
+/// A buffer that returns its pages to the system on drop, if it is a large share of the budget for reading.
 pub(crate) struct Outsized {
     bytes: Vec<u8>,
-    gives_back: bool,
+    releases_pages: bool,
 }
 
 impl Outsized {
     pub fn new(bytes: Vec<u8>) -> Self {
-        let gives_back = bytes.len() >= HUGE_PAGE && bytes.len() as u64 > Budget::current().reading() / 2;
-        Self { bytes, gives_back }
+        let releases_pages = bytes.len() >= HUGE_PAGE && bytes.len() as u64 > Budget::current().reading() / 2;
+        Self { bytes, releases_pages }
     }
 
     /// Hands the bytes to Arrow, with no copy.
     pub fn freeze(mut self) -> Buffer {
-        if !self.gives_back {
+        if !self.releases_pages {
             return std::mem::take(&mut self.bytes).into();
         }
         let start = NonNull::from(&self.bytes[..]).cast();
@@ -47,10 +47,10 @@ impl Deref for Outsized {
 impl Drop for Outsized {
     fn drop(&mut self) {
         use super::region::WHOLE_PAGES;
-        if self.gives_back {
+        if self.releases_pages {
             let skip = self.bytes.as_ptr().align_offset(WHOLE_PAGES);
             let pages = &mut self.bytes[skip..];
-            // SAFETY: the pages lie within the vector, which is not read again.
+            // SAFETY: the pages are within the vector, which is not read again.
             unsafe {
                 libc::madvise(pages.as_mut_ptr().cast(), pages.len() / WHOLE_PAGES * WHOLE_PAGES, libc::MADV_DONTNEED)
             };

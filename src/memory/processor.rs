@@ -3,7 +3,7 @@
 /// How far ahead of its reads a gather prefetches. Prefetches overlap several times better than loads do.
 pub(crate) const LINES_IN_FLIGHT: usize = 96;
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Prefetches the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch reads nothing and never faults.
@@ -19,19 +19,19 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Each of `items`, which `ask_for` has been given up to [`LINES_IN_FLIGHT`] turns earlier.
+/// Iterates over `items`, calling `prefetch_item` up to [`LINES_IN_FLIGHT`] items ahead.
 #[inline(always)]
-pub(crate) fn prefetched<T>(items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
-    prefetched_by(LINES_IN_FLIGHT, items, ask_for)
+pub(crate) fn prefetched<T>(items: &[T], prefetch_item: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    prefetched_by(LINES_IN_FLIGHT, items, prefetch_item)
 }
 
-/// As [`prefetched`], up to `turns` earlier.
+/// As [`prefetched`], up to `distance` items ahead.
 #[inline(always)]
-pub(crate) fn prefetched_by<T>(turns: usize, items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
-    items.iter().take(turns).for_each(&ask_for);
+pub(crate) fn prefetched_by<T>(distance: usize, items: &[T], prefetch_item: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    items.iter().take(distance).for_each(&prefetch_item);
     items.iter().enumerate().map(move |(position, item)| {
-        if let Some(ahead) = items.get(position + turns) {
-            ask_for(ahead);
+        if let Some(ahead) = items.get(position + distance) {
+            prefetch_item(ahead);
         }
         item
     })
@@ -53,7 +53,7 @@ pub(crate) fn has_avx512() -> bool {
     has!("avx512f") && has!("avx512dq") && has!("avx512vl")
 }
 
-/// Runs `work`, which must be inlined, as compiled for this processor.
+/// Runs `work` with the best SIMD instructions of this processor. `work` must be inlined.
 #[inline(always)]
 pub(crate) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]

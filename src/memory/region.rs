@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
-use super::headroom::{check_available, refused};
+use super::headroom::{allocation_failed, check_available};
 use crate::error::Result;
 
-/// A cache line, and what JAX needs to take memory without a copy.
+/// A cache line, and the alignment that JAX needs for zero-copy arrays.
 pub(crate) const ALIGNMENT: usize = 64;
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) const SLAB_BYTES: usize = 2 * HUGE_PAGE;
-/// From this size on, a region is worth a place in a slab.
-const MIN_CARVED_BYTES: usize = 32 << 10;
+/// Regions of at least this size are allocated from a slab.
+const MIN_SLAB_REGION_BYTES: usize = 32 << 10;
 /// A multiple of every system's page size.
 #[cfg(target_os = "linux")]
 pub(super) const WHOLE_PAGES: usize = 64 << 10;
@@ -24,7 +24,7 @@ pub(super) const WHOLE_PAGES: usize = 64 << 10;
 pub(super) struct Region {
     pub start: NonNull<u8>,
     pub len: usize,
-    /// None on the heap.
+    /// None if the region is on the heap.
     mapping: Option<Arc<MmapMut>>,
 }
 
@@ -36,27 +36,27 @@ unsafe impl Sync for Region {}
 impl Region {
     pub fn new(len: usize) -> Result<Self> {
         check_available(len)?;
-        let refused = || refused(len);
+        let allocation_failed = || allocation_failed(len);
         if len < HUGE_PAGE {
             // SAFETY: the layout's size is not zero.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(Self::heap_layout(len)) });
-            return Ok(Self { start: start.ok_or_else(refused)?, len, mapping: None });
+            return Ok(Self { start: start.ok_or_else(allocation_failed)?, len, mapping: None });
         }
-        let padded = len.checked_add(HUGE_PAGE).ok_or_else(refused)?;
-        let mut mapping = MmapMut::map_anon(padded).map_err(|_| refused())?;
+        let padded = len.checked_add(HUGE_PAGE).ok_or_else(allocation_failed)?;
+        let mut mapping = MmapMut::map_anon(padded).map_err(|_| allocation_failed())?;
         let skip = mapping.as_ptr().align_offset(HUGE_PAGE);
-        // Only whole huge pages are asked for, so the last few bytes cost no more than their size.
+        // Only whole huge pages are requested, so the last few bytes cost no more than their size.
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, skip, len - len % HUGE_PAGE);
         let start = NonNull::from(&mut mapping[skip..]).cast();
         Ok(Self { start, len, mapping: Some(mapping.into()) })
     }
 
-    /// As [`Self::new`], but one that is smaller than a huge page shares one. Batches are written faster there.
-    pub fn carved(len: usize) -> Result<Self> {
-        /// What is left of the newest slab. The lock is only tried: one held at a `fork` stays held in the child.
+    /// As [`Self::new`], but regions smaller than a huge page share one. Batches are written faster there.
+    pub fn from_slab(len: usize) -> Result<Self> {
+        /// The unused end of the newest slab. Only `try_lock` is used: a lock held at a `fork` stays held in the child.
         static REST: Mutex<Option<Region>> = Mutex::new(None);
-        let (Ok(mut rest), MIN_CARVED_BYTES..HUGE_PAGE) = (REST.try_lock(), len) else { return Self::new(len) };
+        let (Ok(mut rest), MIN_SLAB_REGION_BYTES..HUGE_PAGE) = (REST.try_lock(), len) else { return Self::new(len) };
         let taken = len.next_multiple_of(ALIGNMENT);
         let rest = match &mut *rest {
             Some(rest) if taken <= rest.len => rest,
@@ -64,7 +64,8 @@ impl Region {
         };
         let region = Self { start: rest.start, len, mapping: rest.mapping.clone() };
         // SAFETY: `taken` is within the rest.
-        (rest.start, rest.len) = (unsafe { rest.start.add(taken) }, rest.len - taken);
+        rest.start = unsafe { rest.start.add(taken) };
+        rest.len -= taken;
         Ok(region)
     }
 
@@ -78,7 +79,7 @@ impl Drop for Region {
         match &self.mapping {
             // SAFETY: `new` allocated this with the same layout.
             None => unsafe { alloc::dealloc(self.start.as_ptr(), Self::heap_layout(self.len)) },
-            // A neighbour that lives on must not keep these pages too.
+            // A neighbour that keeps the slab alive must not keep these pages too.
             #[cfg(target_os = "linux")]
             Some(slab) if Arc::strong_count(slab) > 1 => {
                 let start = self.start.addr().get();
@@ -86,7 +87,7 @@ impl Drop for Region {
                 let end = (start + self.len) / WHOLE_PAGES * WHOLE_PAGES;
                 let advice = memmap2::UncheckedAdvice::DontNeed;
                 let offset = first - slab.as_ptr().addr();
-                // SAFETY: the pages lie within this region, which is not used again.
+                // SAFETY: the pages are within this region, which is not used again.
                 let _ = (first < end).then(|| unsafe { slab.unchecked_advise_range(advice, offset, end - first) });
             }
             Some(_) => {}
@@ -101,7 +102,7 @@ mod tests {
     #[test]
     fn dropping_a_carved_region_leaves_its_neighbours_whole() {
         let bytes = |region: &Region| std::ptr::slice_from_raw_parts_mut(region.start.as_ptr(), region.len);
-        let regions: Vec<_> = (1..40).map(|step| Region::carved(step * 40_001).unwrap()).collect();
+        let regions: Vec<_> = (1..40).map(|step| Region::from_slab(step * 40_001).unwrap()).collect();
         // SAFETY: each region has its own initialised bytes, here and below.
         regions.iter().for_each(|region| unsafe { &mut *bytes(region) }.fill(7));
         let kept: Vec<_> = regions.into_iter().step_by(2).collect();

@@ -1,4 +1,4 @@
-//! Values that are made once for each key.
+//! Memoizes values by key.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -7,8 +7,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use super::PerProcess;
 use crate::error::Result;
 
-/// No lock is held while a value is made, since a waiting rayon thread may take up a job that wants the same one.
-/// So two threads may both make it. A forked child starts with none.
+/// No lock is held while a value is computed, since a waiting rayon thread may steal a job that needs the same value.
+/// So two threads may both compute it. A forked child starts with an empty map.
 pub(crate) struct Remembered<K: Send, T: Send>(PerProcess<Mutex<HashMap<K, T>>>);
 
 impl<K: Send, T: Send> Default for Remembered<K, T> {
@@ -29,7 +29,7 @@ impl<K: Eq + Hash + Send, T: Clone + Send> Remembered<K, T> {
     }
 }
 
-/// The value in `cell`. Nothing waits while another thread makes it, as that thread may be lost in a `fork`.
+/// The value in `cell`. It never waits for another thread to compute it, since that thread may be lost in a `fork`.
 pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
     cell.get().unwrap_or_else(|| {
         let made = make();

@@ -13,9 +13,9 @@ pub(super) fn is_on_callers_thread() -> bool {
     IS_CALLER.get()
 }
 
-/// Runs `work`, and all that it would give to other threads, on this one.
+/// Runs `work` on this thread, including everything that it would run in parallel.
 ///
-/// The thread is the only worker of a pool meanwhile, so that no parallel iterator reaches rayon's global pool.
+/// Meanwhile the thread is the only worker of a thread pool, so that no parallel iterator uses rayon's global pool.
 pub fn on_this_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     if rayon::current_thread_index().is_some() {
         return work();

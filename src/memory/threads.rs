@@ -1,4 +1,4 @@
-//! Thread pools, and other state that a forked child must make anew.
+//! Thread pools, and other state that a forked child must recreate.
 
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -9,7 +9,7 @@ use super::cores::own_cores;
 use super::this_thread::is_on_callers_thread;
 use crate::error::{Result, error};
 
-/// A value made on first use in each process.
+/// A value that is created on first use in each process.
 ///
 /// After a `fork` the parent's threads are gone and its locks may be held, so an inherited value is
 /// leaked: it is neither used nor dropped.
@@ -58,14 +58,14 @@ impl<T: Send + Sync> Drop for PerProcess<T> {
 /// Parallel iterators must run inside [`Threads::run`]: rayon's global pool hangs in a forked child.
 pub(crate) struct Threads {
     count: Option<usize>,
-    /// A bound on the count, whether that is given or found.
+    /// An upper bound on the count, whether the count is given or detected.
     most: usize,
     budget: Budget,
     pool: PerProcess<ThreadPool>,
 }
 
 impl Threads {
-    /// With no count, one thread for each core that is this process's own.
+    /// With no count, there is one thread for each core in this process's share.
     pub const fn new(count: Option<usize>) -> Self {
         Self::within(count, Budget::DEFAULT)
     }
@@ -75,7 +75,7 @@ impl Threads {
         Self { count, most: usize::MAX, budget, pool: PerProcess::new() }
     }
 
-    /// As [`Self::within`], for threads that read. Each holds buffers and freed memory, so a small budget has few.
+    /// As [`Self::within`], for reading threads. Each retains buffers and freed memory, so a small budget allows few.
     pub fn for_reading(count: Option<usize>, budget: Budget) -> Self {
         Self { most: budget.readers(), ..Self::within(count, budget) }
     }

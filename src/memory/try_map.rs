@@ -1,4 +1,4 @@
-//! The one parallel map. Its error does not depend on timing.
+//! A fallible parallel map, whose error is deterministic.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,7 +8,7 @@ use crate::error::Result;
 
 /// The results in order, or the error of the first item that fails. Items after a failure are not started.
 ///
-/// Items may differ much in cost, so each is a task of its own.
+/// Items may differ widely in cost, so each is a separate task.
 pub(crate) fn try_map<T: Send, U: Send>(
     items: impl IntoParallelIterator<Item = T, Iter: IndexedParallelIterator>,
     work: impl Fn(T) -> Result<U> + Sync,

@@ -7,7 +7,7 @@ use crate::tree::Tree;
 use crate::{Cast, DType, Tensor};
 
 impl Cast {
-    /// The dtype that each array gets, given the names that lead to it and the dtype that it has.
+    /// The target dtype of each array, given its path and its current dtype.
     #[doc(hidden)]
     pub fn targets(&self, arrays: &[(Vec<String>, DType)]) -> Result<Vec<DType>> {
         let casts = self.resolve(&with_parents(arrays.iter().map(|(names, _)| names)))?;
@@ -27,7 +27,7 @@ impl Cast {
     }
 }
 
-/// The dtype to train in: `int32` for wide integers, and `float32` for bools and half floats. `float64` stays.
+/// The dtype to train in: `int32` for wide integers, and `float32` for bools and half floats. `float64` is unchanged.
 pub fn default_dtype(dtype: DType) -> Result<DType> {
     match dtype {
         DType::Int32 | DType::Int64 => Ok(DType::Int32),

@@ -1,6 +1,6 @@
-//! Chats and their tools among the values of a column, which must reach a template as they are.
+//! Detects chats and tool definitions in a column's values, which must reach a chat template unchanged.
 //!
-//! A struct has one order of keys and one type for each. A column that this would change is kept as JSON text.
+//! A struct fixes the order and type of its keys. A column that this would change is stored as JSON text instead.
 
 use std::collections::HashMap;
 use std::mem::discriminant;
@@ -13,7 +13,7 @@ use serde_json::{Number, Value};
 use super::value::SampleValue;
 use crate::source::json_text;
 
-/// The column as JSON text, if it holds lists of messages or tools that no struct keeps as they are.
+/// The column as JSON text, if it contains lists of messages or tools that a struct cannot represent exactly.
 pub(super) fn as_json_text(name: &str, rows: &SampleValue) -> Option<(Field, ArrayRef)> {
     let SampleValue::List(rows) = rows else { return None };
     let all_items = || rows.iter().flat_map(items);
@@ -49,7 +49,7 @@ fn entries(dict: &SampleValue) -> &[(String, SampleValue)] {
     if let SampleValue::Dict(entries) = dict { entries } else { &[] }
 }
 
-/// Whether they have one type and the same keys in one order, with no null, which a struct takes for a missing key.
+/// Whether the values have the same type, the same keys in the same order, and no null, which looks like a missing key.
 fn are_alike(values: &[&SampleValue]) -> bool {
     let Some(&first) = values.first() else { return true };
     if values.iter().any(|&value| discriminant(value) != discriminant(first)) {
@@ -72,7 +72,7 @@ fn are_alike(values: &[&SampleValue]) -> bool {
     }
 }
 
-/// Nothing for a value that JSON cannot hold, such as an image.
+/// None for a value that JSON cannot represent, such as an image.
 fn to_json(value: &SampleValue) -> Option<Value> {
     Some(match value {
         SampleValue::Null => Value::Null,

@@ -17,7 +17,7 @@ impl Collate {
     /// The samples as one batch, as if each were a row of a table.
     ///
     /// Lists, and the first axes of tensors, are padded and masked unless one of `specs` fixes their size.
-    /// Differing dtypes are widened as NumPy widens them. Samples that are not dicts make the column `value`.
+    /// Differing dtypes are promoted as in NumPy. Samples that are not dicts become the column `value`.
     ///
     /// ```
     /// use sheaf::{Collate, SampleValue, Tensor};
@@ -65,14 +65,14 @@ fn has_own_mask(columns: &Tree<LeafColumn>, path: &str) -> bool {
     pair.is_some_and(|(values, mask)| mask.dtype == Some(DType::Bool) && mask.ndim == values.ndim)
 }
 
-/// A column of bfloat16 is held as float32.
+/// A bfloat16 column is stored as float32.
 fn shaped(column: &LeafColumn, spec: Option<&Spec>) -> Result<ArrayRef> {
     match (spec, &column.uneven) {
         (Some(spec), _) if spec.dtype() == Some(DType::BFloat16) => {
             spec.replace(spec.shape(), DType::Float32)?.shape_column(&column.array)
         }
         (Some(spec), _) => spec.shape_column(&column.array),
-        (None, Some(fault)) => Err(fault.clone()),
+        (None, Some(error)) => Err(error.clone()),
         (None, None) => Ok(column.array.clone()),
     }
 }
@@ -93,8 +93,8 @@ impl Spec {
     /// As [`Self::validate_from`], for numbers, strings and lists of them, which need only fit the dtype.
     #[doc(hidden)]
     pub fn validate_sample(&self, sample: &SampleValue, from_dim: usize) -> Result<()> {
-        let without_place = |error: crate::Error| crate::Error::new(error.kind(), error.message());
-        let values = lay_out_samples(std::slice::from_ref(sample)).map_err(without_place)?;
+        let without_location = |error: crate::Error| crate::Error::new(error.kind(), error.message());
+        let values = lay_out_samples(std::slice::from_ref(sample)).map_err(without_location)?;
         let Tree::Leaf(column) = values.into_leaf_columns()? else {
             bail!(Type, "expected {self}, found a dict");
         };
@@ -109,6 +109,6 @@ impl Spec {
             bail!(Value, "expected {self}, found numbers");
         }
         let outer = self.replace([&vec![None; from_dim], self.shape()].concat(), self.element())?;
-        shaped(&column, Some(&outer)).map(drop).map_err(without_place)
+        shaped(&column, Some(&outer)).map(drop).map_err(without_location)
     }
 }

@@ -1,4 +1,4 @@
-//! What values are laid out for.
+//! Whether values are converted to a batch or to a table.
 
 use crate::error::Result;
 use crate::layout::check_batch_bytes;
@@ -6,7 +6,7 @@ use crate::memory::check_available;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Destination {
-    /// Samples must agree in their keys and their units of time, and make at most 4 GiB.
+    /// Samples must have the same keys and time units, and total at most 4 GiB.
     Batch,
     /// A missing key and NaT are nulls, and times take the finest unit among them.
     Table,

@@ -17,8 +17,8 @@ use crate::memory::{Block, typed};
 use crate::spec::arrow_values;
 use crate::tensor::DType;
 
-/// Gives an error the column and the row of one of a level's entries.
-pub(super) type Blame<'a> = &'a dyn Fn(Error, usize) -> Error;
+/// Adds the column and the row of one of a level's entries to an error.
+pub(super) type Annotate<'a> = &'a dyn Fn(Error, usize) -> Error;
 
 pub(super) fn text(level: &[Slots]) -> Result<ArrayRef> {
     let mut builder = LargeStringBuilder::with_capacity(level.len(), 0);
@@ -44,10 +44,14 @@ pub(super) fn bytes(level: &[Slots]) -> Result<ArrayRef> {
     Ok(Arc::new(builder.finish()))
 }
 
-/// The numbers in the dtype that holds them all, which is none if all are null.
-pub(super) fn numbers(level: &[Slots], destination: Destination, blame: Blame) -> Result<(ArrayRef, Option<DType>)> {
+/// The numbers in their common dtype, which is None if all are null.
+pub(super) fn numbers(
+    level: &[Slots],
+    destination: Destination,
+    annotate: Annotate,
+) -> Result<(ArrayRef, Option<DType>)> {
     let len = count_all(level);
-    let Some(common) = common_dtype(level, destination, blame)? else {
+    let Some(common) = common_dtype(level, destination, annotate)? else {
         return Ok((Arc::new(NullArray::new(len)), None));
     };
     let stored = if common == DType::BFloat16 { DType::Float32 } else { common };
@@ -58,7 +62,7 @@ pub(super) fn numbers(level: &[Slots], destination: Destination, blame: Blame) -
         }
         _ => {
             destination.check_bytes(len.saturating_mul(stored.width()))?;
-            join(level, len, stored, blame)?
+            join(level, len, stored, annotate)?
         }
     };
     if destination == Destination::Table && stored.is_time() {
@@ -67,15 +71,17 @@ pub(super) fn numbers(level: &[Slots], destination: Destination, blame: Blame) -
     }
     let mut array = arrow_values(stored, values, nulls)?;
     if let DType::DateTime(unit) = stored
-        && let Some(zone) = common_zone(level, blame)?
+        && let Some(zone) = common_zone(level, annotate)?
     {
         array = make_array(array.to_data().into_builder().data_type(DataType::Timestamp(unit, Some(zone))).build()?);
     }
     Ok((array, Some(common)))
 }
 
-fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Result<Option<DType>> {
-    let (mut scratch, mut common, mut has_signed) = ([0; 8], None, false);
+fn common_dtype(level: &[Slots], destination: Destination, annotate: Annotate) -> Result<Option<DType>> {
+    let mut scratch = [0; 8];
+    let mut common = None;
+    let mut has_signed = false;
     for (at, &slots) in level.iter().enumerate() {
         let Some((dtype, _)) = numbers_of(slots, &mut scratch) else { continue };
         has_signed |= matches!(dtype, DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64);
@@ -85,7 +91,7 @@ fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Resu
         let so_far = common.unwrap_or(dtype);
         common = Some(match finer_time(so_far, dtype) {
             Some(finer) if destination == Destination::Table => finer,
-            _ => widest(so_far, dtype).map_err(|error| blame(error, at))?,
+            _ => widest(so_far, dtype).map_err(|error| annotate(error, at))?,
         });
     }
     // A table of signed and unsigned integers is unsigned only if its values need that.
@@ -98,10 +104,11 @@ fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Resu
     Ok(common)
 }
 
-fn join(level: &[Slots], len: usize, dtype: DType, blame: Blame) -> Result<(Buffer, Option<NullBuffer>)> {
+fn join(level: &[Slots], len: usize, dtype: DType, annotate: Annotate) -> Result<(Buffer, Option<NullBuffer>)> {
     let mut block = Block::recycled(len * dtype.width())?;
     let mut nulls = NullBufferBuilder::new(len);
-    let (mut unwritten, mut scratch) = (&mut block[..], [0; 8]);
+    let mut unwritten = &mut block[..];
+    let mut scratch = [0; 8];
     for (at, &slots) in level.iter().enumerate() {
         let count = slots.count();
         let target = unwritten.split_off_mut(..count * dtype.width()).expect("the slots were counted");
@@ -110,7 +117,7 @@ fn join(level: &[Slots], len: usize, dtype: DType, blame: Blame) -> Result<(Buff
             nulls.append_null();
             continue;
         };
-        promote(own, source, dtype, target).map_err(|error| blame(error, at))?;
+        promote(own, source, dtype, target).map_err(|error| annotate(error, at))?;
         match slots.elements() {
             Some(ArrayElements::Masked(_, masked)) => nulls.append_buffer(masked),
             _ => nulls.append_n_non_nulls(count),
@@ -119,7 +126,7 @@ fn join(level: &[Slots], len: usize, dtype: DType, blame: Blame) -> Result<(Buff
     Ok((block.freeze(), nulls.finish()))
 }
 
-/// The dtype and the bytes of some slots, unless they are a null. A lone number is written to `scratch`.
+/// The dtype and the bytes of some slots, or None for a null. A scalar is written to `scratch`.
 fn numbers_of<'a>(slots: Slots<'a>, scratch: &'a mut [u8; 8]) -> Option<(DType, &'a [u8])> {
     let (dtype, bytes) = match slots.value {
         SampleValue::Bool(flag) => (DType::Bool, [u8::from(*flag); 8]),

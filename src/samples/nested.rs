@@ -11,9 +11,9 @@ use crate::spec::ListAxis;
 use crate::tensor::DType;
 use crate::tree::Tree;
 
-/// One level of all the values, with those below it.
+/// One nesting level of all the values, with the levels below it.
 pub(super) enum NestedValues {
-    /// The dtype is none for strings, and where there is no value.
+    /// The dtype is None for strings, and if there are no values.
     Leaves(ArrayRef, Option<DType>),
     Lists(ListLevel, Box<Self>),
     Dicts {
@@ -27,7 +27,7 @@ pub(super) struct ListLevel {
     pub axis: ListAxis,
     pub count: usize,
     pub nulls: Option<NullBuffer>,
-    /// The error to give if no spec allows it: tensors differ along an axis other than their first.
+    /// The error to return unless a spec allows it: tensors differ along an axis other than their first.
     pub uneven: Option<Error>,
 }
 

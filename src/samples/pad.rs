@@ -1,4 +1,4 @@
-//! Pads tensors with zeros and no masks, by the rule and the kernel that pad a loader's lists.
+//! Pads tensors with zeros and no masks, using the same rule and kernel as a loader's lists.
 
 use crate::collate::{CellCopy, Run, place};
 use crate::error::{Result, bail};
@@ -10,7 +10,7 @@ use crate::{DType, Pad, Side, Tensor};
 /// A run can take more memory than the row that it stands for, so only this many are listed at a time.
 const LISTED_ROWS: usize = 1024;
 
-/// Adds zeros until `axis` has `size`. It never cuts. A negative axis counts from the last.
+/// Adds zeros until `axis` has `size`. It never truncates. A negative axis counts from the last.
 pub fn pad_to_size(tensor: &Tensor, size: usize, axis: isize, side: Side) -> Result<Tensor> {
     let dtype = tensor.dtype();
     let mut shape = tensor.shape().to_vec();
@@ -43,7 +43,7 @@ pub(super) fn batch_block(dtype: DType, shape: &[usize]) -> Result<Block> {
     Block::recycled(byte_size(dtype, shape)?)
 }
 
-/// Writes each of `rows` to an equal share of `out`, with zeros around it. Says whether every value fitted `to`.
+/// Writes each of `rows` to an equal share of `out`, padded with zeros. Returns whether every value fits in `to`.
 pub(super) fn pad_rows(rows: &[&[u8]], from: DType, rule: &Axis, to: DType, out: &mut [u8]) -> Result<bool> {
     let width = out.len() / rows.len() / to.width();
     let run = |(row, bytes): (usize, &&[u8])| {

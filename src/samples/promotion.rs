@@ -1,4 +1,4 @@
-//! The dtype that holds the values of several others.
+//! Type promotion: the common dtype of several dtypes.
 
 use arrow_schema::TimeUnit;
 
@@ -37,7 +37,7 @@ pub(super) fn finer_time(a: DType, b: DType) -> Option<DType> {
     (is_duration(a) == is_duration(b)).then_some(finer)
 }
 
-/// In one unit of a dtype of times.
+/// The nanoseconds in one unit of a time dtype.
 pub(super) fn nanoseconds(dtype: DType) -> Option<i64> {
     match dtype {
         DType::Date => Some(86_400_000_000_000),
@@ -51,7 +51,7 @@ pub(super) fn nanoseconds(dtype: DType) -> Option<i64> {
     }
 }
 
-/// The first integer in `source` that the float type `to` does not hold exactly.
+/// The first integer in `source` that the float type `to` cannot represent exactly.
 pub(super) fn first_rounded(from: DType, source: &[u8], to: DType) -> Option<i128> {
     let digits = match to {
         DType::Float32 => f32::MANTISSA_DIGITS,
@@ -74,7 +74,7 @@ pub(super) fn first_rounded(from: DType, source: &[u8], to: DType) -> Option<i12
     }
 }
 
-/// Writes `source` in a dtype that [`widest`] or [`finer_time`] gave.
+/// Converts `source` to a dtype that [`widest`] or [`finer_time`] returned.
 pub(super) fn promote(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> Result<()> {
     if from == to {
         target.copy_from_slice(source);
@@ -93,7 +93,7 @@ pub(super) fn promote(from: DType, source: &[u8], to: DType, target: &mut [u8]) 
     if let Some(integer) = first_rounded(from, source, to) {
         bail!(
             Value,
-            "{to} would round the integer {integer}, which stands among floats; make all integers, or all floats"
+            "{to} would round the integer {integer}, which is mixed with floats; make all integers, or all floats"
         );
     }
     let converter = Converter::new(from, to)?;

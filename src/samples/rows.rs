@@ -1,4 +1,4 @@
-//! Takes a batch apart into rows with no padding.
+//! Splits a batch into rows with no padding.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -15,7 +15,7 @@ use crate::source::is_json_text;
 use crate::tensor::{DType, Scalar, Tensor};
 
 impl Batch {
-    /// Each row as a dict. Those of a loader that is [`unpadded`](crate::LoaderBuilder::unpadded) have no padding.
+    /// Each row as a dict. Rows from an [`unpadded`](crate::LoaderBuilder::unpadded) loader have no padding.
     ///
     /// A list of numbers is a tensor, and a list of structs is a list of dicts. A chat's message has no null fields.
     ///
@@ -49,7 +49,7 @@ impl Batch {
         Ok(rows)
     }
 
-    /// Tells `writer` what it needs to know of an output, and gives each row's extent unless the rows are whole.
+    /// Configures `writer` for an output. Returns each row's extent, or None if the rows have no padding to remove.
     fn describe<'a>(&'a self, output: usize, writer: &mut RowWriter<'a>) -> Option<&'a [Extent]> {
         let layout = &self.layout;
         let extents = self.extents.as_ref()?;
@@ -68,7 +68,7 @@ impl Batch {
         let mut levels = std::iter::successors(field, |list| item_field(list.data_type()));
         writer.is_json = levels.any(|field| is_json_text(field));
         let is_values = layout.columns[column].output == output;
-        // A decoder's other arrays have an axis for each list too, and those around a struct must be taken off.
+        // A decoder's other arrays also have an axis for each list, and the lists around a struct must be unpacked.
         let is_in_lists = lists_around.iter().take(writer.path.len() - 1).any(|&lists| lists > 0);
         let has_axes = layout.outputs[output].shape.len() >= layout.columns[column].rules.len();
         let marks_coordinates = has_axes && layout.coordinates(column).is_some();
@@ -87,7 +87,7 @@ struct RowWriter<'a> {
     values: &'a Values,
     lists_around: &'a [usize],
     cell_shapes: &'a [Option<Vec<usize>>],
-    /// Whether its strings stand for values that no one type holds.
+    /// Whether the strings are JSON text, for values that have no common type.
     is_json: bool,
 }
 
@@ -128,7 +128,7 @@ impl<'a> RowWriter<'a> {
         }
     }
 
-    /// `target` is what so many `names` of the path lead to, with so many `lists` still around its struct.
+    /// `target` is the value at the first `names` names of the path, with `lists` list levels still around its struct.
     fn put(&self, target: &mut SampleValue, names: usize, lists: usize, extent: &Extent, cursor: Cursor) -> Result<()> {
         if names == self.path.len() {
             *target = self.value(extent, cursor)?;
@@ -175,8 +175,8 @@ impl<'a> RowWriter<'a> {
         let Some(items) = extent.items() else {
             return match (extent, self.cell_shapes.get(at)) {
                 (Extent::Null | Extent::NullStruct(_), _) | (_, Some(None)) => Ok(SampleValue::Null),
-                (_, Some(Some(own))) if !own.is_empty() => corner(tensor, shape, at, own),
-                _ => corner(tensor, shape, at, shape),
+                (_, Some(Some(own))) if !own.is_empty() => unpadded(tensor, shape, at, own),
+                _ => unpadded(tensor, shape, at, shape),
             };
         };
         // A null among floats has been filled with NaN.
@@ -186,15 +186,15 @@ impl<'a> RowWriter<'a> {
             _ => true,
         };
         if is_array && self.cell_shapes.is_empty() {
-            return corner(tensor, shape, at, &[&[items.len()], &shape[1..]].concat());
+            return unpadded(tensor, shape, at, &[&[items.len()], &shape[1..]].concat());
         }
         let items = items.enumerate().map(|(number, item)| self.value(item, cursor.item(number)));
         items.collect::<Result<_>>().map(SampleValue::List)
     }
 }
 
-/// The start of each axis of one item of `tensor`, as a tensor of the shape `own`, or as a number.
-fn corner(tensor: &Tensor, shape: &[usize], at: usize, own: &[usize]) -> Result<SampleValue> {
+/// One item of `tensor` without its padding: a tensor of the shape `own`, or a scalar.
+fn unpadded(tensor: &Tensor, shape: &[usize], at: usize, own: &[usize]) -> Result<SampleValue> {
     let dtype = tensor.dtype();
     let item_bytes = shape.iter().product::<usize>() * dtype.width();
     let item = &tensor.buffer()[at * item_bytes..][..item_bytes];
@@ -207,16 +207,16 @@ fn corner(tensor: &Tensor, shape: &[usize], at: usize, own: &[usize]) -> Result<
         }
     }
     let mut block = Block::recycled(own.iter().product::<usize>() * dtype.width())?;
-    copy_corner(item, shape, &mut block, own);
+    copy_unpadded(item, shape, &mut block, own);
     Tensor::from_block(dtype, own, block).map(SampleValue::Tensor)
 }
 
-fn copy_corner(from: &[u8], shape: &[usize], to: &mut [u8], own: &[usize]) {
+fn copy_unpadded(from: &[u8], shape: &[usize], to: &mut [u8], own: &[usize]) {
     if to.is_empty() || shape.get(1..) == own.get(1..) {
         return to.copy_from_slice(&from[..to.len()]);
     }
     let items = from.chunks_exact(from.len() / shape[0]).zip(to.chunks_exact_mut(to.len() / own[0]));
-    items.for_each(|(from, to)| copy_corner(from, &shape[1..], to, &own[1..]));
+    items.for_each(|(from, to)| copy_unpadded(from, &shape[1..], to, &own[1..]));
 }
 
 fn text(array: &dyn Array, at: usize, is_json: bool) -> SampleValue {
@@ -253,7 +253,7 @@ fn of_json(value: Value) -> SampleValue {
     }
 }
 
-/// A struct has the fields of all rows, and a chat template would take a part with `"image": None` for an image.
+/// A struct has the fields of all rows, and a chat template would mistake a part with `"image": None` for an image.
 fn drop_nulls_of_messages(value: &mut SampleValue, is_in_message: bool) {
     match value {
         SampleValue::List(items) => {

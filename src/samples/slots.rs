@@ -1,9 +1,9 @@
-//! The values at one level of nesting, without taking arrays apart.
+//! The values at one level of nesting, without splitting arrays.
 
 use super::value::{ArrayElements, SampleValue};
 use crate::tensor::{DType, Tensor};
 
-/// Consecutive slots of one level: all the parts of an array that its first `axis` axes pick out, or any other value.
+/// Consecutive slots of one level: all the subarrays under an array's first `axis` axes, or any other single value.
 #[derive(Clone, Copy)]
 pub(super) struct Slots<'a> {
     pub value: &'a SampleValue,
@@ -26,7 +26,7 @@ impl<'a> Slots<'a> {
         Self { value, axis: 0 }
     }
 
-    /// That of the whole array. Other values have no axes.
+    /// The shape of the whole array. Other values have no axes.
     pub fn shape(self) -> &'a [usize] {
         match self.value {
             SampleValue::Tensor(tensor) => tensor.shape(),
@@ -63,7 +63,7 @@ impl<'a> Slots<'a> {
         }
     }
 
-    /// Whether they lie within an array, whose first axis alone is ragged.
+    /// Whether the slots are inside an array. Only an array's first axis is ragged.
     pub fn are_within_array(self) -> bool {
         self.axis > 0
     }
@@ -86,7 +86,7 @@ impl<'a> Slots<'a> {
         }
     }
 
-    /// None for a null, which goes with any kind.
+    /// None for a null, which is compatible with any kind.
     pub fn kind(self) -> Option<SlotKind> {
         Some(match (self.value, self.elements()) {
             (SampleValue::Null, _) => return None,
@@ -99,7 +99,7 @@ impl<'a> Slots<'a> {
     }
 }
 
-/// The slots of a whole level.
+/// The number of slots in a level.
 pub(super) fn count_all(level: &[Slots]) -> usize {
     level.iter().map(|slots| slots.count()).fold(0, usize::saturating_add)
 }

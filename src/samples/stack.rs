@@ -20,7 +20,7 @@ use crate::{DType, Pad, Scalar, Side, Tensor};
 #[must_use]
 pub struct Stack {
     dtype: Option<DType>,
-    /// Only a dtype that was asked for may round integers.
+    /// Integers may only be rounded if the dtype was set explicitly.
     is_dtype_chosen: bool,
     variable_length: bool,
     side: Side,
@@ -33,12 +33,12 @@ impl Default for Stack {
 }
 
 impl Stack {
-    /// Takes tensors of one shape, and casts them to `float32`. An integer that this would round is an error.
+    /// Accepts tensors of one shape, and casts them to `float32`. An integer that this would round is an error.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The dtype to cast to, or `None` for the tensors' own. Floats become integers by cutting toward zero.
+    /// The dtype to cast to, or `None` for the tensors' own. Floats become integers by truncating toward zero.
     pub fn dtype(self, dtype: impl Into<Option<DType>>) -> Self {
         let dtype = dtype.into();
         Self { dtype, is_dtype_chosen: dtype.is_some(), ..self }
@@ -54,7 +54,7 @@ impl Stack {
         Self { side, ..self }
     }
 
-    /// The tensors as one.
+    /// Stacks the tensors.
     pub fn apply(&self, tensors: &[Tensor]) -> Result<Tensor> {
         let Some(first) = tensors.first() else { bail!(Value, "expected at least one sample, found none") };
         let ragged = usize::from(self.variable_length && !first.shape().is_empty());
@@ -105,16 +105,16 @@ impl Stack {
         Tensor::from_block(dtype, shape, block)
     }
 
-    /// Stacks trees leaf by leaf, with the structure of the first. Further keys in later dicts are ignored.
+    /// Stacks trees leaf by leaf, with the structure of the first. Extra keys in later dicts are ignored.
     pub fn batchify(&self, samples: &[Tree<Tensor>]) -> Result<Tree<Tensor>> {
         Tree::transpose(samples)?.try_map(|path, leaves| {
             let tensors: Vec<Tensor> = leaves.iter().copied().cloned().collect();
-            self.apply(&tensors).map_err(|error| path.blame(error))
+            self.apply(&tensors).map_err(|error| path.annotate(error))
         })
     }
 }
 
-/// Refuses a value that `to` cannot hold, except that a fraction on its way to an integer is cut.
+/// Rejects a value that does not fit in `to`. A float that is cast to an integer may lose its fraction.
 fn check_fit(tensor: &Tensor, to: DType) -> Result<()> {
     let from = tensor.dtype();
     if !from.is_float() || to.is_float() {

@@ -14,13 +14,13 @@ use crate::error::{Result, bail, error};
 #[doc(hidden)]
 pub enum ColumnValues {
     Arrow(Field, ArrayRef),
-    /// A list or an array, with an item a row.
+    /// A list or an array, with one item per row.
     Rows(SampleValue),
     Struct(Vec<(String, Self)>),
 }
 
 impl ColumnValues {
-    /// The columns as one batch, which may lie in the memory of their arrays.
+    /// The columns as one batch, which may share memory with their arrays.
     pub fn table(columns: &[(String, Self)]) -> Result<RecordBatch> {
         if columns.is_empty() {
             bail!(Value, "the dict has no columns");
@@ -29,7 +29,7 @@ impl ColumnValues {
     }
 }
 
-/// `parents` are the names above those of `columns`.
+/// `parents` is the path of the struct that contains `columns`.
 fn side_by_side(columns: &[(String, ColumnValues)], parents: &[&str]) -> Result<StructArray> {
     let path = |name| [parents, &[name]].concat();
     let mut fields = Vec::new();

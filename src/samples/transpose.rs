@@ -6,7 +6,7 @@ use crate::error::{Result, bail, error};
 use crate::tree::{Path, Step, Tree};
 
 impl<T> Tree<T> {
-    /// The structure of the first sample, with every sample's leaf at each leaf. Further keys in later dicts are ignored.
+    /// The structure of the first sample, with every sample's leaf at each leaf. Extra keys in later dicts are ignored.
     #[doc(hidden)]
     pub fn transpose(samples: &[Self]) -> Result<Tree<Vec<&T>>> {
         if samples.is_empty() {
@@ -16,12 +16,12 @@ impl<T> Tree<T> {
     }
 }
 
-/// `nodes` has what each sample holds at `path`.
+/// `nodes` has each sample's node at `path`.
 fn transpose<'a, T>(nodes: &[&'a Tree<T>], path: &mut Path) -> Result<Tree<Vec<&'a T>>> {
     let first = nodes[0];
     if first.as_leaf().is_some() {
         let leaves = nodes.iter().map(|node| node.as_leaf()).collect::<Option<_>>();
-        return leaves.map(Tree::Leaf).ok_or_else(|| path.blame(error!(Type, "expected a tensor in every sample")));
+        return leaves.map(Tree::Leaf).ok_or_else(|| path.annotate(error!(Type, "expected a tensor in every sample")));
     }
     let steps: Vec<Step> = first.children().into_iter().map(|(step, _)| step).collect();
     let mut by_step: Vec<_> = steps.iter().map(|_| Vec::with_capacity(nodes.len())).collect();
@@ -29,11 +29,11 @@ fn transpose<'a, T>(nodes: &[&'a Tree<T>], path: &mut Path) -> Result<Tree<Vec<&
         let children = node.children();
         if matches!(first, Tree::List(_)) && node.as_leaf().is_some() {
             let error = error!(Value, "expected a list or tuple of {} items, found a single value", steps.len());
-            return Err(path.blame(error).at_row(row));
+            return Err(path.annotate(error).at_row(row));
         }
         if !matches!(first, Tree::Dict(_)) && children.len() != steps.len() {
             return Err(path
-                .blame(error!(Value, "expected {} items, found {}", steps.len(), children.len()))
+                .annotate(error!(Value, "expected {} items, found {}", steps.len(), children.len()))
                 .at_row(row));
         }
         if children.iter().map(|(step, _)| step).eq(&steps) {
@@ -44,7 +44,7 @@ fn transpose<'a, T>(nodes: &[&'a Tree<T>], path: &mut Path) -> Result<Tree<Vec<&
         for (below, step) in by_step.iter_mut().zip(&steps) {
             let Some(&child) = children.get(step) else {
                 let error = error!(Key, "the sample lacks this key, which the first has").at_row(row);
-                return Err(path.below(step.clone(), |path| path.blame(error)));
+                return Err(path.below(step.clone(), |path| path.annotate(error)));
             };
             below.push(child);
         }

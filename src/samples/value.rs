@@ -31,7 +31,7 @@ pub enum SampleValue {
     Array(Box<GeneralArray>),
 }
 
-/// An array of NumPy's that no tensor can hold.
+/// A NumPy array that a tensor cannot represent.
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct GeneralArray {

@@ -1,4 +1,4 @@
-//! Lays out samples, or the rows of a table's column, a level of nesting at a time.
+//! Converts samples, or the rows of a table's column, to Arrow's layout one nesting level at a time.
 
 use std::collections::HashMap;
 
@@ -37,14 +37,14 @@ impl<'a> LevelWalk<'a> {
         if self.names.is_empty() { error } else { error.in_column(self.names.join(".")) }
     }
 
-    /// Names the row that `level[at]` belongs to.
-    fn blame(&self, error: Error, level: &[Slots], at: usize) -> Error {
+    /// Adds the column, and the row that `level[at]` belongs to, to an error.
+    fn annotate(&self, error: Error, level: &[Slots], at: usize) -> Error {
         self.in_column(error).at_row(locate(count_all(&level[..at]), &self.above)[0] as u64)
     }
 
     fn level(&mut self, mut level: Vec<Slots<'a>>) -> Result<NestedValues> {
         check_depth(self.names.len() + self.above.len())?;
-        // An empty array's dtype and inner axes are often an accident, so they count only if there is nothing else.
+        // An empty array's dtype and inner axes are often accidental, so they are only used if all arrays are empty.
         if level.iter().any(|slots| slots.count() > 0) {
             level.retain(|slots| slots.count() > 0);
         } else {
@@ -65,7 +65,7 @@ impl<'a> LevelWalk<'a> {
             Some(SlotKind::Bytes) => Ok(NestedValues::Leaves(leaves::bytes(&level)?, None)),
             Some(SlotKind::Number) | None => {
                 let (array, dtype) =
-                    leaves::numbers(&level, self.destination, &|error, at| self.blame(error, &level, at))?;
+                    leaves::numbers(&level, self.destination, &|error, at| self.annotate(error, &level, at))?;
                 Ok(NestedValues::Leaves(array, dtype))
             }
         }
@@ -79,7 +79,7 @@ impl<'a> LevelWalk<'a> {
         let message = format!("expected {}, like the values before it, found {}", expected.name(), found.name());
         let differ_in_rank = [expected, found].iter().all(|kind| matches!(kind, SlotKind::Number | SlotKind::List));
         let is_misshapen = differ_in_rank && self.destination == Destination::Batch;
-        Err(self.blame(if is_misshapen { error!(Value, "{message}") } else { error!(Type, "{message}") }, level, at))
+        Err(self.annotate(if is_misshapen { error!(Value, "{message}") } else { error!(Type, "{message}") }, level, at))
     }
 
     fn dicts(&mut self, level: &[Slots<'a>]) -> Result<NestedValues> {
@@ -100,15 +100,15 @@ impl<'a> LevelWalk<'a> {
         let keys_must_agree = self.destination == Destination::Batch;
         let first = level.iter().position(|slots| slots.entries().is_some());
         let mut fields = Vec::<(&str, Vec<Slots>)>::new();
-        let mut places = HashMap::new();
+        let mut indices = HashMap::new();
         for (at, slots) in level.iter().enumerate() {
             for (position, (name, value)) in slots.entries().unwrap_or_default().iter().enumerate() {
                 let is_in_order = fields.get(position).is_some_and(|(usual, _)| usual == name);
-                let place = if is_in_order { position } else { *places.entry(name.as_str()).or_insert(fields.len()) };
-                if place == fields.len() {
+                let index = if is_in_order { position } else { *indices.entry(name.as_str()).or_insert(fields.len()) };
+                if index == fields.len() {
                     if keys_must_agree && Some(at) != first {
-                        return Err(self.blame(
-                            error!(Key, "found the key '{name}', which those before lack"),
+                        return Err(self.annotate(
+                            error!(Key, "found the key '{name}', which earlier samples lack"),
                             level,
                             at,
                         ));
@@ -117,15 +117,15 @@ impl<'a> LevelWalk<'a> {
                     values.resize(at, Slots::NULL);
                     fields.push((name, values));
                 }
-                if fields[place].1.len() > at {
+                if fields[index].1.len() > at {
                     return Err(self.in_column(error!(Value, "two keys have the same name")));
                 }
-                fields[place].1.push(Slots::of(value));
+                fields[index].1.push(Slots::of(value));
             }
             for (name, values) in fields.iter_mut().filter(|(_, values)| values.len() == at) {
                 if keys_must_agree && slots.entries().is_some() {
-                    return Err(self.blame(
-                        error!(Key, "expected the key '{name}', which those before have"),
+                    return Err(self.annotate(
+                        error!(Key, "expected the key '{name}', which earlier samples have"),
                         level,
                         at,
                     ));
@@ -161,7 +161,7 @@ impl<'a> LevelWalk<'a> {
         Ok(NestedValues::Lists(ListLevel { axis, count, nulls, uneven }, Box::new(items)))
     }
 
-    /// The size of lists that are an inner axis of like arrays, and the error if the arrays are unlike.
+    /// The list size, if this is an inner axis on which all arrays agree, or the error if they disagree.
     fn fixed_size(&self, level: &[Slots]) -> (Option<usize>, Option<Error>) {
         if !level.iter().all(|slots| slots.are_within_array()) {
             return (None, None);
@@ -181,7 +181,7 @@ impl<'a> LevelWalk<'a> {
             first.shape(),
             level[at].shape()
         );
-        (None, Some(self.blame(error, level, at)))
+        (None, Some(self.annotate(error, level, at)))
     }
 }
 

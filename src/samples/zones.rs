@@ -1,11 +1,11 @@
-//! The zone of a column whose times each came with their own.
+//! Chooses one time zone for a column whose values each have their own.
 
 use std::sync::Arc;
 
 use arrow_array::timezone::Tz;
 use chrono::{DateTime, Offset, TimeZone};
 
-use super::leaves::Blame;
+use super::leaves::Annotate;
 use super::promotion::{NOT_A_TIME, nanoseconds};
 use super::slots::Slots;
 use super::value::{ArrayElements, SampleValue};
@@ -14,13 +14,13 @@ use crate::memory::typed;
 use crate::time_text::Offsets;
 
 /// The zone that all the times of a level have, or else one that has all their offsets, or else UTC.
-pub(super) fn common_zone(level: &[Slots], blame: Blame) -> Result<Option<Arc<str>>> {
+pub(super) fn common_zone(level: &[Slots], annotate: Annotate) -> Result<Option<Arc<str>>> {
     let Some(first) = level.iter().find_map(|&slots| zone_of(slots)) else { return Ok(None) };
     let is_null = |slots: Slots| *slots.value == SampleValue::Null || ticks_of(slots).next().is_none();
     let mut times = level.iter().enumerate().filter(|(_, slots)| !is_null(**slots));
     let is_first_zoned = times.next().is_none_or(|(_, &slots)| zone_of(slots).is_some());
     if let Some((at, _)) = times.find(|(_, slots)| zone_of(**slots).is_some() != is_first_zoned) {
-        return Err(blame(
+        return Err(annotate(
             error!(Value, "some times have a zone and some have none; give all of them one, or none"),
             at,
         ));

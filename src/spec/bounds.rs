@@ -10,7 +10,7 @@ use crate::memory::Block;
 use crate::tensor::{Number, with_number};
 use crate::{DType, Scalar, Tensor};
 
-/// A bound as it is given: a shape, and as many values of any type.
+/// A bound as the user passed it: a shape, and its values of any type.
 pub(super) type Given = (Vec<usize>, Vec<Scalar>);
 
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ impl Bounds {
         pairs(&self.minimum, &other.minimum).chain(pairs(&self.maximum, &other.maximum)).all(|(a, b)| a == b)
     }
 
-    /// Numbers that equal bounds share, whatever shapes they were given in: the first and last of each.
+    /// Values to hash, which equal bounds share whatever their shapes: the first and last value of each bound.
     pub fn digest(&self) -> Vec<i128> {
         let bits = |value: &Scalar| match *value {
             Scalar::Int(int) => int,
@@ -65,7 +65,7 @@ impl Bounds {
         Some((0..tail.iter().product()).map(|at| self.at(&unravel(at, &tail))).collect())
     }
 
-    /// The first of the flat `values` that is outside the bounds and not null, and what is wrong with it.
+    /// The index of the first non-null element of the flat `values` that is out of bounds, and its error.
     pub fn first_outside(
         &self,
         shape: &[Option<usize>],
@@ -105,7 +105,7 @@ fn first_outside_period<T: Number + PartialOrd>(
     checks.position(|(at, (bytes, range))| !range.contains(&T::load(bytes)) && is_valid(at))
 }
 
-/// It has no early exit and compares whole runs of bounds, so that it is vectorised.
+/// This has no early exit and compares whole runs of bounds, so that it is vectorised.
 fn all_within<T: Number + PartialOrd>(values: &[u8], period: &[RangeInclusive<T>]) -> bool {
     const RUN: usize = 64;
     let is_within = |bytes: &[u8], low: T, high: T| (low <= T::load(bytes)) & (T::load(bytes) <= high);
@@ -139,7 +139,7 @@ fn bound(name: &str, shape: &[Option<usize>], dtype: DType, (sizes, values): Giv
     Tensor::from_block(dtype, sizes, block)
 }
 
-/// False for NaN. Both are of one dtype.
+/// False for NaN. Both values have the same dtype.
 fn at_most(a: Scalar, b: Scalar) -> bool {
     match (a, b) {
         (Scalar::Int(a), Scalar::Int(b)) => a <= b,
@@ -148,7 +148,7 @@ fn at_most(a: Scalar, b: Scalar) -> bool {
     }
 }
 
-/// A float32 is written with its own few digits, as the user typed it.
+/// Formats a float32 with its shortest representation, as the user typed it.
 fn shortest(value: Scalar, dtype: DType) -> String {
     match value {
         Scalar::Float(float) if dtype != DType::Float64 => format!("{:?}", float as f32),

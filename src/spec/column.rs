@@ -1,4 +1,4 @@
-//! Makes an Arrow column into what a spec declares it to be.
+//! Casts and reshapes an Arrow column to match a spec.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::tensor::Converter;
 use crate::{DType, Scalar};
 
 impl Spec {
-    /// The field of what [`Self::shape_column`] makes of a column of `field`, with the bounds in its metadata.
+    /// The field that [`Self::shape_column`] produces from a column of `field`, with the bounds in its metadata.
     pub(crate) fn shape_field(&self, field: &Field) -> Result<Field> {
         let data_type = self.shaped_type(&self.shape, field.data_type())?;
         if let Some(shape) = tensor_shape(field)?.filter(|shape| shape.len() > 1)
@@ -87,7 +87,7 @@ impl Spec {
             && list.null_count() == 0
             && item_field(&list.value_type()).is_some() == item_field(item.data_type()).is_some()
         {
-            // The axis is right already, and an image has too many slots to look at each.
+            // The axis already matches, and an image has too many slots to check one by one.
             above.push(ListAxis::Fixed(*size as usize));
             let items = self.shape_level(list.values(), item.data_type(), above)?;
             return Ok(Arc::new(FixedSizeListArray::try_new_with_length(
@@ -107,8 +107,8 @@ impl Spec {
             if let Some((slot, Some(range))) =
                 ranges.iter().enumerate().find(|(_, range)| range.as_ref().is_some_and(|range| range.len() != width))
             {
-                let fault = error!(Value, "expected a list of {width} for {self}, found one of {}", range.len());
-                return Err(placed(fault, slot, above));
+                let error = error!(Value, "expected a list of {width} for {self}, found one of {}", range.len());
+                return Err(with_position(error, slot, above));
             }
             if ranges.iter().filter(|range| range.is_none()).count().saturating_mul(width) > MAX_BATCH_BYTES / 8 {
                 bail!(Limit, "the null rows of {self} would take too much memory");
@@ -167,7 +167,7 @@ impl Spec {
             return Ok(source.clone());
         }
         let nulls = source.logical_nulls();
-        // A whole decimal may lie beyond int64.
+        // A whole decimal may be outside the range of int64.
         let from = match source.data_type().is_decimal() && from == DType::Int64 {
             true if to.is_float() => DType::Float64,
             true if to == DType::UInt64 => to,
@@ -179,17 +179,17 @@ impl Spec {
             if !Converter::new(from, to)?.run(&values, &mut block) {
                 for (at, bytes) in values.chunks_exact(from.width()).enumerate() {
                     if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(at)) {
-                        Scalar::load(from, bytes).to_bytes(to).map_err(|fault| placed(fault, at, above))?;
+                        Scalar::load(from, bytes).to_bytes(to).map_err(|error| with_position(error, at, above))?;
                     }
                 }
             }
             values = block.freeze();
         }
         if let Some(bounds) = &self.bounds
-            && let Some((at, fault)) =
+            && let Some((at, error)) =
                 bounds.first_outside(&self.shape, &values, nulls.as_ref(), &|at| locate(at, above))
         {
-            return Err(placed(fault, at, above));
+            return Err(with_position(error, at, above));
         }
         if source.data_type() == target {
             return Ok(source.clone());
@@ -243,9 +243,9 @@ pub(crate) fn locate(mut slot: usize, above: &[ListAxis]) -> Vec<usize> {
     position
 }
 
-fn placed(fault: Error, slot: usize, above: &[ListAxis]) -> Error {
+fn with_position(error: Error, slot: usize, above: &[ListAxis]) -> Error {
     let position = locate(slot, above);
-    at_position(fault, &position[1..]).at_row(position[0] as u64)
+    at_position(error, &position[1..]).at_row(position[0] as u64)
 }
 
 /// The items of any kind of list, and the range of them in each slot that is not null.
@@ -279,7 +279,7 @@ fn list_ranges(list: &ArrayRef) -> (&ArrayRef, Vec<Option<Range<usize>>>) {
     }
 }
 
-/// The ranges end to end, with `null_width` nulls for each that is missing. A single run is not copied.
+/// Concatenates the ranges, with `null_width` nulls for each missing one. A single run is not copied.
 fn gather(values: &ArrayRef, ranges: &[Option<Range<usize>>], null_width: usize) -> Result<ArrayRef> {
     let filled = || ranges.iter().flatten().filter(|range| !range.is_empty());
     let total = filled().map(Range::len).sum();

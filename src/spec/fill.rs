@@ -1,4 +1,4 @@
-//! Tensors made to a spec: constant ones and random ones.
+//! Creates constant and random tensors that match a spec.
 
 use super::Spec;
 use crate::error::{Result, bail};
@@ -7,8 +7,8 @@ use crate::random::Random;
 use crate::tensor::{Number, byte_size, with_number};
 use crate::{DType, Scalar, Tensor};
 
-/// Each of these gives a tensor of the spec's dtype, whose shape is `outer_dims` and then the spec's.
-/// Only [`Spec::sample`] heeds bounds.
+/// Each method returns a tensor of the spec's dtype, whose shape is `outer_dims` followed by the spec's shape.
+/// Only [`Spec::sample`] respects bounds.
 impl Spec {
     /// All zeros.
     pub fn zeros(&self, outer_dims: &[usize]) -> Result<Tensor> {
@@ -70,7 +70,7 @@ impl Spec {
         }
     }
 
-    /// The dtype and shape of a tensor made to this spec.
+    /// The dtype and shape of a tensor for this spec.
     fn extent(&self, outer_dims: &[usize]) -> Result<(DType, Vec<usize>)> {
         let dtype = self.tensor_dtype("tensors")?;
         let Some(inner) = self.fixed_shape() else {
@@ -141,7 +141,7 @@ fn finite_floats(range: &(Scalar, Scalar)) -> Option<(f64, f64)> {
     (low.is_finite() && high.is_finite()).then_some((low, high))
 }
 
-/// The usual bounds, such as an action's, with no choice to make for each element.
+/// The fast path for finite float bounds, such as an action's, with no branch for each element.
 fn uniform_floats(dtype: DType, shape: Vec<usize>, ranges: &[(f64, f64)], mut random: Random) -> Result<Tensor> {
     let mut block = Block::recycled(byte_size(dtype, &shape)?)?;
     with_number!(dtype, T => {
@@ -159,7 +159,7 @@ fn exponential(random: &mut Random) -> f64 {
     -(1.0 - random.fraction()).ln()
 }
 
-/// By the method of Box and Muller.
+/// Uses the Box-Muller transform.
 fn normal(random: &mut Random) -> f64 {
     (2.0 * exponential(random)).sqrt() * (std::f64::consts::TAU * random.fraction()).cos()
 }

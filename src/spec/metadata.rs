@@ -1,4 +1,4 @@
-//! What an Arrow type cannot say about a tree or a spec, kept as JSON in the metadata of a field or a schema.
+//! The parts of a tree or a spec that an Arrow type cannot express, stored as JSON in field or schema metadata.
 
 use arrow_schema::Metadata;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub(super) enum NodeKind {
     Namespace,
 }
 
-/// Numbers are kept as text, which holds infinities and all 64 bits of an integer.
+/// Numbers are stored as text, which preserves infinities and all 64 bits of an integer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Bound {
     shape: Vec<usize>,
@@ -35,7 +35,7 @@ pub(super) struct Bound {
 pub(super) struct Notes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeKind>,
-    /// The field's name stands for an integer key.
+    /// Whether the field's name represents an integer key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub integer_key: bool,
     /// A dtype that Arrow or Parquet would store as another.
@@ -60,7 +60,7 @@ impl Notes {
         serde_json::from_value(json).map_err(damaged)
     }
 
-    /// `metadata` with these notes in place of any that it had.
+    /// `metadata` with these notes, replacing any earlier ones.
     pub fn written_to(&self, mut metadata: Metadata) -> Metadata {
         metadata.remove(KEY);
         if *self != Self::default() {

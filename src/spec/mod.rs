@@ -1,4 +1,4 @@
-//! Descriptions of arrays: a shape, a dtype and perhaps bounds.
+//! Descriptions of arrays: a shape, a dtype and optional bounds.
 
 mod bounds;
 mod column;
@@ -21,7 +21,7 @@ use crate::error::{Error, Result, bail};
 use crate::tree::Tree;
 use crate::{DType, Scalar, Tensor};
 
-/// What the elements of a [`Spec`] are.
+/// The element type of a [`Spec`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SpecType {
@@ -61,7 +61,7 @@ impl fmt::Display for SpecType {
     }
 }
 
-/// The shape and dtype of an array, and perhaps inclusive bounds on its values.
+/// The shape and dtype of an array, and optional inclusive bounds on its values.
 ///
 /// A nested spec is a [`Tree`] of specs.
 ///
@@ -116,7 +116,7 @@ impl Spec {
         Ok(self)
     }
 
-    /// Another shape and type with the same bounds, which must suit them.
+    /// Another shape and type with the same bounds, which must be valid for them.
     pub fn replace(&self, shape: impl Into<Vec<Option<usize>>>, element: impl Into<SpecType>) -> Result<Self> {
         let plain = Self::ragged(shape, element);
         match self.bounds() {
@@ -135,12 +135,12 @@ impl Spec {
         self.shape.iter().copied().collect()
     }
 
-    /// What its elements are.
+    /// The element type.
     pub fn element(&self) -> SpecType {
         self.element
     }
 
-    /// The dtype of its elements, unless they are strings.
+    /// The dtype of the elements. None for strings and bytes.
     pub fn dtype(&self) -> Option<DType> {
         if let SpecType::Tensor(dtype) = self.element { Some(dtype) } else { None }
     }
@@ -162,12 +162,12 @@ impl Spec {
         self.shape.iter().try_fold(1usize, |count, size| count.checked_mul((*size)?))
     }
 
-    /// Whether its elements are floating-point numbers.
+    /// Whether the elements are floating-point numbers.
     pub fn is_continuous(&self) -> bool {
         self.dtype().is_some_and(DType::is_float)
     }
 
-    /// Whether its elements are anything else.
+    /// Whether the elements are anything but floating-point numbers.
     pub fn is_discrete(&self) -> bool {
         !self.is_continuous()
     }
@@ -177,7 +177,7 @@ impl Spec {
         self.bounds.as_ref().map(|bounds| (&bounds.minimum, &bounds.maximum))
     }
 
-    /// Whether a tensor has this dtype and shape, and lies within the bounds.
+    /// Whether a tensor has this dtype and shape, and is within the bounds.
     pub fn contains(&self, tensor: &Tensor) -> bool {
         self.validate(tensor).is_ok()
     }
@@ -201,13 +201,13 @@ impl Spec {
         let Some(bounds) = &self.bounds else { return Ok(()) };
         let locate = |at| bounds::unravel(at, tensor.shape());
         match bounds.first_outside(&self.shape, tensor.buffer(), None, &locate) {
-            Some((at, fault)) => Err(at_position(fault, &locate(at))),
+            Some((at, error)) => Err(at_position(error, &locate(at))),
             None => Ok(()),
         }
     }
 }
 
-/// Adds to an error where in an array the fault is.
+/// Adds a position in an array to an error.
 fn at_position(error: Error, position: &[usize]) -> Error {
     match position {
         [] => error,
@@ -216,7 +216,7 @@ fn at_position(error: Error, position: &[usize]) -> Error {
 }
 
 impl Tree<Spec> {
-    /// Checks a tree of tensors of the same structure. The error names the path at fault.
+    /// Validates a tree of tensors of the same structure. The error names the invalid path.
     pub fn validate(&self, tensors: &Tree<Tensor>) -> Result<()> {
         let pairs = self.pair(tensors)?;
         pairs.try_map(|path, (spec, tensor)| spec.validate(tensor).map_err(|error| error.in_column(path.dotted())))?;
@@ -224,7 +224,7 @@ impl Tree<Spec> {
     }
 }
 
-/// Bounds are compared once broadcast.
+/// Bounds are compared after broadcasting.
 impl PartialEq for Spec {
     fn eq(&self, other: &Self) -> bool {
         self.shape == other.shape

@@ -1,7 +1,7 @@
 //! Trees as Arrow fields, and trees of arrays as struct arrays and record batches.
 //!
 //! A container is a struct, and one with no children is a column of nulls, because Parquet has no empty
-//! struct. Positions and integer keys become names. The metadata says what each field stood for.
+//! struct. Positions and integer keys become names. The metadata records the original kind of each field.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ fn node_of<T>(tree: &Tree<T>) -> Result<NodeKind> {
     Ok(match tree {
         Tree::Leaf(_) => NodeKind::Leaf,
         Tree::None => NodeKind::None,
-        Tree::Static(_) => bail!(Type, "a static value has no place in an Arrow schema"),
+        Tree::Static(_) => bail!(Type, "a static value cannot be stored in an Arrow schema"),
         Tree::List(_) => NodeKind::List,
         Tree::Tuple(_) => NodeKind::Tuple,
         Tree::NamedTuple(name, _) => NodeKind::NamedTuple(name.clone()),
@@ -80,7 +80,7 @@ pub(super) fn check_distinct(fields: &Fields) -> Result<()> {
     }
 }
 
-/// The container that `node` names, around the trees of `fields`.
+/// Builds the kind of container that `node` names, from the trees of `fields`.
 pub(super) fn container<T>(node: Option<NodeKind>, fields: &Fields, children: Vec<Tree<T>>) -> Result<Tree<T>> {
     check_distinct(fields)?;
     let names = fields.iter().map(|field| field.name().clone());
@@ -140,7 +140,7 @@ fn columns_below(tree: &Tree<ArrayRef>, fields: &Fields, rows: usize) -> Vec<Arr
     tree.children().into_iter().zip(fields).map(column).collect()
 }
 
-/// The root must be a dict: a struct array has nowhere to say that it stood for anything else.
+/// The root must be a dict: a struct array has no metadata to record another kind of root.
 impl TryFrom<&Tree<ArrayRef>> for StructArray {
     type Error = Error;
 

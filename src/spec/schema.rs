@@ -15,10 +15,10 @@ pub(super) const EXTENSION_NAME: &str = "ARROW:extension:name";
 pub(super) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
 
 impl Tree<Spec> {
-    /// The schema of a table with one such tree a row. [`Self::from_schema`] gives the same tree back.
+    /// The schema of a table with one such tree per row. [`Self::from_schema`] returns the same tree.
     ///
     /// Containers are structs, fixed axes fixed-size lists and ragged axes lists. Bounds, and which
-    /// structs stand for tuples or lists, are in the metadata.
+    /// structs represent tuples or lists, are in the metadata.
     ///
     /// ```
     /// use sheaf::{DType, Spec, tree::Tree};
@@ -43,7 +43,7 @@ pub(crate) fn specs_of(fields: &Fields) -> Result<Tree<Spec>> {
     SchemaReader { dicts_only: true, names: Vec::new(), shape: Vec::new() }.fields(None, fields)
 }
 
-/// A place in a schema.
+/// A position in a schema.
 #[derive(Clone)]
 struct SchemaReader<'a> {
     dicts_only: bool,
@@ -131,7 +131,7 @@ pub(crate) fn element_of(leaf: &DataType) -> Result<SpecType> {
     }
 }
 
-/// The usual Arrow type of a column of such elements. Every bfloat16 is a float32.
+/// The usual Arrow type for a column of this element type. bfloat16 is stored as float32.
 pub(super) fn arrow_type(element: SpecType) -> DataType {
     match element {
         SpecType::Text => DataType::Utf8,

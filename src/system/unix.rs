@@ -11,12 +11,12 @@ pub(crate) fn modified(metadata: &Metadata) -> (i64, i64) {
     (metadata.mtime(), metadata.mtime_nsec())
 }
 
-/// When anything about the file changed. No program can set this back.
+/// The time of the last change to the file or its metadata. No program can set it back.
 pub(crate) fn status_changed(metadata: &Metadata) -> (i64, i64) {
     (metadata.ctime(), metadata.ctime_nsec())
 }
 
-/// The mode, owner, group and links, a change to which moves [`status_changed`] too.
+/// The mode, owner, group and link count. Changing any of them also updates [`status_changed`].
 pub(crate) fn status(metadata: &Metadata) -> (u32, u32, u32, u64) {
     (metadata.mode(), metadata.uid(), metadata.gid(), metadata.nlink())
 }
@@ -25,12 +25,12 @@ pub(crate) fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
     (first.dev(), first.ino()) == (second.dev(), second.ino())
 }
 
-/// The room that a file takes. Its holes take none.
+/// The disk space that a file uses, not counting the holes of a sparse file.
 pub(crate) fn bytes_on_disk(metadata: &Metadata) -> u64 {
     512 * metadata.blocks()
 }
 
-/// The room that is left on the disk of `file`, if it tells.
+/// The free space on the file system of `file`, if it is reported.
 #[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
 pub(crate) fn free_bytes(file: &File) -> Option<u64> {
     // SAFETY: the struct is plain numbers, and the call only fills it.
@@ -47,7 +47,7 @@ pub(crate) fn open_private(path: &Path) -> std::io::Result<File> {
 }
 
 pub(crate) fn user_id() -> u32 {
-    // SAFETY: it only asks a question.
+    // SAFETY: the call has no preconditions.
     unsafe { libc::geteuid() }
 }
 
@@ -58,17 +58,17 @@ pub(crate) fn host_name() -> Vec<u8> {
     name.into_iter().take_while(|&byte| byte != 0).collect()
 }
 
-/// All the cores, those that this process may not use too.
+/// The number of cores, including those that this process may not use.
 pub(crate) fn cores_on_machine() -> Option<usize> {
-    // SAFETY: it only asks a question.
+    // SAFETY: the call has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).ok()
 }
 
-/// Has `before` run ahead of each `fork`, and the others after it.
+/// Registers `before` to run before each `fork`, and the other handlers to run after it.
 ///
 /// # Safety
 /// The handlers must neither allocate nor take a lock.
 pub(crate) unsafe fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
-    // SAFETY: the caller vouches for the handlers.
+    // SAFETY: the caller guarantees that the handlers are safe to run.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }

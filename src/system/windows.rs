@@ -40,7 +40,7 @@ pub(crate) fn modified(metadata: &Metadata) -> (i64, i64) {
     seconds_and_nanoseconds(metadata.last_write_time())
 }
 
-/// The standard library gives no such time. That of creation at least shows a file that was replaced.
+/// The standard library has no change time here. The creation time at least detects a replaced file.
 pub(crate) fn status_changed(metadata: &Metadata) -> (i64, i64) {
     seconds_and_nanoseconds(metadata.creation_time())
 }
@@ -50,7 +50,7 @@ fn seconds_and_nanoseconds(ticks: u64) -> (i64, i64) {
     ((ticks / 10_000_000) as i64, (ticks % 10_000_000 * 100) as i64)
 }
 
-/// Nothing moves the time of creation.
+/// A constant, since no change of metadata updates the creation time.
 pub(crate) fn status(_: &Metadata) -> (u32, u32, u32, u64) {
     Default::default()
 }
@@ -59,7 +59,7 @@ pub(crate) fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
     (first.len(), first.last_write_time()) == (second.len(), second.last_write_time())
 }
 
-/// Files have no holes.
+/// Sparse files are not detected.
 pub(crate) fn bytes_on_disk(metadata: &Metadata) -> u64 {
     metadata.len()
 }
@@ -68,7 +68,7 @@ pub(crate) fn free_bytes(_: &File) -> Option<u64> {
     None
 }
 
-/// A new file has the rights of its folder.
+/// A new file inherits the permissions of its folder.
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path)
 }

@@ -1,4 +1,4 @@
-//! Converts runs of elements between dtypes, refusing what would change in silence.
+//! Converts runs of elements between dtypes, rejecting values that would silently change.
 
 use std::fmt;
 
@@ -65,7 +65,7 @@ pub(crate) use with_number;
 pub(crate) trait Number: Copy + Into<Scalar> {
     fn load(bytes: &[u8]) -> Self;
     fn store(self, bytes: &mut [u8]);
-    /// The nearest value, and whether that is a faithful one. Floats may round, but not overflow.
+    /// The nearest value, and whether the conversion is valid. Floats may round, but not overflow.
     fn nearest(value: Scalar) -> (Self, bool);
 }
 
@@ -152,7 +152,7 @@ pub(crate) struct Converter {
     from: DType,
     to: DType,
     run: fn(&[u8], &mut [u8]) -> bool,
-    /// For times that change their unit first. `run` then converts their counts.
+    /// Set for times that change their unit first. `run` then converts their counts.
     rescale: Option<Rescale>,
 }
 
@@ -184,14 +184,14 @@ impl Converter {
         Ok(Self { from, to, run, rescale: None })
     }
 
-    /// Counts times or durations in `unit`, as values of `to`. One that is no whole number of it does not fit.
+    /// Converts times or durations to counts of `unit`, as values of `to`. A fractional count does not fit.
     pub fn in_unit(from: DType, unit: TimeUnit, to: DType) -> Self {
         let (DType::DateTime(own) | DType::TimeDelta(own)) = from else { unreachable!("only times have a unit") };
         let rescale = Rescale { unit, factor: 1000i64.pow((own as u32).abs_diff(unit as u32)), is_finer: unit > own };
         Self { from, to, run: with_number!(to, T => convert::<i64, T> as _), rescale: Some(rescale) }
     }
 
-    /// Converts every element, as a C cast would, and says whether all of them fit.
+    /// Converts every element, as a C cast would, and returns whether all of them fit.
     #[inline]
     pub fn run(&self, source: &[u8], target: &mut [u8]) -> bool {
         match self.rescale {
@@ -202,7 +202,8 @@ impl Converter {
 
     fn run_rescaled(&self, rescale: Rescale, source: &[u8], target: &mut [u8]) -> bool {
         const BLOCK: usize = 32;
-        let (mut counts, mut all_fit) = ([[0; 8]; BLOCK], true);
+        let mut counts = [[0; 8]; BLOCK];
+        let mut all_fit = true;
         for (times, target) in source.as_chunks::<8>().0.chunks(BLOCK).zip(target.chunks_mut(BLOCK * self.to.width())) {
             for (time, count) in times.iter().zip(&mut counts) {
                 let rescaled = rescale.apply(i64::load(time));

@@ -67,12 +67,12 @@ const NAMES: [(DType, &str); 22] = [
 ];
 
 impl DType {
-    /// NumPy's name for it.
+    /// NumPy's name for the dtype.
     pub fn name(self) -> &'static str {
         NAMES.iter().find(|(dtype, _)| *dtype == self).expect("every dtype is named").1
     }
 
-    /// The bytes of one element.
+    /// The size of one element, in bytes.
     pub fn width(self) -> usize {
         match self {
             Self::Bool | Self::Int8 | Self::UInt8 => 1,
@@ -107,7 +107,7 @@ impl DType {
             DataType::Float16 => Self::Float16,
             DataType::Float32 => Self::Float32,
             DataType::Float64 | DataType::Null => Self::Float64,
-            // float64 holds whole numbers of up to 15 digits exactly.
+            // float64 represents integers of up to 15 digits exactly.
             DataType::Decimal64(16.., ..=0) | DataType::Decimal128(16.., ..=0) | DataType::Decimal256(16.., ..=0) => {
                 Self::Int64
             }

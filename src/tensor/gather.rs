@@ -1,14 +1,15 @@
-//! Copies scattered rows side by side, where `take` cannot: its rows lie in one array, with no gaps between them.
+//! Gathers and scatters strided rows. Arrow's `take` cannot, since it needs rows in one array with no gaps.
 
 use crate::memory::{prefetch, prefetched, with_best_instructions};
 
 pub(crate) const CACHE_LINE: usize = 64;
-/// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
+/// How many rows ahead to prefetch: about as many cache misses as a core keeps in flight.
 const ROWS_AHEAD: usize = 16;
 /// Single elements of a smaller source are mostly in some cache, and prefetching them only costs time.
 const CACHED_BYTES: usize = 16 << 20;
 
-/// Fills `target` with the first `width` bytes that `source` gives for each of `rows`. They lie among `source_bytes`.
+/// Fills `target` with the first `width` bytes that `source` returns for each of `rows`.
+/// The source spans `source_bytes`.
 ///
 /// ```text
 /// source  a b . c d . e f .    a row every 3 bytes, width 2
@@ -38,7 +39,7 @@ pub(crate) fn gather<'a, Row>(
     }
 }
 
-/// Copies the rows of `width` bytes that lie side by side in `source` to `target`, one every `stride` bytes.
+/// Copies the contiguous rows of `width` bytes in `source` to `target`, one every `stride` bytes.
 pub(crate) fn scatter(source: &[u8], width: usize, target: &mut [u8], stride: usize) {
     /// A row is copied as `COUNT` moves of `N` bytes, the last of which may overlap the one before it.
     #[inline(always)]
@@ -52,7 +53,7 @@ pub(crate) fn scatter(source: &[u8], width: usize, target: &mut [u8], stride: us
         for row in 0..rows {
             for at in 0..COUNT {
                 let at = if at + 1 == COUNT { width - N } else { at * N };
-                // SAFETY: the move lies within the row, and the row within both slices, as was asserted.
+                // SAFETY: the move is within the row, and the row is within both slices, as asserted above.
                 unsafe {
                     let to = target.as_mut_ptr().add(row * stride + at);
                     to.copy_from_nonoverlapping(source.as_ptr().add(row * width + at), N);
@@ -89,7 +90,7 @@ pub(super) fn strided<const N: usize>(source: &[u8], first: usize, step: isize, 
     let Some((last, target)) = target.split_last_mut() else { return };
     let end = first.wrapping_add_signed(target.len() as isize * step);
     *last = source[end];
-    // A step that is known when this is compiled becomes a shuffle of whole vectors.
+    // A step that is known at compile time becomes a shuffle of whole vectors.
     match step {
         0 => target.fill(*last),
         -1 => target.iter_mut().zip(source[end..=first].iter().rev()).for_each(|(to, from)| *to = *from),
@@ -132,7 +133,7 @@ fn runs<'a, Row>(
     }
 }
 
-/// Asks for a row's first cache lines. The processor follows a longer row by itself.
+/// Prefetches a row's first cache lines. The hardware prefetcher handles the rest of a longer row.
 #[inline(always)]
 pub(crate) fn prefetch_row(source: &[u8], start: usize, width: usize) {
     let first = source.as_ptr().wrapping_add(start);
@@ -170,7 +171,8 @@ mod tests {
         let rows: Vec<usize> = (0..9).collect();
         for (width, gap) in (0..140).flat_map(|width| [(width, 1), (width, 3)]) {
             let source: Vec<u8> = (0..9 * width).map(|at| (at % 251) as u8).collect();
-            let (mut spread, mut found) = (vec![0; 9 * (width + gap)], vec![0; source.len()]);
+            let mut spread = vec![0; 9 * (width + gap)];
+            let mut found = vec![0; source.len()];
             scatter(&source, width, &mut spread, width + gap);
             gather(&rows, |row| &spread[row * (width + gap)..], 0, width, &mut found);
             assert_eq!(found, source, "width {width}, gap {gap}");

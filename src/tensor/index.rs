@@ -36,16 +36,16 @@ pub enum Index {
     Int(i64),
     /// Evenly spaced positions. Ends are counted from the end if they are negative, and clamped to the axis.
     Slice {
-        /// The first position, or else the end that `step` leads away from.
+        /// The first position. None starts at the beginning, or at the end if `step` is negative.
         start: Option<i64>,
-        /// The position to stop before, or else past the other end.
+        /// The position to stop before. None continues to the end of the axis.
         stop: Option<i64>,
         /// The distance from one position to the next, which is not zero.
         step: i64,
     },
     /// A new axis of size 1.
     NewAxis,
-    /// All the axes that no other item takes.
+    /// All the axes that no other item indexes.
     Ellipsis,
     /// Integer positions on one axis, or a mask of bools over as many axes as it has.
     Array(Tensor),
@@ -70,7 +70,7 @@ index_from!(
 );
 
 impl Index {
-    /// The positions that it chooses among `len` rows, in order.
+    /// The positions that the index selects among `len` rows, in order.
     pub(crate) fn rows(&self, len: u64) -> Result<Vec<u64>> {
         let selection = Selector::new(std::slice::from_ref(self))?.select(&[len as usize])?;
         if selection.shape().len() > 1 {
@@ -91,7 +91,7 @@ pub struct Mask<'a> {
 }
 
 impl<'a> Mask<'a> {
-    /// An error unless it is of bools.
+    /// Returns an error unless the tensor's dtype is bool.
     pub fn new(mask: &'a Tensor) -> Result<Self> {
         if mask.dtype != DType::Bool {
             bail!(Type, "expected a mask of bool, found one of {}", mask.dtype);
@@ -99,12 +99,12 @@ impl<'a> Mask<'a> {
         Ok(Self { shape: &mask.shape, bits: packed(&mask.data)? })
     }
 
-    /// The flat positions where it is true.
+    /// The flat positions where the mask is true.
     pub fn positions(&self) -> Result<Tensor> {
         true_positions(&self.bits)
     }
 
-    /// The elements of `tensor` where it is true.
+    /// The elements of `tensor` where the mask is true.
     pub fn apply(&self, tensor: &Tensor) -> Result<Tensor> {
         if self.shape != tensor.shape {
             bail!(Value, "expected a mask of the array's shape {:?}, found {:?}", tensor.shape, self.shape);
@@ -130,7 +130,7 @@ impl Tensor {
         Ok((mask.apply(self)?, mask.positions()?))
     }
 
-    /// [`Self::getitem`] with an index that serves many tensors.
+    /// [`Self::getitem`] with an index that is reused for many tensors.
     #[doc(hidden)]
     pub fn select(&self, selector: &Selector) -> Result<Self> {
         if let Some(rows) = selector.take_rows(self.dtype, &self.shape, &self.data) {
@@ -145,7 +145,7 @@ impl Tensor {
         Ok(Self { shape: selection.shape().to_vec(), data, ..*self })
     }
 
-    /// [`Self::setitem`] with an index that serves many tensors.
+    /// [`Self::setitem`] with an index that is reused for many tensors.
     #[doc(hidden)]
     pub fn assign(&self, selector: &Selector, value: &Self) -> Result<Self> {
         let selection = selector.select(&self.shape)?;

@@ -36,18 +36,18 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     data: Buffer,
-    /// Whether `data` was made for a tensor, rather than being memory that has another owner.
+    /// Whether `data` was allocated for a tensor, instead of being shared with another owner.
     is_own: bool,
 }
 
 /// A tensor in memory that is borrowed, and need not be aligned.
 #[derive(Clone, Copy, Debug)]
 pub struct TensorBytes<'a> {
-    /// The type of its elements.
+    /// The type of the elements.
     pub dtype: DType,
     /// The size of each axis.
     pub shape: &'a [usize],
-    /// Its elements in row-major order.
+    /// The elements in row-major order.
     pub bytes: &'a [u8],
 }
 
@@ -58,7 +58,7 @@ impl PartialEq for Tensor {
     }
 }
 
-/// The bytes of a tensor of that dtype and shape, unless no memory could hold them.
+/// The size in bytes of a tensor of this dtype and shape, or an error if that overflows.
 pub(crate) fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     // Empty axes are left out of the check, so that no stride of an empty tensor overflows either.
     let bytes = shape.iter().try_fold(dtype.width(), |bytes, &size| bytes.checked_mul(size.max(1)));
@@ -78,12 +78,12 @@ impl Tensor {
         Self::from_block(T::DTYPE, shape, block)
     }
 
-    /// A tensor of freshly written bytes. Unlike [`Self::from_buffer`]'s, it reaches Python with no copy.
+    /// A tensor of freshly written bytes. Unlike one from [`Self::from_buffer`], it reaches Python with no copy.
     pub(crate) fn from_block(dtype: DType, shape: impl Into<Vec<usize>>, block: Block) -> Result<Self> {
         Ok(Self { is_own: true, ..Self::from_buffer(dtype, shape, block.freeze())? })
     }
 
-    /// A tensor of which `write` writes every byte, or else gives None.
+    /// A tensor whose bytes are all written by `write`. None if `write` or the allocation fails.
     #[doc(hidden)]
     pub fn written(dtype: DType, shape: Vec<usize>, write: impl FnOnce(&mut [u8]) -> Option<()>) -> Option<Self> {
         let mut block = Block::recycled(byte_size(dtype, &shape).ok()?).ok()?;
@@ -114,7 +114,7 @@ impl Tensor {
         Ok(Self { dtype, shape, data, is_own: false })
     }
 
-    /// The type of its elements.
+    /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -124,18 +124,18 @@ impl Tensor {
         &self.shape
     }
 
-    /// Its bytes.
+    /// The underlying bytes.
     pub fn buffer(&self) -> &Buffer {
         &self.data
     }
 
-    /// Its elements, flat. Dates, times and durations are read as `i64`.
+    /// The elements, flattened. Dates, times and durations are read as `i64`.
     pub fn values<T: Element>(&self) -> Result<&[T]> {
         if T::DTYPE != self.dtype && !(self.dtype.is_time() && T::DTYPE == DType::Int64) {
             bail!(Type, "expected a tensor of {}, found one of {}", T::DTYPE, self.dtype);
         }
         if self.dtype == DType::Bool && self.data.iter().fold(0, |all, byte| all | byte) > 1 {
-            bail!(Value, "a tensor of bool holds a byte that is neither 0 nor 1");
+            bail!(Value, "a tensor of bool contains a byte that is neither 0 nor 1");
         }
         // SAFETY: the buffer is aligned for `T`, and every bit pattern left is a valid `T`.
         Ok(unsafe { std::slice::from_raw_parts(self.data.as_ptr().cast(), self.data.len() / size_of::<T>()) })
@@ -168,9 +168,9 @@ impl Tensor {
         Self::from_block(dtype, self.shape.clone(), block)
     }
 
-    /// Its bytes as equal parts, each of which starts at a multiple of 64: a row of `uint8` for each.
+    /// The bytes split into `count` equal parts, each aligned to 64 bytes and returned as a row of `uint8`.
     ///
-    /// They are copied unless they lie so already, in memory that sheaf made for this tensor.
+    /// They are copied unless they are already aligned, in memory that sheaf allocated for this tensor.
     #[doc(hidden)]
     pub fn aligned_parts(&self, count: usize) -> Result<Self> {
         let width = self.data.len() / count;
@@ -183,7 +183,7 @@ impl Tensor {
         Self::from_block(DType::UInt8, [count, stride], block)
     }
 
-    /// Some of the items along its first axis, with no copy.
+    /// A range of the first axis, with no copy.
     pub(crate) fn rows(&self, rows: std::ops::Range<usize>) -> Self {
         let width = self.data.len() / self.shape[0].max(1);
         let data = self.data.slice_with_length(rows.start * width, rows.len() * width);
@@ -195,7 +195,7 @@ impl Tensor {
         if self.data.as_ptr().align_offset(ALIGNMENT) == 0 { self.into_writable() } else { self.copied() }
     }
 
-    /// As [`Self::into_unshared`], but aligned only for its dtype, as what Arrow's `take` makes is.
+    /// As [`Self::into_unshared`], but aligned only for its dtype, like the output of Arrow's `take`.
     #[doc(hidden)]
     pub fn into_writable(self) -> Result<Self> {
         let is_unshared = self.is_own && self.data.strong_count() == 1 && self.data.ptr_offset() == 0;
@@ -208,7 +208,7 @@ impl Tensor {
         Self::from_block(self.dtype, self.shape, block)
     }
 
-    /// Its elements as one flat Arrow array of [`DType::storage`], with no copy.
+    /// The elements as one flat Arrow array of [`DType::storage`], with no copy.
     pub(crate) fn storage(&self) -> ArrayRef {
         let len = self.data.len() / self.dtype.width();
         let data = ArrayData::builder(self.dtype.storage()).len(len).add_buffer(self.data.clone());

@@ -9,9 +9,10 @@ use crate::memory::{Block, typed, typed_mut, with_best_instructions};
 /// From this many set bits, a word is quicker to list a byte at a time than a bit at a time.
 const DENSE_BITS: usize = 12;
 
-/// The places of each byte's set bits, lowest first.
+/// The positions of each byte's set bits, lowest first.
 static SET_BITS: [[u8; 8]; 256] = {
-    let (mut table, mut at) = ([[0; 8]; 256], 0usize);
+    let mut table = [[0; 8]; 256];
+    let mut at = 0usize;
     while at < 256 * 8 {
         let byte = at / 8;
         let bit = at % 8;
@@ -38,7 +39,7 @@ pub(super) fn packed(mask: &[u8]) -> Result<BooleanBuffer> {
     Ok(BooleanBuffer::new(block.freeze(), 0, mask.len()))
 }
 
-/// The positions of the set bits of what [`packed`] gave, as `int64`.
+/// The positions of the set bits in a result of [`packed`], as `int64`.
 pub(super) fn true_positions(mask: &BooleanBuffer) -> Result<Tensor> {
     let words = typed::<u64>(mask.values());
     let count = mask.count_set_bits();

@@ -1,4 +1,4 @@
-//! The elements that an index chose, as nested loops around one contiguous run.
+//! The elements that an index selects, as nested loops around one contiguous run.
 
 use std::ops::Range;
 
@@ -15,14 +15,15 @@ const TILE_BYTES: usize = 4096;
 /// How many positions are listed for one `take`, where no array of them was given.
 const LISTED_ROWS: usize = 4096;
 
-/// `len` places, `step` elements apart.
+/// `len` positions, `step` elements apart.
 #[derive(Clone, Copy)]
 pub(super) struct StridedAxis {
     pub len: usize,
     pub step: isize,
 }
 
-/// From `first`: for each place of `outer`, each offset of `table` and each place of `inner`, `run` elements.
+/// Starting at `first`: `run` elements for each position of `outer`,
+/// each offset of `table` and each position of `inner`.
 pub(crate) struct ElementSelection {
     shape: Vec<usize>,
     first: usize,
@@ -42,7 +43,7 @@ impl ElementSelection {
         while let Some(axis) = axes.pop_if(|axis| axis.step == run as isize) {
             run *= axis.len;
         }
-        // An axis that goes on where the one below it ends makes one long axis with it.
+        // Adjacent axes are merged if the outer stride continues the inner axis.
         axes.dedup_by(|inner, outer| {
             let is_joined = outer.step == inner.step * inner.len as isize;
             if is_joined {
@@ -84,7 +85,7 @@ impl ElementSelection {
         &self.shape
     }
 
-    /// The chosen elements, if they lie side by side and in order.
+    /// The selected elements, if they are contiguous and in order.
     pub(super) fn only_run(&self) -> Option<Range<usize>> {
         let is_one_run = self.table.is_none() && self.inner.is_empty() && self.run > 0;
         is_one_run.then(|| self.first..self.first + self.run)
@@ -106,7 +107,7 @@ impl ElementSelection {
         });
     }
 
-    /// A copy of the chosen elements of `source`.
+    /// A copy of the selected elements of `source`.
     pub fn read(&self, dtype: DType, source: &[u8]) -> Result<Tensor> {
         let bytes = byte_size(dtype, &self.shape)?;
         let width = dtype.width();
@@ -129,17 +130,16 @@ impl ElementSelection {
         Tensor::from_block(dtype, self.shape.clone(), block)
     }
 
-    /// The table, if it alone says how far each run is from the first element.
+    /// The table, if it alone determines each run's offset from the first element.
     fn only_table(&self) -> Option<ScalarBuffer<i64>> {
         let is_alone = self.outer.is_empty() && self.inner.is_empty() && self.scale == 1;
         self.table.as_ref().filter(|_| is_alone).map(|table| table.data.clone().into())
     }
 
-    /// Fills `target` with the chosen `rows`, whose positions are listed some thousands at a time.
+    /// Fills `target` with the selected `rows`, whose positions are listed a few thousand at a time.
     fn take_listed(&self, rows: &ByteRows, row_bytes: usize, target: &mut [u8]) -> Result<()> {
-        let mut pieces = target.chunks_mut(LISTED_ROWS * row_bytes);
-        let mut take =
-            |positions: Vec<i64>| pieces.next().map_or(Ok(()), |piece| rows.copy_to(&positions.into(), piece));
+        let mut tiles = target.chunks_mut(LISTED_ROWS * row_bytes);
+        let mut take = |positions: Vec<i64>| tiles.next().map_or(Ok(()), |tile| rows.copy_to(&positions.into(), tile));
         let mut positions = Vec::new();
         let mut outcome = Ok(());
         self.for_each_run(|row| {
@@ -152,7 +152,7 @@ impl ElementSelection {
         outcome.and_then(|()| take(positions))
     }
 
-    /// For slices, and for runs that are long or that are no rows of the source.
+    /// For slices, and for runs that are long or are not aligned to rows of the source.
     fn copy_runs(&self, width: usize, source: &[u8], target: &mut [u8]) {
         let copy = match self.run * width {
             1 => strided::<1>,
@@ -181,7 +181,7 @@ impl ElementSelection {
         });
     }
 
-    /// The same selection of a source whose elements are whole runs, if all its runs lie on such a grid.
+    /// The same selection with whole runs as its elements, if all runs are aligned to multiples of their length.
     fn in_rows(&self) -> Option<Self> {
         let run = self.run as isize;
         let divided =
@@ -197,7 +197,7 @@ impl ElementSelection {
         })
     }
 
-    /// Does all that can fail in writing `value` to the chosen elements.
+    /// Does all the fallible work of writing `value` to the selected elements.
     pub fn prepare_write(self, value: Tensor) -> Result<Write> {
         if value.shape == self.shape {
             return Ok(Write { values: value, selection: self });
@@ -231,12 +231,12 @@ fn walk(axes: &[StridedAxis], start: usize, visit: &mut impl FnMut(usize)) {
 /// A write that has been checked and cannot fail.
 pub(crate) struct Write {
     selection: ElementSelection,
-    /// Used from its start again whenever it runs out.
+    /// Repeated cyclically if it is shorter than the selection.
     values: Tensor,
 }
 
 impl Write {
-    /// Writes in row-major order, so the last of several values for one position stays.
+    /// Writes in row-major order, so the last of several values for one position wins.
     pub fn apply(&self, target: &mut [u8]) {
         let values = self.values.data.as_slice();
         let width = self.values.dtype.width();

@@ -1,4 +1,4 @@
-//! NumPy's rules for which elements an index chooses.
+//! NumPy's rules for which elements an index selects.
 
 use super::kernels::{ByteRows, MAX_ROW_BYTES};
 use super::positions::{packed, true_positions};
@@ -60,7 +60,7 @@ impl Item {
 }
 
 impl Selector {
-    /// An error if it fits no shape.
+    /// Returns an error if the index is invalid for every shape.
     pub fn new(index: &[Index]) -> Result<Self> {
         if index.iter().filter(|item| matches!(item, Index::Ellipsis)).count() > 1 {
             bail!(Index, "an index can have only one ellipsis");
@@ -68,12 +68,13 @@ impl Selector {
         index.iter().map(Item::new).collect::<Result<_>>().map(Self)
     }
 
-    /// A copy of what it chooses from the bytes of a tensor.
+    /// A copy of the selected elements, from the bytes of a tensor.
     pub(crate) fn read(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
         self.take_rows(dtype, shape, bytes).unwrap_or_else(|| self.select(shape)?.read(dtype, bytes))
     }
 
-    /// The commonest index, one list of rows, goes straight to `take`. None for any other.
+    /// The fast path for the most common index, one list of rows, which goes straight to `take`.
+    /// None for any other index.
     pub(super) fn take_rows(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Option<Result<Tensor>> {
         let [Item::Positions { positions, least: 0.., most }] = &self.0[..] else { return None };
         let (&rows, inner) = shape.split_first().filter(|_| positions.shape.len() == 1)?;
@@ -87,7 +88,7 @@ impl Selector {
         })
     }
 
-    /// What the index chooses from a tensor of `shape`.
+    /// The elements that the index selects from a tensor of `shape`.
     pub(crate) fn select(&self, shape: &[usize]) -> Result<ElementSelection> {
         let taken: usize = self.0.iter().map(Item::axes_taken).sum();
         let Some(untaken) = shape.len().checked_sub(taken) else {
@@ -119,7 +120,7 @@ impl Selector {
                 Item::Positions { .. } => arrays.push((item, axis, stride(axis))),
                 Item::Mask { shape: mask, .. } => {
                     let covered = &shape[axis..axis + mask.len()];
-                    // NumPy lets an empty axis of a mask stand for an axis of any size.
+                    // NumPy lets an empty axis of a mask match an axis of any size.
                     if mask.iter().zip(covered).any(|(&size, &wanted)| size != wanted && size != 0) {
                         bail!(Index, "a mask of shape {mask:?} does not match the shape {shape:?} from axis {axis}");
                     }
@@ -153,7 +154,7 @@ impl Selector {
         !self.0.iter().skip_while(|item| !is_array(item)).skip_while(is_array).any(|item| is_array(&item))
     }
 
-    /// The arrays, each with its axis and stride, as one table of offsets in units of the number beside it.
+    /// Combines the arrays, each with its axis and stride, into one table of offsets. Also returns the offsets' unit.
     fn table(&self, arrays: &[(&Item, usize, usize)], shape: &[usize]) -> Result<(Tensor, usize)> {
         let shapes: Vec<_> = self.0.iter().filter_map(Item::positions).map(Tensor::shape).collect();
         let common = common_shape(&shapes)
@@ -196,7 +197,7 @@ fn within(position: i64, axis: usize, shape: &[usize]) -> Result<usize> {
     found.ok_or_else(|| error!(Index, "index {position} is out of range for axis {axis} of the shape {shape:?}"))
 }
 
-/// The first position of a Python slice, and how many it has.
+/// The first position and the length of a Python slice.
 fn slice(start: Option<i64>, stop: Option<i64>, step: i64, size: usize) -> Result<(usize, usize)> {
     let size = size as i64;
     let (low, high) = if step < 0 { (-1, size - 1) } else { (0, size) };

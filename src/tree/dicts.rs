@@ -1,4 +1,4 @@
-//! Operations that enter dicts only, and take any other node as a whole.
+//! Operations that recurse into dicts only, and treat any other node as a single value.
 
 use std::collections::HashMap;
 
@@ -11,15 +11,15 @@ type Zipped<'a, T> = (Path, Vec<&'a Tree<T>>);
 impl<T> Tree<T> {
     /// Merges dicts at every depth; any other value in `update` replaces the old one.
     ///
-    /// Existing keys keep their place, and new ones follow.
+    /// Existing keys keep their position, and new keys are appended.
     pub fn merge(self, update: Self) -> Self {
         match (self, update) {
             (Self::Dict(mut entries), Self::Dict(updates)) => {
-                let places: HashMap<_, _> = entries.iter().map(|(key, _)| key.clone()).zip(0..).collect();
+                let positions: HashMap<_, _> = entries.iter().map(|(key, _)| key.clone()).zip(0..).collect();
                 for (key, update) in updates {
-                    match places.get(&key) {
-                        Some(&place) => {
-                            let (_, old): &mut (_, Self) = &mut entries[place];
+                    match positions.get(&key) {
+                        Some(&position) => {
+                            let (_, old): &mut (_, Self) = &mut entries[position];
                             *old = std::mem::replace(old, Self::None).merge(update);
                         }
                         None => entries.push((key, update)),
@@ -31,9 +31,9 @@ impl<T> Tree<T> {
         }
     }
 
-    /// Walks the first dict in entry order, and gives what all of them hold at each value that is no dict.
+    /// Walks the first dict in entry order, and returns the nodes of all dicts at each value that is not a dict.
     ///
-    /// A key that another dict lacks is an error. Further keys there are ignored.
+    /// A key that another dict lacks is an error. Extra keys in the other dicts are ignored.
     pub fn zip<'a>(dicts: &[&'a Self]) -> Result<Vec<Zipped<'a, T>>> {
         if dicts.is_empty() || dicts.iter().any(|dict| !matches!(dict, Self::Dict(_))) {
             bail!(Type, "only dicts can be zipped, and there must be at least one");

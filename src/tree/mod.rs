@@ -35,7 +35,7 @@ pub enum Tree<T> {
     Leaf(T),
     /// No value and no leaves.
     None,
-    /// A value that is part of the structure, and so no leaf.
+    /// A value that is part of the structure, and so is not a leaf.
     Static(Static),
     /// Items by position.
     List(Vec<Tree<T>>),
@@ -49,7 +49,7 @@ pub enum Tree<T> {
     Namespace(Vec<(String, Tree<T>)>),
 }
 
-/// Gives a node's replacement, or `None` to rebuild it from its children. It replaces every leaf.
+/// Returns a node's replacement, or `None` to rebuild the node from its children. It must replace every leaf.
 type Replace<'f, 'a, T, U, E> = dyn FnMut(&Path, &'a Tree<T>) -> Result<Option<Tree<U>>, E> + 'f;
 
 impl<T> Tree<T> {
@@ -60,7 +60,8 @@ impl<T> Tree<T> {
 
     /// The entry of a dict.
     pub fn get(&self, key: impl Into<Key>) -> Option<&Self> {
-        let (Self::Dict(entries), key) = (self, key.into()) else { return None };
+        let Self::Dict(entries) = self else { return None };
+        let key = key.into();
         entries.iter().find(|(other, _)| *other == key).map(|(_, child)| child)
     }
 
@@ -81,7 +82,7 @@ impl<T> Tree<T> {
         }
     }
 
-    /// The children in the order of their leaves, each with its place among [`Self::children`].
+    /// The children in leaf order, each with its position in [`Self::children`].
     fn sorted_children(&self) -> Vec<(usize, (Step, &Self))> {
         let mut children: Vec<_> = self.children().into_iter().enumerate().collect();
         if matches!(self, Self::Dict(_) | Self::Namespace(_)) {
@@ -113,13 +114,13 @@ impl<T> Tree<T> {
         }
         let children = self.sorted_children();
         let mut rebuilt: Vec<_> = children.iter().map(|_| Tree::None).collect();
-        for (place, (step, child)) in children {
-            rebuilt[place] = path.below(step, |path| child.rebuild(path, replace))?;
+        for (position, (step, child)) in children {
+            rebuilt[position] = path.below(step, |path| child.rebuild(path, replace))?;
         }
         Ok(self.with_children(rebuilt))
     }
 
-    /// Replaces the outermost nodes that `replace` has an answer for, which include every leaf.
+    /// Replaces the outermost nodes for which `replace` returns a tree. It must return one for every leaf.
     fn replace<'a, U>(&'a self, mut replace: impl FnMut(&Path, &'a Self) -> Option<Tree<U>>) -> Tree<U> {
         let Ok(tree) = self.rebuild::<U, Infallible>(&mut Path::default(), &mut |path, node| Ok(replace(path, node)));
         tree
@@ -175,7 +176,7 @@ impl<T> Tree<T> {
         (leaves, structure)
     }
 
-    /// This structure with other leaves, of which there must be just as many.
+    /// This structure with other leaves. The number of leaves must match.
     pub fn unflatten<U>(&self, leaves: impl IntoIterator<Item = U>) -> Result<Tree<U>> {
         let mut leaves = Vec::from_iter(leaves).into_iter();
         let expected = self.leaves().len();
@@ -201,7 +202,7 @@ impl<T> Tree<T> {
         self.unflatten(self.leaves().into_iter().zip(leaves))
     }
 
-    /// What tells this container from others, besides its children.
+    /// The container's kind and name, which identify it apart from its children.
     pub(crate) fn kind(&self) -> (u8, &str) {
         match self {
             Self::Leaf(_) => (0, ""),
@@ -219,7 +220,7 @@ impl<T> Tree<T> {
 impl<T: Hash> Tree<T> {
     /// A hash of the structure and the leaves that is the same in every process.
     ///
-    /// The order of a dict's entries does not matter. That of a list's items does.
+    /// The order of a dict's entries does not matter, but the order of a list's items does.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = twox_hash::XxHash64::with_seed(0);
         self.hash(&mut hasher);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Path, Tree};
 use crate::error::{Result, bail};
 
-/// Says whether a node belongs to one of the groups of [`Tree::partition`].
+/// Returns whether a node belongs to one of the groups of [`Tree::partition`].
 pub type Filter<'a, T> = &'a dyn Fn(&Tree<T>) -> bool;
 
 impl<T> Tree<T> {

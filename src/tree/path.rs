@@ -1,4 +1,4 @@
-//! The way from a tree's root to one of its nodes.
+//! Paths from a tree's root to its nodes.
 
 use std::fmt::{self, Write};
 
@@ -54,7 +54,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// The way from a container to one of its children.
+/// One step from a container to one of its children.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Step {
@@ -67,7 +67,7 @@ pub enum Step {
 }
 
 impl Step {
-    /// The bare name or number, which is what a column is called.
+    /// The bare name or number, which is used as a column name.
     pub fn name(&self) -> String {
         match self {
             Self::Index(index) => index.to_string(),
@@ -87,7 +87,7 @@ impl fmt::Display for Step {
     }
 }
 
-/// The steps from a tree's root to a node. It prints as the Python that would follow it: `.c[0]['key']`.
+/// The steps from a tree's root to a node. It prints in Python syntax: `.c[0]['key']`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Path(Vec<Step>);
 
@@ -106,8 +106,8 @@ impl Path {
         self.0.iter().map(Step::name).collect()
     }
 
-    /// Names the path as an error's column, unless it leads to the root.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    /// Sets the path as an error's column, unless it is the root.
+    pub(crate) fn annotate(&self, error: Error) -> Error {
         if self.0.is_empty() { error } else { error.in_column(self.dotted()) }
     }
 

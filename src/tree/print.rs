@@ -11,7 +11,7 @@ impl<T> Tree<T> {
     /// The tree as text, with `leaf` for each leaf.
     ///
     /// A container puts its items on lines of their own if one of them spans lines, or if there are
-    /// several and they would pass `line_width`. A namespace always does.
+    /// several and they would exceed `line_width`. A namespace always does.
     pub fn print(&self, line_width: usize, leaf: impl Fn(&T) -> String) -> String {
         self.text(line_width, &leaf)
     }

@@ -1,4 +1,4 @@
-//! Values that count as structure, and so are passed over by whatever visits leaves.
+//! Values that count as structure, and so are skipped by operations on leaves.
 
 use std::any::Any;
 use std::fmt;
@@ -45,7 +45,7 @@ impl PartialEq for Static {
 }
 
 impl<T: Clone + fmt::Display + Any + Send + Sync> Tree<T> {
-    /// Wraps the leaves that `is_static` accepts, so that they are leaves no more.
+    /// Wraps the leaves that `is_static` accepts, so that they are no longer leaves.
     pub fn mask(&self, is_static: impl Fn(&T) -> bool) -> Self {
         self.replace(|_, node| {
             let leaf = node.as_leaf()?.clone();
@@ -53,7 +53,7 @@ impl<T: Clone + fmt::Display + Any + Send + Sync> Tree<T> {
         })
     }
 
-    /// Makes a leaf of every static value that is a `T`.
+    /// Turns every static value of type `T` back into a leaf.
     pub fn unmask(&self) -> Self {
         self.replace(|_, node| match node {
             Self::Static(value) => value.get().cloned().map(Self::Leaf),

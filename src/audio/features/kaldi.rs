@@ -11,8 +11,8 @@ const LOWEST_HERTZ: f64 = 20.0;
 const PREEMPHASIS: f32 = 0.97;
 /// Kaldi takes samples as 16-bit integers.
 const FULL_SCALE: f64 = 32768.0;
-/// Keeps a band that never changes from being divided by zero.
-const LEAST_VARIANCE: f64 = 1e-12;
+/// Avoids a division by zero on a constant band.
+const MIN_VARIANCE: f64 = 1e-12;
 
 pub(in crate::audio) struct Kaldi {
     framing: Framing,
@@ -20,7 +20,7 @@ pub(in crate::audio) struct Kaldi {
     bands: MelBands,
 }
 
-/// Frames of 25 ms, one every 10 ms, that lie wholly within the clip.
+/// Frames of 25 ms with a hop of 10 ms. Only frames that fit entirely in the clip are used.
 #[derive(Clone, Copy)]
 pub(super) struct Framing {
     size: usize,
@@ -73,12 +73,12 @@ impl Kaldi {
             },
         )?;
         if normalize {
-            by_band.chunks_exact_mut(frames.max(1)).for_each(|band| standardize(band, LEAST_VARIANCE));
+            by_band.chunks_exact_mut(frames.max(1)).for_each(|band| standardize(band, MIN_VARIANCE));
         }
         let mut values = zeros(by_band.len())?;
         for (frame, out) in values.chunks_exact_mut(bands).enumerate() {
             out.iter_mut().zip(by_band[frame..].iter().step_by(frames)).for_each(|(out, value)| *out = *value);
         }
-        Ok(Clip { values: Floats::Passing(values), rows: 1, len: frames, fill: 0.0, stage: waveform.stage })
+        Ok(Clip { values: Floats::Transient(values), rows: 1, len: frames, fill: 0.0, stage: waveform.stage })
     }
 }

@@ -1,4 +1,4 @@
-//! The part that all features share: from windowed frames to the logarithms of their energy in each band.
+//! The stage that all features share: from windowed frames to the log energy in each mel band.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use realfft::{RealFftPlanner, RealToComplex};
 use crate::error::Result;
 use crate::memory::{with_best_instructions, zeros};
 
-/// The frames that go through the filters side by side.
+/// The number of frames that are filtered at once, with SIMD.
 const LANES: usize = 16;
 
 pub(super) struct MelBands {
     transform: Arc<dyn RealToComplex<f32>>,
     filters: Vec<Filter>,
-    /// The energy below which all counts the same.
-    least: f32,
+    /// Energies are clamped to this minimum before the logarithm.
+    min_energy: f32,
 }
 
 /// The weights of one band, without the zeros on either side.
@@ -29,8 +29,8 @@ pub(super) fn triangle(at: f64, [left, peak, right]: [f64; 3]) -> f64 {
 }
 
 impl MelBands {
-    /// `weight` is given a band and a bin of the transform of `size` samples.
-    pub fn new(size: usize, bands: usize, least: f32, weight: impl Fn(usize, usize) -> f64) -> Self {
+    /// `weight` takes a band and a bin of an FFT of `size` samples.
+    pub fn new(size: usize, bands: usize, min_energy: f32, weight: impl Fn(usize, usize) -> f64) -> Self {
         let filter = |band| {
             let all = (0..=size / 2).map(|bin| weight(band, bin) as f32);
             let first_bin = all.clone().position(|weight| weight > 0.0).unwrap_or(0);
@@ -39,7 +39,7 @@ impl MelBands {
         Self {
             transform: RealFftPlanner::new().plan_fft_forward(size),
             filters: (0..bands).map(filter).collect(),
-            least,
+            min_energy,
         }
     }
 
@@ -47,7 +47,7 @@ impl MelBands {
         self.filters.len()
     }
 
-    /// Natural logarithms, as `[bands, frames]`. `window` sets every sample of the frame of that number.
+    /// Returns log energies as `[bands, frames]`. `window` takes a frame's index, and writes all its samples.
     #[inline(always)]
     pub fn logarithms(&self, frames: usize, window: impl Fn(usize, &mut [f32])) -> Result<Vec<f32>> {
         let mut logarithms = zeros(self.bands() * frames)?;
@@ -70,7 +70,7 @@ impl MelBands {
                     for (filter, band) in self.filters.iter().zip(logarithms.chunks_exact_mut(frames)) {
                         let mut energies = filter.apply(&powers);
                         for energy in &mut energies {
-                            *energy = ln(if *energy > self.least { *energy } else { self.least });
+                            *energy = ln(if *energy > self.min_energy { *energy } else { self.min_energy });
                         }
                         band[first..first + count].copy_from_slice(&energies[..count]);
                     }
@@ -94,7 +94,7 @@ impl Filter {
     }
 }
 
-/// The logarithm of a positive, normal number. Unlike the standard one, it is vectorised.
+/// The logarithm of a positive, normal float. Unlike `f32::ln`, this is vectorised.
 #[inline(always)]
 fn ln(x: f32) -> f32 {
     const HALF_ROOT: u32 = std::f32::consts::FRAC_1_SQRT_2.to_bits();

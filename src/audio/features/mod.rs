@@ -20,7 +20,7 @@ pub(super) enum Extractor {
 }
 
 impl AudioFeatures {
-    /// The frames that so many samples give.
+    /// The number of frames for a clip of `samples`.
     pub(super) fn frames(self, samples: usize, rate: u32) -> usize {
         match self {
             Self::Whisper => whisper::frames(samples),
@@ -43,7 +43,7 @@ impl Extractor {
             bail!(Damaged, "the audio has a sample that is NaN or infinite");
         }
         if (audio.length_of(waveform.len) * audio.bands) as u64 > MAX_SAMPLES {
-            bail!(Limit, "the clip's features pass the limit of 2^28 values: Audio(seconds=) takes a part of it");
+            bail!(Limit, "the clip's features exceed the limit of 2^28 values: Audio(seconds=) crops it");
         }
         match self {
             Self::Whisper(whisper) => {

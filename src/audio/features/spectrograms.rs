@@ -1,4 +1,4 @@
-//! Shows whatever a batch holds of a clip as bands over time.
+//! Converts a batch's waveforms or features to spectrograms, for display.
 
 use super::kaldi::Kaldi;
 use crate::audio::clip::{Clip, Stage};
@@ -6,7 +6,7 @@ use crate::audio::{Audio, AudioFeatures};
 use crate::error::Result;
 
 pub(crate) struct Spectrograms {
-    /// How many of the array's axes lie outside one spectrogram. Each channel of a waveform has its own.
+    /// The number of leading axes before each spectrogram. Each channel of a waveform has its own spectrogram.
     pub outer_axes: usize,
     pub bands: usize,
     pub frames: usize,
@@ -15,7 +15,7 @@ pub(crate) struct Spectrograms {
 }
 
 impl Spectrograms {
-    /// For an array of that `shape`, which `audio` has decoded.
+    /// For an array of this `shape` that was decoded with `audio`.
     pub fn new(audio: &Audio, shape: &[usize]) -> Self {
         let last = shape.len() - 1;
         let (outer_axes, frames) = match audio.features {

@@ -10,8 +10,8 @@ use crate::error::Result;
 const WINDOW: usize = 400;
 const HOP: usize = 160;
 const HERTZ_PER_BIN: f64 = 40.0;
-const LEAST_ENERGY: f32 = 1e-10;
-/// The powers of ten that are kept below a clip's loudest.
+const MIN_ENERGY: f32 = 1e-10;
+/// The range that is kept below a clip's peak, in powers of ten.
 const DYNAMIC_RANGE: f32 = 8.0;
 /// Slaney's scale is linear up to this mel, at 1 kHz, and logarithmic above.
 const LAST_LINEAR_MEL: f64 = 15.0;
@@ -39,10 +39,10 @@ impl Whisper {
             triangle(bin as f64 * HERTZ_PER_BIN, corners) * 2.0 / (corners[2] - corners[0])
         };
         let hann = (0..WINDOW).map(|at| (0.5 - 0.5 * (TAU * at as f64 / WINDOW as f64).cos()) as f32).collect();
-        Self { window: hann, bands: MelBands::new(WINDOW, bands, LEAST_ENERGY, weight) }
+        Self { window: hann, bands: MelBands::new(WINDOW, bands, MIN_ENERGY, weight) }
     }
 
-    /// The features of `waveform` once it is `padded` with silence. Frames of only silence are one value, its fill.
+    /// The features of `waveform`, padded with silence to `padded` samples. Silent frames are left to [`Clip::fill`].
     pub fn apply(&self, waveform: &Clip, padded: usize) -> Result<Clip> {
         let samples = &waveform.values[..];
         let computed = frames(padded).min((samples.len() + WINDOW / 2).div_ceil(HOP));
@@ -70,10 +70,10 @@ impl Whisper {
         values.iter_mut().for_each(|value| *value = scaled(*value * LOG10_E));
         let len = frames(padded).min(samples.len().div_ceil(HOP));
         Ok(Clip {
-            values: Floats::Passing(values),
+            values: Floats::Transient(values),
             rows: self.bands.bands(),
             len,
-            fill: scaled(LEAST_ENERGY.log10()),
+            fill: scaled(MIN_ENERGY.log10()),
             stage: waveform.stage,
         })
     }

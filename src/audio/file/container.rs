@@ -1,27 +1,28 @@
-//! The files that symphonia demuxes, and what each says of its length and its encoder's delay.
+//! The containers that symphonia demuxes, and how each one records its length and encoder delay.
 
 use symphonia::core::codecs::audio::well_known::{
     CODEC_ID_AAC, CODEC_ID_AC3, CODEC_ID_ALAC, CODEC_ID_EAC3, CODEC_ID_FLAC, CODEC_ID_MP3, CODEC_ID_OPUS,
     CODEC_ID_VORBIS,
 };
 use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters};
-use symphonia::core::errors::Error as Fault;
+use symphonia::core::errors::Error as SymphoniaError;
 use symphonia::core::formats::probe::Hint;
 use symphonia::core::formats::{FormatReader, SeekMode, SeekTo, Track, TrackType};
 use symphonia::core::io::MediaSourceStream;
 use symphonia::core::units::Timestamp;
 
-use super::codec::{AAC_PACKET, Codec, Signal, guarded};
+use super::codec::{AAC_PACKET, Codec, Signal, call_symphonia};
 use super::index::{Index, Indexes};
 use super::input::{Input, Reader, Repair};
 use super::opus::{self, OpusHead};
-use super::{Demuxer, Header, Packet, Timing, check_duration, check_format, cut_short, longer_than_stated, mp4};
+use super::{Demuxer, Header, Packet, Timing, check_duration, check_format, longer_than_stated, mp4, truncated};
 use crate::audio::options::samples_in;
 use crate::error::{Result, bail, error};
 
-/// Those of the encoders of AC-3, AAC and MP3.
+/// The usual encoder delays of AC-3, AAC and MP3.
 const USUAL_DELAYS: [u64; 3] = [256, AAC_PACKET, 1105];
-/// Timestamps on the last page of an Ogg file are only right after the page before, so no seek ends this near it.
+/// Timestamps on an Ogg file's last page are only correct after reading the page before,
+/// so seeks stop this far from the end.
 const LAST_PAGE_SAMPLES: u64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +52,7 @@ impl Kind {
         }
     }
 
-    /// Whether its packets have timestamps that are exact to the sample, and can be sought.
+    /// Whether packets have sample-exact timestamps, which allow seeking.
     fn is_timed(self) -> bool {
         !matches!(self, Self::Matroska | Self::Adts)
     }
@@ -63,7 +64,9 @@ impl Kind {
             _ => Repair::None,
         };
         let stream = MediaSourceStream::new(Box::new(Reader::new(input, start, repair)), Default::default());
-        guarded(|| symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default()))
+        call_symphonia(|| {
+            symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())
+        })
     }
 }
 
@@ -76,7 +79,7 @@ pub(super) struct Container<'a> {
     codec: AudioCodecId,
     rate: u32,
     packet_len: Option<u64>,
-    /// The furthest position that may be sought.
+    /// The furthest position that is safe to seek to.
     last_seek: u64,
     packets_read: u64,
     /// The position of the first packet that was read, by its timestamp.
@@ -97,9 +100,9 @@ impl<'a> Container<'a> {
         let (track, codec) = track.zip(codec).ok_or_else(|| error!(Damaged, "the file has no audio track"))?;
         let first_packet = || {
             let mut reader = kind.reader(input, start)?;
-            let mut packets = (0..input.size).map_while(|_| guarded(|| reader.next_packet()).transpose());
+            let mut packets = (0..input.size).map_while(|_| call_symphonia(|| reader.next_packet()).transpose());
             let first = packets.find(|packet| !packet.as_ref().is_ok_and(|packet| packet.track_id != track.id));
-            Ok(first.ok_or_else(cut_short)??.data)
+            Ok(first.ok_or_else(truncated)??.data)
         };
         let Signal { rate, channels, packet_len } = Signal::of(&codec, wanted_rate, first_packet)?;
         check_format(rate, channels)?;
@@ -150,7 +153,7 @@ impl<'a> Container<'a> {
         let rate = self.rate;
         match (self.kind, self.track.num_frames) {
             (Kind::Wav | Kind::Aiff | Kind::Flac, Some(len)) => Ok((0, len)),
-            (Kind::Ogg, None) => Err(cut_short()),
+            (Kind::Ogg, None) => Err(truncated()),
             (Kind::Ogg, Some(end)) => {
                 let first = self.track.start_ts.get().saturating_add(self.track.delay.unwrap_or(0).into()).max(0);
                 Ok((self.samples(first) as u64, self.samples((end as i64).saturating_sub(first).max(0)) as u64))
@@ -163,7 +166,7 @@ impl<'a> Container<'a> {
                 };
                 let delay = samples_in(edit.start, rate);
                 let len = all.saturating_sub(delay);
-                // The track's own length is more precise, if the two agree.
+                // The track's own length is more precise than the edit's, so it is used if the two agree.
                 let shorter = edit.duration.filter(|seconds| samples_in(seconds + edit.precision, rate) < len);
                 Ok((delay, shorter.map_or(len, |seconds| samples_in(seconds, rate))))
             }
@@ -174,13 +177,13 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Counts the samples of a file whose header does not, and goes back to its start.
+    /// Counts the samples of a file whose header has no count, then rewinds.
     fn scan(&mut self, parameters: &AudioCodecParameters) -> Result<Index> {
         let mut codec = Codec::new(parameters, self.rate)?;
         let mut samples = 0;
         let mut first_len = None;
         while let Some(packet) = self.next()? {
-            // The last packet of a WAV file claims to be whole.
+            // The last packet of a WAV file reports a full length even when it is shorter.
             let len = match packet.len.filter(|_| self.kind != Kind::Wav) {
                 Some(len) => len,
                 None => codec.decode(&packet)?.first().map_or(0, Vec::len) as u64,
@@ -193,7 +196,7 @@ impl<'a> Container<'a> {
         let delay = match self.codec {
             CODEC_ID_OPUS => OpusHead::of(parameters)?.delay * u64::from(self.rate) / u64::from(opus::FULL_RATE),
             CODEC_ID_VORBIS => first_len.unwrap_or(0),
-            // Matroska rounds it to milliseconds.
+            // Matroska rounds the delay to milliseconds.
             _ => USUAL_DELAYS
                 .into_iter()
                 .find(|usual| usual.abs_diff(before_zero) <= u64::from(self.rate) / 2000)
@@ -209,7 +212,7 @@ impl<'a> Container<'a> {
         Ok(())
     }
 
-    /// The samples in so many of the track's ticks, as a fraction.
+    /// The samples per tick of the track's time base, as a numerator and a denominator.
     fn samples_per_tick(&self) -> (i128, i128) {
         let of_base = |base: symphonia::core::units::TimeBase| {
             (i128::from(base.numer.get()) * i128::from(self.rate), base.denom.get().into())
@@ -224,19 +227,21 @@ impl<'a> Container<'a> {
 
     /// The next packet of any track.
     fn next_of_any(&mut self) -> Result<Option<symphonia::core::packet::Packet>> {
-        // An index can list any number of packets that take no bytes.
+        // A damaged index can list any number of empty packets.
         self.packets_read += 1;
         if self.packets_read > self.input.size {
             bail!(Damaged, "the file's index is damaged");
         }
-        // What was written as a stream has no length, and just stops.
+        // A file that was written as a stream has no length, so an early end is normal.
         let may_stop = match self.kind {
             Kind::Wav => self.track.num_frames.is_none(),
             Kind::Matroska => self.reader.media_info().duration.is_none(),
             _ => false,
         };
-        let packet = guarded(|| match self.reader.next_packet() {
-            Err(Fault::IoError(cause)) if may_stop && cause.kind() == std::io::ErrorKind::UnexpectedEof => Ok(None),
+        let packet = call_symphonia(|| match self.reader.next_packet() {
+            Err(SymphoniaError::IoError(cause)) if may_stop && cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+                Ok(None)
+            }
             other => other,
         })?;
         Ok(packet.filter(|packet| self.kind != Kind::Wav || !packet.data.is_empty()))
@@ -251,9 +256,10 @@ impl Demuxer for Container<'_> {
             return Ok(());
         }
         let to = SeekTo::Timestamp { ts: Timestamp::new(ticks), track_id: self.track.id };
-        match guarded(|| self.reader.seek(SeekMode::Accurate, to)) {
+        match call_symphonia(|| self.reader.seek(SeekMode::Accurate, to)) {
             Ok(reached) if reached.actual_ts.get() <= ticks => Ok(()),
-            // It fails past the end of a video's other tracks, for one. Reading from the start finds any real damage.
+            // Seeking can fail, for example past the end of a video's other tracks.
+            // Reading from the start finds any real damage.
             _ => self.rewind(),
         }
     }

@@ -1,4 +1,4 @@
-//! What only a pass over a whole file can tell, kept so that a long recording has just one.
+//! Caches the results of scanning a whole file, so that a long recording is scanned only once.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -12,13 +12,13 @@ use crate::error::Result;
 use crate::memory::Remembered;
 use crate::source::Cache;
 
-/// A pass over a file of up to this size costs about as much as reading its header.
+/// Scanning a file of up to this size costs about as much as reading its header.
 pub(super) const SMALL_BYTES: u64 = 256 << 10;
-/// The index of a smaller file is found again, so that a corpus of short clips needs no memory for each.
-const LEAST_KEPT_BYTES: u64 = 1 << 20;
+/// The index of a smaller file is not cached, so that memory does not grow with a corpus of short clips.
+const MIN_CACHED_BYTES: u64 = 1 << 20;
 
 pub(super) struct Index {
-    /// All that the file decodes to, and how many of those are the encoder's delay.
+    /// The total number of decoded samples, and how many of them are encoder delay.
     pub samples: u64,
     pub delay: u64,
     /// Where an MP3 file's frames start, at regular intervals.
@@ -36,10 +36,10 @@ impl Indexes {
         Self { cache, ..Self::default() }
     }
 
-    /// The index of a file that is decoded at `rate`. Other threads that want it wait for the one `scan`.
+    /// The index of a file that is decoded at `rate`. Only one thread runs `scan`, and the others wait for it.
     pub(super) fn get(&self, input: &Input, rate: u32, scan: impl FnOnce() -> Result<Index>) -> Result<Arc<Index>> {
         let scan = || scan().and_then(|index| input.check().map(|()| index));
-        let Some(version) = input.version.filter(|_| input.size >= LEAST_KEPT_BYTES) else {
+        let Some(version) = input.version.filter(|_| input.size >= MIN_CACHED_BYTES) else {
             return scan().map(Arc::new);
         };
         let key = XxHash64::oneshot(version, &rate.to_le_bytes());
@@ -50,7 +50,7 @@ impl Indexes {
         }
         let index = match self.cache.get(key).and_then(|record| Index::from_record(&record)) {
             Some(index) => index,
-            // A full folder only costs a later run the scan.
+            // If the cache folder is full, a later run just scans again.
             None => scan().inspect(|index| _ = index.to_record().and_then(|record| self.cache.put(key, &record)))?,
         };
         Ok(slot.insert(Arc::new(index)).clone())

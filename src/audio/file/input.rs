@@ -12,7 +12,7 @@ use crate::decode::Cell;
 use crate::error::{Error, Result};
 use crate::source::{Access, Root};
 
-/// Reads start at the first size, and double while they follow each other.
+/// Reads start at `FIRST_READ` bytes, and double in size while they are sequential.
 const FIRST_READ: u64 = 16 << 10;
 const LARGEST_READ: u64 = 1 << 20;
 const ID3V1_BYTES: u64 = 128;
@@ -20,16 +20,16 @@ const ID3V1_BYTES: u64 = 128;
 pub(crate) struct Input<'a> {
     contents: Contents<'a>,
     pub(super) size: u64,
-    /// For a file that is read by range, a hash of where it is and of when it was written.
+    /// For a file that is read by range, a hash of its location and modification time.
     pub(in crate::audio) version: Option<u64>,
-    /// The first read that failed. A demuxer may take that for the end of the file.
+    /// The first read error, saved because a demuxer may mistake it for the end of the file.
     failure: OnceLock<Error>,
     expected: AtomicU64,
 }
 
 enum Contents<'a> {
     Memory(&'a [u8]),
-    /// With the file's start and the latest other read.
+    /// Buffers the start of the file and the latest other read.
     File(Access<'a>, Mutex<[Window; 2]>),
 }
 
@@ -88,12 +88,12 @@ impl<'a> Input<'a> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Says about how many bytes will now be read in a row, so that they take few requests.
+    /// Hints how many consecutive bytes are about to be read, so that they need few requests.
     pub(super) fn expect(&self, bytes: u64) {
         self.expected.store(bytes, Relaxed);
     }
 
-    /// Shows `look` the bytes from `at` on: `len` of them or more, unless the file ends first.
+    /// Calls `look` with the bytes from `at` on: at least `len` of them, unless the file ends first.
     pub(super) fn peek<T>(&self, at: u64, len: usize, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let (access, windows) = match &self.contents {
             _ if at >= self.size => return Ok(look(&[])),
@@ -125,14 +125,14 @@ fn named(root: &Root, path: &str, error: Error) -> Error {
     Error::new(error.kind(), format_args!("{}: {}", root.name_of(path), error.message())).caused_by(error)
 }
 
-/// A common fault of files, which other readers pass over and the demuxers would not.
+/// A workaround for a common defect that other readers tolerate and symphonia does not.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Repair {
     None,
-    /// The length of a whole WAV file is shown as unknown. That of its samples still counts.
+    /// Presents the RIFF length of a WAV file as unknown. The length of the data chunk still applies.
     RiffLength,
-    /// An ID3v1 tag at the end is hidden, since FLAC's last frame would seem to reach over it. A least block size
-    /// of 0 is shown as the largest.
+    /// Hides a trailing ID3v1 tag, which would be read as part of FLAC's last frame. Also presents a minimum block
+    /// size of 0 as the maximum block size.
     Flac,
 }
 

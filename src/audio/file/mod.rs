@@ -1,7 +1,7 @@
 //! Reads any range of an audio file's samples.
 //!
-//! A file's length is fixed when it is opened, and reading gives exactly what is asked for or an error. So a length
-//! by which a bucket was planned always holds.
+//! A file's length is fixed when it is opened, and a read returns exactly the requested range or an error. So the
+//! lengths that buckets were planned with are always correct.
 
 mod codec;
 mod container;
@@ -28,7 +28,7 @@ use crate::memory::reserve;
 
 const MAX_CHANNELS: usize = 256;
 const MAX_SECONDS: u64 = 24 * 3600;
-/// The most samples for which memory is taken on the word of a header.
+/// The most samples that are preallocated based on the header alone.
 const TRUSTED_SAMPLES: usize = 1 << 22;
 
 /// An open file, before any sample is decoded.
@@ -46,38 +46,38 @@ struct Header {
     /// The samples of each channel, without the encoder's delay and padding.
     len: u64,
     delay: u64,
-    /// The samples that a decoder must have been through before its output is right.
+    /// The number of samples to decode after a seek before the output is correct.
     warm_up: u64,
     timing: Timing,
 }
 
-/// What it means if a packet does not start where the one before ended.
+/// How to interpret a packet that does not start where the previous packet ended.
 #[derive(Clone, Copy, PartialEq)]
 enum Timing {
-    /// Damage. Any range has just the values that it has in the whole file.
+    /// It is damage. Seeking is sample-exact.
     Exact,
-    /// Damage, unless it is by a moment.
+    /// It is damage, unless the gap is very short.
     Close,
-    /// A pause, as the sound of a video may have.
+    /// It is a pause, which a video's audio track may have.
     Gaps,
 }
 
-/// Positions count samples from the first that the file decodes to.
+/// Positions count samples from the first decoded sample of the file.
 struct Packet {
     data: Box<[u8]>,
-    /// None if it simply follows the one before.
+    /// None if the packet directly follows the previous one.
     start: Option<i64>,
-    /// None if only decoding tells.
+    /// None if the length is only known after decoding.
     len: Option<u64>,
 }
 
 trait Demuxer {
-    /// Goes to a packet that starts at or before `position`. It is called at most once, before any is read.
+    /// Seeks to a packet that starts at or before `position`. Called at most once, before any packet is read.
     fn seek(&mut self, position: u64) -> Result<()>;
 
     fn next(&mut self) -> Result<Option<Packet>>;
 
-    /// Refuses a file that goes on after its stated length, once that is reached. `excess` samples lay beyond it.
+    /// Rejects a file that continues past its stated length. `excess` is the number of samples already decoded past it.
     fn check_end(&mut self, excess: u64) -> Result<()>;
 }
 
@@ -114,12 +114,12 @@ impl<'a> Recording<'a> {
         self.header.len
     }
 
-    /// Whether any range has just the values that it has in the whole file.
+    /// Whether a range decodes to exactly the same values as it does within the whole file.
     pub fn seeks_exactly(&self) -> bool {
         self.header.timing == Timing::Exact
     }
 
-    /// That range of each channel, or of their mean. It lies within the file.
+    /// Decodes `range` of each channel, or of their mean. The range must be within the file.
     pub fn read(mut self, range: Range<u64>, mono: bool) -> Result<Vec<Vec<f32>>> {
         let Header { rate, channels, len, delay, warm_up, timing, .. } = self.header;
         let start = (range.start + delay) as i64;
@@ -155,14 +155,14 @@ impl<'a> Recording<'a> {
                         bail!(Damaged, "the audio changes its number of channels")
                     }
                     Ok(planes) => samples.place(planes, position.saturating_sub(start))?,
-                    // A packet may refer to those before it, which were not read.
+                    // A warm-up packet may depend on earlier packets that were not read.
                     Err(error) => ends_by(start).ok_or(error)?,
                 },
             };
             position = position.saturating_add_unsigned(decoded);
         }
         if position.saturating_add_unsigned(slack) < end {
-            return Err(cut_short());
+            return Err(truncated());
         }
         if range.end == len {
             self.demuxer.check_end(position.saturating_sub(end).max(0) as u64)?;
@@ -172,7 +172,7 @@ impl<'a> Recording<'a> {
     }
 }
 
-/// The channels of a range, as its packets arrive.
+/// Collects the samples of a range, by channel, as its packets are decoded.
 struct Samples {
     channels: Vec<Vec<f32>>,
     len: usize,
@@ -185,7 +185,7 @@ impl Samples {
         Ok(Self { channels, len })
     }
 
-    /// Takes what lies within the range of a packet that starts `at` that place in it. Gives the packet's length.
+    /// Copies the samples that a packet at offset `at` has within the range. Returns the packet's length.
     fn place(&mut self, planes: &mut [Vec<f32>], at: i64) -> Result<u64> {
         let len = planes[0].len();
         let first = at.clamp(0, self.len as i64) as usize;
@@ -227,10 +227,10 @@ fn after_tags(input: &Input) -> Result<u64> {
         let footer = if flags & 0x10 == 0 { 0 } else { 10 };
         at += 10 + footer + size.iter().fold(0, |all, &byte| all << 7 | u64::from(byte & 0x7f));
     }
-    if at < input.size { Ok(at) } else { Err(cut_short()) }
+    if at < input.size { Ok(at) } else { Err(truncated()) }
 }
 
-/// Runs before any memory is taken for a decoder.
+/// Runs before a decoder allocates any memory.
 fn check_format(rate: u32, channels: usize) -> Result<()> {
     if !(1..=MAX_CHANNELS).contains(&channels) {
         bail!(Limit, "the header claims {channels} channels, and the limit is {MAX_CHANNELS}");
@@ -253,15 +253,15 @@ fn check_duration(len: u64, rate: u32) -> Result<()> {
     }
 }
 
-fn cut_short() -> Error {
-    error!(Damaged, "the audio is cut short")
+fn truncated() -> Error {
+    error!(Damaged, "the audio is truncated")
 }
 
 fn longer_than_stated() -> Error {
-    error!(Damaged, "the file holds more audio than its header says: encode it again")
+    error!(Damaged, "the file contains more audio than its header states: encode it again")
 }
 
-/// What the header of a file says.
+/// The properties in an audio file's header.
 #[cfg(feature = "cli")]
 pub(crate) struct Description {
     pub format: &'static str,

@@ -1,7 +1,7 @@
 //! Finds the frames of an MP3 file.
 //!
-//! It has no timestamps, and often no true length. symphonia would estimate the one, and seek by reading from the
-//! start each time, so the frames are counted here and their places kept.
+//! MP3 has no timestamps, and often no reliable length. symphonia would estimate the length, and seek by reading
+//! from the start each time, so the frames are counted here and their offsets are cached.
 
 use std::sync::Arc;
 
@@ -10,16 +10,16 @@ use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
 
 use super::index::{Index, Indexes, SMALL_BYTES};
 use super::input::Input;
-use super::{Demuxer, Header, Packet, Timing, check_duration, cut_short, longer_than_stated};
+use super::{Demuxer, Header, Packet, Timing, check_duration, longer_than_stated, truncated};
 use crate::error::{Result, bail};
 
-/// The frames from one entry of an index to the next.
+/// The number of frames between two entries of an index.
 const INDEX_STEP: u64 = 64;
-/// How far into a file its first frame may lie.
+/// The largest offset at which the first frame may start.
 const MAX_LEADING_BYTES: u64 = 16 << 10;
-/// The most that tags at the end may take for a header's count of bytes to agree with the file.
+/// The header's byte count still matches a file that has up to this many more bytes, for trailing tags.
 const TRAILING_BYTES: u64 = 4 << 10;
-/// By this many samples every decoder lags.
+/// The delay of every MP3 decoder, in samples.
 const DECODER_DELAY: u64 = 529;
 
 /// The header of a frame of layer III.
@@ -59,7 +59,7 @@ impl Frame {
         if self.is_mpeg1() { 1152 } else { 576 }
     }
 
-    /// The bytes of `count` frames at its bitrate, rounded down.
+    /// The size of `count` frames at this frame's bitrate, rounded down.
     fn bytes_of(self, count: u64) -> u64 {
         count * self.samples() * u64::from(self.kilobits) * 125 / u64::from(self.rate)
     }
@@ -73,24 +73,24 @@ impl Frame {
         4 + [[9, 17], [17, 32]][usize::from(self.is_mpeg1())][self.channels - 1]
     }
 
-    /// The frames before one that can hold a part of its data, at the lowest bitrate, and two that overlap with it.
+    /// How many earlier frames decoding needs: the bit reservoir at the lowest bitrate, and two for the overlap.
     fn frames_needed_before(self) -> u64 {
         let (kilobits, reservoir): (u32, u64) = if self.is_mpeg1() { (32, 511) } else { (8, 255) };
         let least = Self { kilobits, ..self }.bytes_of(1).saturating_sub(self.head_bytes() as u64 + 2);
         reservoir.div_ceil(least.max(1)) + 2
     }
 
-    fn is_like(self, other: Self) -> bool {
+    fn has_same_format(self, other: Self) -> bool {
         (self.rate, self.channels) == (other.rate, other.channels)
     }
 }
 
-/// What an encoder notes in the place of the first frame.
+/// The Xing, Info or VBRI tag that an encoder writes in place of the first frame.
 #[derive(Default)]
 struct Tag {
     frames: Option<u64>,
     bytes: Option<u64>,
-    /// The samples that are not the recording's, at the start and at the end of what is decoded.
+    /// The samples that the encoder added at the start and at the end.
     delay: u64,
     padding: u64,
 }
@@ -122,15 +122,15 @@ pub(super) struct Mp3<'a> {
     input: &'a Input<'a>,
     indexes: &'a Indexes,
     index: Option<Arc<Index>>,
-    /// What all frames are like.
+    /// The sample rate and channels that all frames share.
     format: Frame,
-    /// Where the first frame of sound starts.
+    /// The offset of the first audio frame.
     first: u64,
-    /// The number of frames, if it is taken on the word of the tag.
+    /// The number of frames in the tag, if it is trusted without a scan.
     trusted: Option<u64>,
     /// Whether the tag shows that all frames have one bitrate.
     is_constant: bool,
-    /// Where the next frame is looked for, and its number.
+    /// The offset at which to look for the next frame, and that frame's number.
     offset: u64,
     number: u64,
     /// Whether there were other bytes between two frames.
@@ -154,7 +154,7 @@ impl<'a> Mp3<'a> {
             input,
             indexes,
             index: None,
-            format: Frame::parse(input.array(first)?).filter(|frame| frame.is_like(format)).unwrap_or(format),
+            format: Frame::parse(input.array(first)?).filter(|frame| frame.has_same_format(format)).unwrap_or(format),
             first,
             trusted: tag
                 .frames
@@ -195,7 +195,7 @@ impl<'a> Mp3<'a> {
         Ok((header, mp3))
     }
 
-    /// `is_whole` is asked once all frames have been counted.
+    /// `is_whole` is called after all frames have been counted.
     fn index(&mut self, is_whole: impl FnOnce(&Self) -> bool) -> Result<Arc<Index>> {
         if let Some(index) = &self.index {
             return Ok(index.clone());
@@ -207,15 +207,15 @@ impl<'a> Mp3<'a> {
                 offsets.extend((all.number % INDEX_STEP == 1).then_some(offset));
             }
             let samples = all.number * all.format.samples();
-            is_whole(&all).then_some(Index { samples, delay: 0, offsets }).ok_or_else(cut_short)
+            is_whole(&all).then_some(Index { samples, delay: 0, offsets }).ok_or_else(truncated)
         };
         let index = self.indexes.get(self.input, self.format.rate, scan)?;
         Ok(self.index.insert(index).clone())
     }
 
-    /// Steps over the next whole frame, and says where it starts.
+    /// Advances past the next complete frame, and returns its offset and header.
     fn next_frame(&mut self) -> Result<Option<(u64, Frame)>> {
-        let here = Frame::parse(self.input.array(self.offset)?).filter(|frame| frame.is_like(self.format));
+        let here = Frame::parse(self.input.array(self.offset)?).filter(|frame| frame.has_same_format(self.format));
         let (offset, frame) = match here {
             Some(frame) => (self.offset, frame),
             None => match find_frame(self.input, self.offset, self.input.size)? {
@@ -223,8 +223,8 @@ impl<'a> Mp3<'a> {
                 None => return Ok(None),
             },
         };
-        if !frame.is_like(self.format) {
-            bail!(Damaged, "the audio changes its sample rate or its channels on the way: convert it to FLAC");
+        if !frame.has_same_format(self.format) {
+            bail!(Damaged, "the audio changes its sample rate or its channels mid-file: convert it to FLAC");
         }
         if offset + frame.bytes() > self.input.size {
             return Ok(None);
@@ -235,7 +235,7 @@ impl<'a> Mp3<'a> {
         Ok(Some((offset, frame)))
     }
 
-    /// Where a frame starts if the bitrate is constant. Padding moves it by a byte or so.
+    /// The offset of a frame at a constant bitrate. Padding shifts it by a byte or so.
     fn computed_offset(&self, number: u64) -> Result<Option<u64>> {
         let about = self.first + self.format.bytes_of(number);
         let found = find_frame(self.input, about - 2, about + 3)?;
@@ -257,7 +257,7 @@ impl Demuxer for Mp3<'_> {
             return Ok(());
         }
         let index = self.index(|_| true)?;
-        self.offset = *index.offsets.get((number / INDEX_STEP) as usize).ok_or_else(cut_short)?;
+        self.offset = *index.offsets.get((number / INDEX_STEP) as usize).ok_or_else(truncated)?;
         self.number = number / INDEX_STEP * INDEX_STEP;
         Ok(())
     }
@@ -281,7 +281,7 @@ impl Demuxer for Mp3<'_> {
     }
 }
 
-/// The first frame that starts from `from` up to `to`. Other bytes can look like one, so two more must follow it.
+/// The first frame that starts in `from..to`. Other bytes can look like a header, so two more frames must follow.
 fn find_frame(input: &Input, mut from: u64, to: u64) -> Result<Option<(u64, Frame)>> {
     while from < to.min(input.size) {
         let (skipped, is_found) =
@@ -304,7 +304,7 @@ fn confirmed(input: &Input, mut offset: u64) -> Result<Option<Frame>> {
     for _ in 0..2 {
         offset += frame.bytes();
         match Frame::parse(input.array(offset)?) {
-            Some(next) if next.is_like(first) => frame = next,
+            Some(next) if next.has_same_format(first) => frame = next,
             _ => return Ok((offset == input.size).then_some(first)),
         }
     }

@@ -1,13 +1,13 @@
-//! Finds which of an MP4 track's samples are meant to be heard, which symphonia does not say.
+//! Reads which of an MP4 track's samples should be played, which symphonia does not report.
 
-use super::cut_short;
 use super::input::Input;
+use super::truncated;
 use crate::decode::boxes::BoxContents;
 use crate::error::Result;
 
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 
-/// In seconds.
+/// The range to play, in seconds.
 #[derive(Default)]
 pub(super) struct Edit {
     /// The encoder's delay.
@@ -15,11 +15,11 @@ pub(super) struct Edit {
     pub duration: Option<f64>,
     /// By how much the duration may have been rounded.
     pub precision: f64,
-    /// Whether the track goes on in fragments, so that the index does not know its length.
+    /// Whether the track continues in fragments, so that the index does not have its full length.
     pub is_fragmented: bool,
 }
 
-/// For the track with that `id`, of a file that begins at `start`.
+/// The edit of the track `id`, in a file that begins at offset `start`.
 pub(super) fn edit(input: &Input, mut start: u64, id: u32, rate: u32) -> Result<Edit> {
     while start < input.size {
         let room = input.size - start;
@@ -33,7 +33,7 @@ pub(super) fn edit(input: &Input, mut start: u64, id: u32, rate: u32) -> Result<
         }
         start += contents.end;
     }
-    Err(cut_short())
+    Err(truncated())
 }
 
 fn of_movie(movie: BoxContents, id: u32, rate: u32) -> Result<Edit> {

@@ -11,7 +11,7 @@ use unsafe_libopus::{
 use crate::error::{Result, bail, error};
 use crate::panics::catch_decoder_panic;
 
-/// Timestamps count at this rate, whatever the sound was recorded at.
+/// Timestamps use this rate, whatever rate the audio was recorded at.
 pub(super) const FULL_RATE: u32 = 48_000;
 /// The samples of the longest packet, at the full rate.
 const MAX_PACKET: usize = 5760;
@@ -57,7 +57,7 @@ impl OpusHead {
         self.mapping.len()
     }
 
-    /// The lowest rate that holds all that was recorded, as libsndfile chooses, unless more is `wanted`.
+    /// The lowest rate that covers the recorded rate, as in libsndfile, or the full rate if `wanted` is higher.
     pub fn rate(&self, wanted: u32) -> u32 {
         let holding = [8000, 12_000, 16_000, 24_000].into_iter().find(|&rate| (1..=rate).contains(&self.recorded_rate));
         holding.filter(|&rate| rate >= wanted).unwrap_or(FULL_RATE)
@@ -101,7 +101,8 @@ impl Opus {
         let Ok(len @ 1..) = i32::try_from(data.len()) else { bail!(Damaged, "the audio has an empty Opus packet") };
         let decoder = self.decoder.as_ptr();
         let out = self.interleaved.as_mut_ptr();
-        // SAFETY: the decoder is alive, `data` has `len` bytes, and `out` has room for so many samples of each channel.
+        // SAFETY: the decoder is alive, `data` has `len` bytes,
+        // and `out` has room for `MAX_PACKET` samples per channel.
         let decode =
             || Ok(unsafe { opus_multistream_decode_float(decoder, data.as_ptr(), len, out, MAX_PACKET as i32, 0) });
         let Ok(count) = usize::try_from(catch_decoder_panic(decode)?) else {
@@ -118,7 +119,7 @@ impl Opus {
 
 impl Drop for Opus {
     fn drop(&mut self) {
-        // SAFETY: it was made by libopus, and is not used again.
+        // SAFETY: libopus created the decoder, which is not used again.
         unsafe { opus_multistream_decoder_destroy(self.decoder.as_ptr()) };
     }
 }

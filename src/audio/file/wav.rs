@@ -1,7 +1,7 @@
-//! WAV and RF64 files of plain samples.
+//! WAV and RF64 files of uncompressed samples.
 //!
-//! symphonia's reader refuses many that libsndfile takes: those with a broken tag, an unusual size of `fmt`, or more
-//! channels than there are speaker positions. Only two chunks matter, so the others are not read at all here.
+//! symphonia rejects many files that libsndfile accepts: those with a broken tag, an unusual size of `fmt`, or more
+//! channels than there are speaker positions. Only two chunks matter, so the other chunks are not parsed here.
 
 use std::ops::RangeInclusive;
 
@@ -13,20 +13,20 @@ use symphonia::core::codecs::audio::well_known::{
 use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters};
 
 use super::input::Input;
-use super::{Demuxer, Header, Packet, Timing, check_format, cut_short};
+use super::{Demuxer, Header, Packet, Timing, check_format, truncated};
 use crate::error::{Result, bail};
 
 const PACKET_BYTES: usize = 16 << 10;
-/// The format tag that leaves the real one to the end of the chunk.
+/// With this format tag, the real tag is at the end of the chunk.
 const EXTENSIBLE: u16 = 0xfffe;
-/// What SoX, LAME and arecord state as the size of the samples when they write into a pipe. FFmpeg states the largest.
+/// The data sizes that SoX, LAME and arecord write when their output is a pipe. FFmpeg writes `u32::MAX`.
 const PIPED_SIZES: RangeInclusive<u64> = 0x7fff_0000..=0x8000_0000;
 
 pub(super) struct Wav<'a> {
     input: &'a Input<'a>,
     /// Where the samples start in the file.
     data: u64,
-    /// Of one sample of every channel.
+    /// The size of one sample of every channel.
     frame_bytes: usize,
     len: u64,
     position: u64,
@@ -44,7 +44,10 @@ impl<'a> Wav<'a> {
         check_format(rate, channels.into())?;
         let Some(id) = codec_of(tag, width) else { return Ok(None) };
         if width == 3 && short(12) == 4 * channels {
-            bail!(Damaged, "the header does not say where in 32 bits its 24 lie: convert the file to FLAC");
+            bail!(
+                Damaged,
+                "the header does not say how its 24-bit samples are aligned in 32 bits: convert the file to FLAC"
+            );
         }
         let mut codec = AudioCodecParameters::new();
         codec.for_codec(id).with_sample_rate(rate).with_channels(Channels::Discrete(channels));
@@ -73,7 +76,7 @@ fn codec_of(tag: u16, width: usize) -> Option<AudioCodecId> {
 struct Chunks {
     /// The start of `fmt`.
     format: [u8; 26],
-    /// Where the samples start, and their bytes.
+    /// The offset and size of the samples, in bytes.
     data: u64,
     size: u64,
 }
@@ -97,13 +100,13 @@ impl Chunks {
                         size if size > rest && PIPED_SIZES.contains(&size) => rest,
                         size => size,
                     };
-                    return if size <= rest { Ok(Self { format, data: body, size }) } else { Err(cut_short()) };
+                    return if size <= rest { Ok(Self { format, data: body, size }) } else { Err(truncated()) };
                 }
                 _ => {}
             }
             at = body + u64::from(stated).next_multiple_of(2);
         }
-        Err(cut_short())
+        Err(truncated())
     }
 }
 
@@ -113,7 +116,7 @@ impl Demuxer for Wav<'_> {
         Ok(())
     }
 
-    /// A packet ends where what has been read does, so that a crop takes no request beyond its own.
+    /// A packet ends at the end of the buffered bytes, so that a crop causes no extra request.
     fn next(&mut self) -> Result<Option<Packet>> {
         let start = self.position;
         let frame_bytes = self.frame_bytes;

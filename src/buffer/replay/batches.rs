@@ -1,4 +1,4 @@
-//! Steps to and from the rows of record batches.
+//! Converts between steps and the rows of record batches.
 
 use std::sync::Arc;
 
@@ -18,11 +18,11 @@ impl Record {
     /// The steps in `slots`, with the columns of the specs' schema.
     pub(super) fn to_batch(&self, ring: &Ring, slots: &[i64]) -> Result<RecordBatch> {
         let column =
-            |field: &RecordField| ring.read(self, field, slots)?.into_column().map_err(|error| field.blame(error));
+            |field: &RecordField| ring.read(self, field, slots)?.into_column().map_err(|error| field.annotate(error));
         RecordBatch::try_from(&self.specs.unflatten(self.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?)
     }
 
-    /// Each field's column as a tensor. A row holds `per_row` steps.
+    /// Each field's column as a tensor. `per_row` is the shape of the steps in one row.
     pub(super) fn read_batch(&self, batch: &RecordBatch, per_row: &[usize]) -> Result<Vec<Tensor>> {
         let read = |field: &RecordField| field.read_column(&find_column(batch, &field.column())?, per_row);
         self.fields.iter().map(|field| read(field).map_err(|error| error.in_column(field.column().join(".")))).collect()
@@ -30,12 +30,13 @@ impl Record {
 }
 
 impl RecordField {
-    /// Its path in a table. Specs that are one leaf have one column, which is named for them.
+    /// The field's path in a table. If the specs are a single leaf, its column is named `value`.
     pub(super) fn column(&self) -> Names {
         if self.names.is_empty() { vec!["value".into()] } else { self.names.clone() }
     }
 
-    /// A column as a tensor, in the spec's shape and within its bounds. A row holds `per_row` steps.
+    /// A column as a tensor, validated against the spec's shape and bounds.
+    /// `per_row` is the shape of the steps in one row.
     pub(super) fn read_column(&self, column: &ArrayRef, per_row: &[usize]) -> Result<Tensor> {
         let shape: Vec<_> = per_row.iter().chain(&self.shape).copied().map(Some).collect();
         to_tensor(&self.spec.replace(shape, column_dtype(self.dtype))?, column)?.cast(self.dtype)
@@ -48,7 +49,7 @@ fn find_column(batch: &RecordBatch, names: &[String]) -> Result<ArrayRef> {
 }
 
 pub(super) fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
-    refuse_nulls(parent, 1)?;
+    reject_nulls(parent, 1)?;
     let child = parent.as_struct_opt().and_then(|parent| parent.column_by_name(name));
     child.cloned().ok_or_else(|| error!(Key, "the data has no column for this spec"))
 }
@@ -57,7 +58,7 @@ fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
     let mut values = spec.shape_column(column)?;
     let mut shape = vec![column.len()];
     loop {
-        refuse_nulls(&values, shape[1..].iter().product())?;
+        reject_nulls(&values, shape[1..].iter().product())?;
         let Some(lists) = values.as_fixed_size_list_opt() else { break };
         shape.push(lists.value_length() as usize);
         values = lists.values().clone();
@@ -72,7 +73,7 @@ fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
     Tensor::from_buffer(dtype, shape, bytes)
 }
 
-pub(super) fn refuse_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {
+pub(super) fn reject_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {
     let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
     match nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
         Some(at) => Err(error!(Value, "expected a value for every step, found a null").at_row((at / per_row) as u64)),

@@ -5,7 +5,7 @@ use super::ring::Ring;
 use crate::error::{Result, bail};
 use crate::layout::Anchors;
 
-/// `count` slots of a ring that is not empty.
+/// Samples `count` slots from a ring that is not empty.
 pub(super) fn draw(ring: &mut Ring, count: usize) -> Vec<i64> {
     match &ring.priorities {
         Some(priorities) => priorities.draw(count, &mut ring.random),
@@ -13,11 +13,11 @@ pub(super) fn draw(ring: &mut Ring, count: usize) -> Vec<i64> {
     }
 }
 
-/// As [`draw`], among the steps that may be anchors, with the live steps of each episode as its series.
+/// As [`draw`], among the steps that are valid anchors. The stored steps of each episode form its series.
 pub(super) fn draw_anchors(ring: &mut Ring, count: usize, anchors: &Anchors) -> Result<Vec<i64>> {
     let Anchors { min_past, min_future, .. } = *anchors;
     let mut slots = Vec::with_capacity(count);
-    // Most draws usually count. Trying stops once it has cost about as much as listing all the anchors would.
+    // Rejection sampling usually succeeds. It stops once it has cost about as much as listing all the anchors.
     let mut budget = ring.history.len().div_ceil(min_past.saturating_add(min_future)).max(count);
     while slots.len() < count && budget > 0 {
         let tries = draw(ring, count - slots.len());

@@ -1,36 +1,36 @@
-//! Steps from a table that has one row an episode.
+//! Reads steps from a table that has one row per episode.
 
 use arrow::array::AsArray;
 use arrow::compute::{cast, take};
 use arrow_array::{ArrayRef, RecordBatch, StructArray, UInt64Array};
 use arrow_schema::{DataType, Schema};
 
-use super::batches::{child, refuse_nulls};
+use super::batches::{child, reject_nulls};
 use super::record::{Record, RecordField};
 use crate::column::item_field;
 use crate::error::{Error, Result, error};
 use crate::tensor::Tensor;
 
 impl Record {
-    /// Whether some field's column is a list of what its spec describes.
+    /// Whether any field's column is a list of steps.
     pub(super) fn has_episodes(&self, schema: &Schema) -> bool {
         let root = DataType::Struct(schema.fields().clone());
         self.fields.iter().any(|field| is_listed(&root, &field.column(), field.shape.len()))
     }
 
-    /// Each field's steps end to end, and each episode's length. A column with one value an episode is repeated.
+    /// Each field's steps concatenated, and each episode's length. A column with one value per episode is repeated.
     pub(super) fn read_episodes(&self, batch: &RecordBatch) -> Result<(Vec<Tensor>, Vec<usize>)> {
-        let blame = |field: &RecordField, error: Error| error.in_column(field.column().join("."));
-        let read = |field: &RecordField| EpisodeColumn::read(batch, field).map_err(|error| blame(field, error));
+        let annotate = |field: &RecordField, error: Error| error.in_column(field.column().join("."));
+        let read = |field: &RecordField| EpisodeColumn::read(batch, field).map_err(|error| annotate(field, error));
         let columns = self.fields.iter().map(read).collect::<Result<Vec<_>>>()?;
         let lengths = columns.iter().find_map(|column| column.lengths.clone()).expect("some column is a list");
         let episodes = (0u64..).zip(&lengths).flat_map(|(episode, &length)| std::iter::repeat_n(episode, length));
         let episodes = UInt64Array::from_iter_values(episodes);
         let to_tensor = |(field, column): (&RecordField, &EpisodeColumn)| {
-            let steps = column.steps(&lengths, &episodes).map_err(|error| blame(field, error))?;
+            let steps = column.steps(&lengths, &episodes).map_err(|error| annotate(field, error))?;
             field.read_column(&steps, &[]).map_err(|error| match error.row() {
-                Some(step) => blame(field, error.at_row(episodes.value(step as usize))),
-                None => blame(field, error),
+                Some(step) => annotate(field, error.at_row(episodes.value(step as usize))),
+                None => annotate(field, error),
             })
         };
         Ok((self.fields.iter().zip(&columns).map(to_tensor).collect::<Result<_>>()?, lengths))
@@ -40,7 +40,7 @@ impl Record {
 /// One field's values in some episodes.
 struct EpisodeColumn {
     values: ArrayRef,
-    /// How many belong to each episode, unless each has just one.
+    /// The number of values in each episode. None if each episode has a single value.
     lengths: Option<Vec<usize>>,
 }
 
@@ -49,21 +49,21 @@ impl EpisodeColumn {
         let mut column = Self { values: std::sync::Arc::new(StructArray::from(batch.clone())), lengths: None };
         for name in field.column() {
             if column.lengths.is_none() && is_ragged(column.values.data_type()) {
-                column = Self::open_lists(&column.values)?;
+                column = Self::flatten_lists(&column.values)?;
             }
             column.values = child(&column.values, &name)?;
         }
         let data_type = column.values.data_type();
         let axes = field.shape.len();
-        // The innermost list may fill several axes of a spec, so a list of lists is always of steps.
+        // The innermost list may fill several axes of a spec, so the outer list of a list of lists is always the steps.
         if column.lengths.is_none() && is_ragged(data_type) && count_axes(data_type) > axes.min(1) {
-            column = Self::open_lists(&column.values)?;
+            column = Self::flatten_lists(&column.values)?;
         }
         Ok(column)
     }
 
-    fn open_lists(lists: &ArrayRef) -> Result<Self> {
-        refuse_nulls(lists, 1)?;
+    fn flatten_lists(lists: &ArrayRef) -> Result<Self> {
+        reject_nulls(lists, 1)?;
         let item = item_field(lists.data_type()).expect("it is a list").clone();
         let lists = cast(lists, &DataType::LargeList(item))?;
         let offsets = lists.as_list::<i64>().offsets();
@@ -86,7 +86,7 @@ impl EpisodeColumn {
     }
 }
 
-/// Whether what `names` leads to lies in a list of any length, beyond its own `axes`.
+/// Whether the field at `names` is inside a variable-length list, besides its own `axes`.
 fn is_listed(data_type: &DataType, names: &[String], axes: usize) -> bool {
     match (names.split_first(), data_type) {
         (None, _) => is_ragged(data_type) && count_axes(data_type) > axes,

@@ -38,7 +38,7 @@ fn float_width(data_type: &DataType) -> Option<usize> {
     data_type.primitive_width().filter(|_| is_plain)
 }
 
-/// Adds each leaf of `array`, which has no null, or None for one that does not hold floats.
+/// Appends each leaf of `array`, which has no nulls. A leaf that is not of floats becomes None.
 fn push_leaves(array: &ArrayRef, sizes: &[usize], leaves: &mut Vec<Option<Floats>>) {
     if let Some(fields) = array.as_struct_opt() {
         return fields.columns().iter().for_each(|field| push_leaves(field, sizes, leaves));
@@ -133,7 +133,8 @@ impl Floats {
         (usize::BITS - self.sizes.len().leading_zeros()) as usize
     }
 
-    /// Bit-packed, so that they fill whole bytes. A value's level is the number of lists that do not start with it.
+    /// The bit-packed repetition levels of eight rows, which fill whole bytes.
+    /// A level counts the lists that a value continues.
     fn repetitions_of_eight_rows(&self) -> Vec<u8> {
         let spans: Vec<usize> = (0..self.sizes.len()).map(|axis| self.sizes[axis..].iter().product()).collect();
         let bits = self.repetition_bits();
@@ -145,7 +146,7 @@ impl Floats {
     }
 }
 
-/// One run of Parquet's hybrid encoding, after its length.
+/// Appends one run of Parquet's hybrid RLE encoding, prefixed by its length.
 fn push_levels(page: &mut Vec<u8>, mut header: usize, run: &[u8]) {
     let mut varint = Vec::new();
     while header >= 0x80 {
@@ -158,7 +159,7 @@ fn push_levels(page: &mut Vec<u8>, mut header: usize, run: &[u8]) {
     page.extend_from_slice(run);
 }
 
-/// One row group, however it was encoded.
+/// Reads one row group, in any encoding.
 pub(super) fn read_group(file: &Arc<File>, metadata: &ArrowReaderMetadata, group: usize) -> Result<RecordBatch> {
     let stored = metadata.metadata().row_group(group);
     let rows = usize::try_from(stored.num_rows())?;
@@ -183,7 +184,7 @@ pub(super) fn read_group(file: &Arc<File>, metadata: &ArrowReaderMetadata, group
     Ok(RecordBatch::try_new(metadata.schema().clone(), columns.collect())?)
 }
 
-/// An array of `len` items, if all its leaves are floats that `next_leaf` gives for their width and count.
+/// An array of `len` items, if all its leaves are floats. `next_leaf` takes a leaf's width and count, and reads it.
 fn assemble(
     data_type: &DataType,
     len: usize,

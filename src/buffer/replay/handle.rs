@@ -1,4 +1,4 @@
-//! The replay buffer as its users hold it: its options, and adding steps.
+//! The public handle to a replay buffer: its options, and adding steps.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use crate::spec::Spec;
 use crate::tensor::{DType, Selector, Tensor};
 use crate::tree::Tree;
 
-/// The latest `capacity` steps of one or more environments. Clones are handles to one ring, for other threads.
+/// The latest `capacity` steps of one or more environments. Clones share one ring buffer, for use on other threads.
 ///
 /// ```
 /// use sheaf::{DType, NStep, ReplayBuffer, Spec, Tensor, tree::Tree};
@@ -31,7 +31,7 @@ use crate::tree::Tree;
 #[derive(Clone)]
 pub struct ReplayBuffer(pub(super) Arc<SharedRing>);
 
-/// What all the handles to one ring share.
+/// The state that all clones of a [`ReplayBuffer`] share.
 pub(super) struct SharedRing {
     pub record: Record,
     pub capacity: usize,
@@ -69,21 +69,22 @@ impl ReplayBuilder {
         self
     }
 
-    /// Says that the column `next` is what `source` holds one step later, so that it is stored only where no step follows.
+    /// Declares that the column `next` equals `source` one step later, so it is only stored where no step follows.
     ///
-    /// Steps are added and sampled with both. A window over `next` is the window over `source` one step later, and
+    /// Steps are added and sampled with both columns.
+    /// A window over `next` is the window over `source` one step later, and
     /// [`NStep`](crate::NStep) takes `next` from the final step. An episode ends where the following step differs.
     pub fn next_of(mut self, next: impl Into<ColumnPath>, source: impl Into<ColumnPath>) -> Self {
         self.next_of.push((next.into(), source.into()));
         self
     }
 
-    /// Draws steps in proportion to `(priority + 1e-8).powf(alpha)`, in place of uniformly.
+    /// Samples steps in proportion to `(priority + 1e-8).powf(alpha)`, instead of uniformly.
     pub fn alpha(self, alpha: f64) -> Self {
         Self { alpha: Some(alpha), ..self }
     }
 
-    /// The seed of the draws, 0 by default.
+    /// The seed for sampling, 0 by default.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -94,7 +95,7 @@ impl ReplayBuilder {
         Self { note: note.into(), ..self }
     }
 
-    /// Checks the options and reserves the memory, which is taken only as it is written.
+    /// Validates the options and reserves the memory, which is only committed as it is written.
     pub fn build(self) -> Result<ReplayBuffer> {
         let Self { specs, capacity, envs, episode_end, next_of, alpha, seed, note } = self;
         if capacity == 0 {
@@ -115,7 +116,7 @@ impl ReplayBuilder {
         };
         let is_flag = |end: &&RecordField| (end.dtype == DType::Bool && end.width == 1) || end.is_named_as_end();
         if let Some(end) = ends.iter().map(|&end| &record.fields[end]).find(|end| !is_flag(end)) {
-            return Err(end.blame(error!(Type, "episode_end needs one bool a step, found {}", end.spec)));
+            return Err(end.annotate(error!(Type, "episode_end needs one bool per step, found {}", end.spec)));
         }
         let ring = Mutex::new(Ring::new(&record, capacity, envs.unwrap_or(1), alpha, seed)?);
         Ok(ReplayBuffer(Arc::new(SharedRing { record, capacity, envs, ends, alpha, note, ring })))
@@ -123,7 +124,7 @@ impl ReplayBuilder {
 }
 
 impl ReplayBuffer {
-    /// A ring of `capacity` steps in all. The specs describe one step of one environment.
+    /// A buffer of `capacity` steps in total. The specs describe one step of one environment.
     pub fn builder(specs: Tree<Spec>, capacity: usize) -> ReplayBuilder {
         ReplayBuilder {
             specs,
@@ -142,23 +143,23 @@ impl ReplayBuffer {
         work(&mut self.0.ring.lock().expect("nothing panics under this lock"))
     }
 
-    /// What one step of one environment is.
+    /// The specs of one step of one environment.
     pub fn specs(&self) -> &Tree<Spec> {
         &self.0.record.specs
     }
 
-    /// The most steps that it holds.
+    /// The maximum number of steps.
     pub fn capacity(&self) -> usize {
         self.0.capacity
     }
 
-    /// What was given to [`ReplayBuilder::note`].
+    /// The text that was passed to [`ReplayBuilder::note`].
     #[doc(hidden)]
     pub fn note(&self) -> &str {
         &self.0.note
     }
 
-    /// The steps that it holds now.
+    /// The number of steps that are stored now.
     pub fn len(&self) -> usize {
         self.with_ring(|ring| ring.history.len())
     }
@@ -168,20 +169,20 @@ impl ReplayBuffer {
         self.len() == 0
     }
 
-    /// Casts a step to the specs, checks it and appends it. After an error nothing has changed.
+    /// Casts a step to the specs, validates it and appends it. An error leaves the buffer unchanged.
     ///
     /// With [`ReplayBuilder::envs`], the environments where `mask` is false are neither checked nor added.
     pub fn add(&self, step: &Tree<Tensor>, mask: Option<&Tensor>) -> Result<()> {
         self.add_leaves(&self.0.record.leaves_of(step)?, mask)
     }
 
-    /// As [`Self::add`], with the step's leaves in the order of the specs' leaves. It saves walking a tree.
+    /// As [`Self::add`], with the step's leaves in the order of the specs' leaves, which avoids walking a tree.
     #[doc(hidden)]
     pub fn add_leaves(&self, leaves: &[Tensor], mask: Option<&Tensor>) -> Result<()> {
         self.append(leaves, self.0.envs.as_slice(), mask)
     }
 
-    /// Adds many steps, or none. Time is their first axis, and the first of `mask`; environments come next.
+    /// Adds many steps atomically. The first axis of `steps` and `mask` is time, and the second is the environment.
     pub fn extend(&self, steps: &Tree<Tensor>, mask: Option<&Tensor>) -> Result<()> {
         self.extend_leaves(&self.0.record.leaves_of(steps)?, mask)
     }
@@ -193,7 +194,7 @@ impl ReplayBuffer {
         self.append(leaves, &self.outer(time), mask)
     }
 
-    /// The axes in front of the specs' own, for this many steps of each environment.
+    /// The leading axes, before the specs' own, of `time` steps of each environment.
     fn outer(&self, time: usize) -> Vec<usize> {
         [&[time], self.0.envs.as_slice()].concat()
     }
@@ -214,7 +215,7 @@ impl ReplayBuffer {
         if let Some(mask) = mask.filter(|mask| mask.buffer().contains(&0)) {
             let selector = Selector::new(&[mask.clone().into()])?;
             let kept = leaves.iter().map(|leaf| leaf.select(&selector)).collect::<Result<Vec<_>>>()?;
-            let kept = record.admit(&kept).map_err(|error| {
+            let kept = record.cast_and_check(&kept).map_err(|error| {
                 let among = error!(Value, "{}, among the steps that the mask keeps", error.message());
                 error.column().map_or(error.clone(), |column| among.in_column(column))
             })?;
@@ -225,14 +226,14 @@ impl ReplayBuffer {
                 .map(|(env, _)| env);
             self.with_ring(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
         } else {
-            let leaves = record.admit(leaves)?;
+            let leaves = record.cast_and_check(leaves)?;
             self.with_ring(|ring| {
-                ring.append_in_turns(record, ends, &leaves, envs.unwrap_or(1), outer.iter().product())
+                ring.append_round_robin(record, ends, &leaves, envs.unwrap_or(1), outer.iter().product())
             })
         }
     }
 
-    /// Gives new priorities to the steps with these serial numbers, passing over any that have been overwritten.
+    /// Sets the priorities of the steps with these serial numbers, skipping any that have been overwritten.
     pub fn update_priorities(&self, index: &[i64], priorities: &[f64]) -> Result<()> {
         let Some(alpha) = self.0.alpha else { bail!(Value, "a buffer that was made without alpha has no priorities") };
         if index.len() != priorities.len() {

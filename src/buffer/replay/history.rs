@@ -7,28 +7,28 @@ use crate::layout::Anchors;
 
 const NONE: usize = usize::MAX;
 
-/// A step's place among others. `previous` and `next` are slots of the same episode that are still live.
+/// A step's links within its episode. `previous` and `next` are slots that have not been overwritten.
 #[derive(Clone, Copy)]
 pub(super) struct StepLink {
     previous: usize,
     next: usize,
     pub env: usize,
-    /// How many steps of its episode came before it, live or not.
+    /// The number of earlier steps in the episode, including overwritten ones.
     pub position: u64,
 }
 
-/// Where an environment's next step goes in its episode.
+/// The latest slot of an environment's unfinished episode, and the position of its next step.
 #[derive(Clone, Copy)]
 struct OpenEpisode {
     slot: usize,
     position: u64,
 }
 
-/// Steps fill the slots in turn, so their serial numbers follow from the count and the cursor.
+/// Steps fill the slots in order, so their serial numbers are computed from the count and the cursor.
 pub(super) struct History {
     capacity: usize,
     links: Vec<StepLink>,
-    /// One for each environment, and a last for recorded episodes, which belong to none.
+    /// One for each environment, and a last one for recorded episodes, which have no environment.
     open_episodes: Vec<OpenEpisode>,
     /// The slot that is written next.
     cursor: usize,
@@ -57,7 +57,7 @@ impl History {
         self.capacity
     }
 
-    /// What stands for the environment of a recorded episode.
+    /// The environment index that is used for recorded episodes.
     pub fn recorded_env(&self) -> usize {
         self.open_episodes.len() - 1
     }
@@ -75,12 +75,12 @@ impl History {
         self.links[slot]
     }
 
-    /// The newest step of `env`, if it is live and has not ended its episode.
+    /// The newest step of `env`, if it is still stored and has not ended its episode.
     pub fn open_slot(&self, env: usize) -> Option<usize> {
         Some(self.open_episodes[env].slot).filter(|&slot| slot != NONE)
     }
 
-    /// Takes the next slot for a step of `env`, in place of the oldest step once all are taken.
+    /// Assigns the next slot to a step of `env`. Once the ring is full, this overwrites the oldest step.
     #[inline]
     pub fn push(&mut self, env: usize, ends_episode: bool) -> usize {
         let slot = self.cursor;
@@ -117,7 +117,7 @@ impl History {
             let before = self.push(env, false);
             count -= 1;
             let slots = before + 1..(before + 1 + count).min(self.capacity);
-            // A run also looks at every environment, which a few steps would not repay.
+            // The bulk path also visits every environment, which is not worth it for a few steps.
             if slots.len() <= self.open_episodes.len() {
                 continue;
             }
@@ -178,14 +178,14 @@ impl History {
         successors(Some(slot), |&slot| Some(self.links[slot].previous).filter(|&previous| previous != NONE)).skip(1)
     }
 
-    /// Whether the step in `slot` may be an anchor. It looks no further along the episode than it must.
+    /// Whether the step in `slot` is a valid anchor. It follows the links no further than needed.
     pub fn is_anchor(&self, slot: usize, anchors: &Anchors) -> bool {
         let past = self.before(slot).take(anchors.min_past).count();
         let future = self.onward(slot).take(anchors.min_future).count();
         anchors.eligible(past + future).contains(&past)
     }
 
-    /// The slots of all the steps that may be anchors.
+    /// The slots of all valid anchors.
     pub fn anchor_slots(&self, anchors: &Anchors) -> Vec<usize> {
         let mut slots = Vec::new();
         for first in (0..self.len()).filter(|&slot| self.links[slot].previous == NONE) {
@@ -200,18 +200,19 @@ impl History {
         self.open_episodes[..self.recorded_env()].iter().map(|open| open.position).collect()
     }
 
-    /// Makes the next step of `env` take `position` in its episode. At 0 it starts a new one.
+    /// Sets the position of the next step of `env` in its episode. Position 0 starts a new episode.
     pub fn resume_env(&mut self, env: usize, position: u64) {
         let slot = if position == 0 { NONE } else { self.open_episodes[env].slot };
         self.open_episodes[env] = OpenEpisode { slot, position };
     }
 
-    /// Makes an empty history go on from `serial`, in `slot`. Unless that is 0, a whole ring of steps must follow.
+    /// Makes an empty history continue from `serial`, in `slot`. Unless `slot` is 0, a full ring of steps must follow.
     pub fn resume_at(&mut self, serial: u64, slot: usize) {
         if slot > 0 {
             self.links.resize(self.capacity, StepLink { previous: NONE, next: NONE, env: 0, position: 0 });
         }
-        (self.added, self.cursor) = (serial, slot);
+        self.added = serial;
+        self.cursor = slot;
     }
 }
 

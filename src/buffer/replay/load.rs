@@ -1,4 +1,4 @@
-//! Makes a replay buffer again from the folder that it was saved to.
+//! Loads a replay buffer from the folder that it was saved to.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 
 use super::float_pages::read_group;
 use super::handle::{ReplayBuffer, SharedRing};
-use super::ring::{MAX_MASS, Ring};
+use super::ring::{MAX_MASS, Ring, StepRun};
 use super::saved::{HISTORY_PREFIX, STEPS_FILE, SavedSettings, damaged, hash_of, history_path};
 use crate::error::{Result, bail};
 use crate::panics::catch_decoder_panic;
@@ -21,12 +21,12 @@ use crate::tree::Tree;
 type ParquetFile = ParquetRecordBatchReaderBuilder<File>;
 
 impl ReplayBuffer {
-    /// The buffer that [`Self::save`] wrote to a folder. It goes on to draw what that one would have drawn.
+    /// Loads the buffer that [`Self::save`] wrote. It returns the same samples as the saved buffer would have.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         Self::load_named(folder.as_ref(), None)
     }
 
-    /// As [`Self::load`], into a ring of another size. It keeps the newest steps that fit.
+    /// As [`Self::load`], with another capacity. The newest steps that fit are kept.
     pub fn load_with_capacity(folder: impl AsRef<Path>, capacity: usize) -> Result<Self> {
         Self::load_named(folder.as_ref(), Some(capacity))
     }
@@ -36,7 +36,7 @@ impl ReplayBuffer {
     }
 
     fn read(folder: &Path, capacity: Option<usize>) -> Result<Self> {
-        let (settings, mut steps, history) = catch_decoder_panic(|| open_files(folder))?;
+        let SavedFiles { settings, mut steps, history } = catch_decoder_panic(|| open_files(folder))?;
         let (saved, oldest_slot) = check_counts(&settings, &steps, &history)?;
         let capacity = capacity.unwrap_or(settings.capacity);
         let mut builder = Self::builder(Tree::from_schema(steps.metadata.schema())?, capacity);
@@ -78,11 +78,11 @@ impl ReplayBuffer {
         Ok(buffer)
     }
 
-    /// Appends saved steps, each in the place that it had in its episode.
+    /// Appends saved steps, each at its saved position in its episode.
     fn restore(&self, ring: &mut Ring, steps: &RecordBatch, history: &RecordBatch) -> Result<()> {
         let SharedRing { record, ends, .. } = &*self.0;
         let leaves = record.read_batch(steps, &[])?;
-        let leaves = record.admit(&leaves)?;
+        let leaves = record.cast_and_check(&leaves)?;
         let envs = column::<UInt64Type>(history, "env")?;
         let positions = column::<UInt64Type>(history, "position")?;
         if let Some(env) = envs.iter().find(|&&env| env > ring.history.recorded_env() as u64) {
@@ -91,7 +91,8 @@ impl ReplayBuffer {
         let places = envs.iter().zip(positions).map(|(&env, &position)| (env as usize, position));
         let mut slots = Vec::with_capacity(steps.num_rows());
         if record.has_independent_steps() {
-            let (first, count) = ring.push_all(record, ends, &leaves, places.map(|(env, at)| (env, Some(at))));
+            let runs = places.map(|(env, position)| StepRun { env, position: Some(position), len: 1 });
+            let (first, count) = ring.push_all(record, ends, &leaves, runs);
             slots.extend((first..ring.history.capacity()).chain(0..first).take(count));
         } else {
             ring.next_values.reserve(steps.num_rows())?;
@@ -113,9 +114,9 @@ struct StepsFile {
     file: Arc<File>,
     metadata: ArrowReaderMetadata,
     next_group: usize,
-    /// The rows of that group to pass over.
+    /// The number of rows to skip in that group.
     skipped: usize,
-    /// What is left of the group before it.
+    /// The unread rows of the previous group.
     rest: Option<RecordBatch>,
 }
 
@@ -126,7 +127,7 @@ impl StepsFile {
         Ok(Self { file: file.into(), metadata, next_group: 0, skipped: 0, rest: None })
     }
 
-    /// Passes over the first `rows` of the file.
+    /// Skips the first `rows` of the file.
     fn skip(&mut self, rows: usize) {
         self.skipped = rows;
         for group in self.metadata.metadata().row_groups() {
@@ -136,7 +137,7 @@ impl StepsFile {
         }
     }
 
-    /// At most that many of the next rows.
+    /// Reads the next rows, at most `most` of them.
     fn next(&mut self, most: usize) -> Result<RecordBatch> {
         let (rows, first) = match self.rest.take() {
             Some(rest) => (rest, 0),
@@ -155,8 +156,14 @@ impl StepsFile {
     }
 }
 
-/// The settings, the steps and the history, if they are as they were saved.
-fn open_files(folder: &Path) -> Result<(SavedSettings, StepsFile, ParquetFile)> {
+struct SavedFiles {
+    settings: SavedSettings,
+    steps: StepsFile,
+    history: ParquetFile,
+}
+
+/// Opens the saved files, and verifies their hashes.
+fn open_files(folder: &Path) -> Result<SavedFiles> {
     let steps_path = folder.join(STEPS_FILE);
     let steps = StepsFile::open(&steps_path)?;
     let settings = SavedSettings::read(steps.metadata.schema())?;
@@ -167,7 +174,8 @@ fn open_files(folder: &Path) -> Result<(SavedSettings, StepsFile, ParquetFile)> 
     if hash_of(&history_path)? != settings.history_hash {
         return Err(damaged("it has changed since it was saved").in_file(history_path.display()));
     }
-    Ok((settings, steps, ParquetFile::try_new(File::open(&history_path)?).map_err(damaged)?))
+    let history = ParquetFile::try_new(File::open(&history_path)?).map_err(damaged)?;
+    Ok(SavedFiles { settings, steps, history })
 }
 
 /// The number of saved steps, and the slot of the oldest.

@@ -1,4 +1,4 @@
-//! A ring of spec-checked steps that is sampled uniformly or by priority.
+//! A ring buffer of validated steps, which is sampled uniformly or by priority.
 
 mod batches;
 mod conventions;

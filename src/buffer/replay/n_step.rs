@@ -6,7 +6,8 @@ use crate::column::ColumnPath;
 use crate::error::{Result, bail, error};
 use crate::tensor::{DType, Number, Tensor, with_number};
 
-/// Joins up to `n` steps of an episode into one transition, and adds `discount`: `gamma` to the steps taken.
+/// Joins up to `n` steps of an episode into one transition.
+/// Adds `discount`, which is `gamma` to the power of the step count.
 ///
 /// ```
 /// let n_step = sheaf::NStep::new(3, 0.99).reward("score").last(["next_obs"]);
@@ -21,23 +22,23 @@ pub struct NStep {
 }
 
 impl NStep {
-    /// Sums the column `reward`, discounted by `gamma` a step.
+    /// Sums the column `reward`, discounted by `gamma` per step.
     pub fn new(n: usize, gamma: f64) -> Self {
         Self { n, gamma, reward: "reward".into(), last: Vec::new() }
     }
 
-    /// The column that is summed, in place of `reward`.
+    /// The column to sum, instead of `reward`.
     pub fn reward(self, path: impl Into<ColumnPath>) -> Self {
         Self { reward: path.into(), ..self }
     }
 
-    /// The columns that come from the final step, as `next_obs` and those that end an episode always do.
+    /// More columns to take from the final step. `next_obs` and the episode-end flags always come from it.
     pub fn last(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.last.extend(paths.into_iter().map(Into::into));
         self
     }
 
-    /// Refuses options that make no sense for any buffer. Building a sampler does this too.
+    /// Validates the options. Building a sampler does this too.
     pub fn check(&self) -> Result<()> {
         if self.n == 0 {
             bail!(Value, "expected an NStep of at least 1 step, found 0");
@@ -60,10 +61,10 @@ impl NStep {
         }
         for (field, is_last) in rewards.iter().map(|at| (&record.fields[*at], last.contains(at))) {
             if is_last {
-                return Err(field.blame(error!(Value, "the reward is summed, so it cannot come from the last step")));
+                return Err(field.annotate(error!(Value, "the reward is summed, so it cannot come from the last step")));
             }
             if field.dtype.is_time() {
-                return Err(field.blame(error!(Type, "expected a reward that is a number, found {}", field.dtype)));
+                return Err(field.annotate(error!(Type, "expected a reward that is a number, found {}", field.dtype)));
             }
         }
         let is_wide = rewards.iter().any(|&at| record.fields[at].dtype == DType::Float64);
@@ -72,7 +73,7 @@ impl NStep {
     }
 }
 
-/// An [`NStep`] whose paths have become fields.
+/// An [`NStep`] with its paths resolved to fields.
 pub(super) struct NStepFields {
     n: usize,
     gamma: f64,
@@ -82,7 +83,7 @@ pub(super) struct NStepFields {
 }
 
 impl NStepFields {
-    /// Each step of the transition from `slot`, with the factor of its reward.
+    /// Each step of the transition from `slot`, with the discount factor of its reward.
     fn steps(&self, ring: &Ring, slot: i64) -> impl Iterator<Item = (usize, f64)> {
         let factors = std::iter::successors(Some(1.0), |factor| Some(factor * self.gamma));
         ring.history.onward(slot as usize).take(self.n).zip(factors)
@@ -95,7 +96,7 @@ impl NStepFields {
         Ok((finals, Tensor::new([slots.len()], &discounts)?.cast(self.discount_dtype)?))
     }
 
-    /// The discounted sums of one field. Those of integers and bools are `float32`.
+    /// The discounted sums of one field. Integers and bools sum to `float32`.
     pub fn sum(&self, record: &Record, ring: &Ring, field: &RecordField, slots: &[i64]) -> Result<Tensor> {
         let count = field.width / field.dtype.width();
         let mut sums = vec![0.0; slots.len() * count];
@@ -110,6 +111,8 @@ impl NStepFields {
             }
         });
         let dtype = if field.dtype.is_float() { field.dtype } else { DType::Float32 };
-        Tensor::new([&[slots.len()], &field.shape[..]].concat(), &sums)?.cast(dtype).map_err(|error| field.blame(error))
+        Tensor::new([&[slots.len()], &field.shape[..]].concat(), &sums)?
+            .cast(dtype)
+            .map_err(|error| field.annotate(error))
     }
 }

@@ -1,10 +1,10 @@
-//! The values of `next_of` columns that the following step does not hold.
+//! Stores the values of `next_of` columns that cannot be read from a following step.
 
 use std::collections::HashMap;
 
 use crate::error::{Result, error};
 
-/// A pool of rows, one for each step that ends an episode or is its environment's newest.
+/// One row for each step that ends an episode or is its environment's newest. Freed rows are reused.
 pub(super) struct NextValues {
     /// The bytes of all the `next_of` fields of one step.
     width: usize,
@@ -18,7 +18,7 @@ impl NextValues {
         Self { width, rows: Vec::new(), unused_starts: Vec::new(), start_of_slot: HashMap::default() }
     }
 
-    /// Makes sure of room for `count` more rows. Memory is taken only as they are written.
+    /// Reserves `count` more rows. Memory is only committed as they are written.
     pub fn reserve(&mut self, count: usize) -> Result<()> {
         let bytes = count.saturating_sub(self.unused_starts.len()).saturating_mul(self.width);
         self.rows.try_reserve(bytes).map_err(|_| error!(Memory, "{bytes} bytes of memory cannot be allocated"))

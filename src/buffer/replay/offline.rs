@@ -11,13 +11,13 @@ use crate::error::{Error, Result};
 use crate::memory::Threads;
 
 impl ReplayBuffer {
-    /// Adds the rows of `data`, passing over the columns that have no spec.
+    /// Adds the rows of `data`, ignoring the columns that have no spec.
     ///
     /// A row is one step, as [`Self::add`] takes it. In a grouped dataset a row is a whole episode, which belongs to no
-    /// environment, and so leaves their open episodes as they are. So do the steps of a table that has a column
-    /// such as `episode`: an episode ends where that changes.
+    /// environment, so unfinished episodes are not affected. The same applies to a table with an episode id column
+    /// such as `episode`: an episode ends where the id changes.
     ///
-    /// The data is read twice, a few megabytes at a time, so that a row that breaks its spec leaves the buffer as it was.
+    /// The data is read twice, a few megabytes at a time, so that an invalid row leaves the buffer unchanged.
     pub fn extend_from_dataset(&self, data: &Dataset) -> Result<()> {
         let has_lists = self.0.record.has_episodes(&data.schema());
         // A list in each row may also be one step of each environment.
@@ -30,10 +30,10 @@ impl ReplayBuffer {
 
     fn extend_by_episodes(&self, data: &Dataset) -> Result<()> {
         let SharedRing { record, ends, .. } = &*self.0;
-        for_each_chunk(data, |chunk| record.admit(&record.read_episodes(chunk)?.0).map(drop))?;
+        for_each_chunk(data, |chunk| record.cast_and_check(&record.read_episodes(chunk)?.0).map(drop))?;
         for_each_chunk(data, |chunk| {
             let (leaves, lengths) = record.read_episodes(chunk)?;
-            let leaves = record.admit(&leaves)?;
+            let leaves = record.cast_and_check(&leaves)?;
             self.with_ring(|ring| ring.append_episodes(record, ends, &leaves, &lengths))
         })
     }
@@ -48,24 +48,24 @@ impl ReplayBuffer {
         let mut latest = None;
         for_each_chunk(data, |chunk| {
             let leaves = record.read_batch(chunk, envs.as_slice())?;
-            let leaves = record.admit(&leaves)?;
+            let leaves = record.cast_and_check(&leaves)?;
             if let Some(column) = numbers {
                 let starts = episode_starts(&chunk[column], &mut latest)?;
                 return self.with_ring(|ring| ring.append_recorded(record, ends, &leaves, starts.into_iter()));
             }
             let envs = envs.unwrap_or(1);
-            self.with_ring(|ring| ring.append_in_turns(record, ends, &leaves, envs, chunk.num_rows() * envs))
+            self.with_ring(|ring| ring.append_round_robin(record, ends, &leaves, envs, chunk.num_rows() * envs))
         })
     }
 
     /// Checks that each row is a step.
     fn check_steps(&self, data: &Dataset) -> Result<()> {
         let SharedRing { record, envs, .. } = &*self.0;
-        for_each_chunk(data, |chunk| record.admit(&record.read_batch(chunk, envs.as_slice())?).map(drop))
+        for_each_chunk(data, |chunk| record.cast_and_check(&record.read_batch(chunk, envs.as_slice())?).map(drop))
     }
 }
 
-/// Whether each of `numbers` differs from the one before it. `latest` carries the last from chunk to chunk.
+/// Whether each of `numbers` differs from the previous one. `latest` carries the last number between chunks.
 fn episode_starts(numbers: &ArrayRef, latest: &mut Option<ArrayRef>) -> Result<Vec<bool>> {
     let Some(last) = numbers.len().checked_sub(1) else { return Ok(Vec::new()) };
     let first = match latest.replace(numbers.slice(last, 1)) {
@@ -85,7 +85,7 @@ fn for_each_chunk(data: &Dataset, mut visit: impl FnMut(&RecordBatch) -> Result<
     Ok(())
 }
 
-/// Turns an error's row within a chunk into its file and its row there.
+/// Converts an error's row within a chunk to a file and a row in that file.
 fn locate(data: &Dataset, first_row: u64, error: Error) -> Error {
     let Some(row) = error.row().map(|row| first_row + row) else { return error };
     match Threads::shared().run(|| data.own_table()) {

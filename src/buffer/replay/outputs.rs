@@ -9,7 +9,7 @@ use crate::tree::{Key, Step, Tree};
 /// Where one array of a sample comes from.
 #[derive(Clone, Copy)]
 pub(super) enum SampleArray {
-    /// A field of the step that was drawn.
+    /// A field of the sampled step.
     Drawn(usize),
     /// A field of an n-step transition's final step.
     Final(usize),
@@ -23,7 +23,7 @@ pub(super) enum SampleArray {
     },
 }
 
-/// The specs' tree, with what `returns` and `windows` replace in it and add to it.
+/// The specs' tree, with the arrays that `returns` and `windows` replace or add.
 pub(super) fn outputs(
     record: &Record,
     returns: Option<&NStepFields>,
@@ -76,7 +76,7 @@ pub(super) fn outputs(
     Ok(tree)
 }
 
-/// Adds an entry to the dict at `parent`, making any dicts on the way that are not there yet.
+/// Adds an entry to the dict at `parent`, creating any missing parent dicts.
 fn insert(mut node: &mut Tree<SampleArray>, parent: &[String], name: &str, output: SampleArray) -> Result<()> {
     let path = [parent, &[name.to_owned()]].concat().join(".");
     for name in parent {

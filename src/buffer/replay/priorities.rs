@@ -1,7 +1,7 @@
-//! Draws slots in proportion to their masses, from a tree whose nodes are one cache line each.
+//! A sum tree whose nodes are one cache line each. It samples slots in proportion to their mass, `priority ^ alpha`.
 //!
-//! A node's sum and minimum are always worked out afresh from its children, so no rounding builds up, and the
-//! whole tree is a function of the masses alone. A batch goes through it a level at a time, which lets the
+//! A node's sum and minimum are always recomputed from its children, so rounding errors do not accumulate, and the
+//! tree depends only on the masses. A batch traverses the tree one level at a time, which lets the
 //! cache misses of different draws overlap.
 
 use crate::error::Result;
@@ -13,7 +13,7 @@ type Node = [f64; FANOUT];
 
 /// The mass of each slot. Slots are filled from the first on, and an empty one has the mass 0.
 pub(super) struct Priorities {
-    /// From the masses themselves up to a single node.
+    /// The levels of the tree, from the masses up to the root.
     sums: Vec<Level>,
     /// The smallest mass under each node of the same level of `sums`.
     minimums: Vec<Level>,
@@ -59,7 +59,7 @@ impl Priorities {
         smallest(&self.minimums.last().unwrap_or(&self.sums[0]).nodes()[0])
     }
 
-    /// Asks for what [`Self::set`] will need first.
+    /// Prefetches the nodes that [`Self::set`] reads first.
     pub fn prefetch(&self, slot: usize) {
         prefetch(self.sums[0].0.as_ptr().cast::<f64>().wrapping_add(slot));
         for level in self.sums.get(1).into_iter().chain(self.minimums.first()) {
@@ -67,7 +67,7 @@ impl Priorities {
         }
     }
 
-    /// Gives each of `slots` its mass, which is above zero. The list is used up as scratch space.
+    /// Sets the mass of each of `slots`. Masses must be positive. `slots` is overwritten as scratch space.
     pub fn set(&mut self, slots: &mut Vec<usize>, masses: impl IntoIterator<Item = f64>) {
         let entries = self.sums[0].entries_mut();
         for (&slot, mass) in slots.iter().zip(masses) {
@@ -94,22 +94,23 @@ impl Priorities {
         }
     }
 
-    /// `count` independent draws, once a slot is filled.
+    /// `count` independent draws. At least one slot must be filled.
     pub fn draw(&self, count: usize, random: &mut Random) -> Vec<i64> {
         let total = sum(&self.sums[self.minimums.len()].nodes()[0]);
         let mut rests: Vec<f64> = (0..count).map(|_| random.fraction() * total).collect();
-        let mut places = vec![0; count];
+        let mut positions = vec![0; count];
         for (level, sums) in self.sums.iter().enumerate().rev() {
-            let (nodes, below) = (sums.nodes(), self.sums[level.saturating_sub(1)].nodes().as_ptr());
+            let nodes = sums.nodes();
+            let below = self.sums[level.saturating_sub(1)].nodes().as_ptr();
             // Rounding can carry a draw past the last mass, but never into an empty slot.
             let last = (self.filled - 1) / FANOUT.pow(level as u32);
-            for (place, rest) in places.iter_mut().zip(&mut rests) {
-                let child = (*place as usize * FANOUT + descend(&nodes[*place as usize], rest)).min(last);
+            for (position, rest) in positions.iter_mut().zip(&mut rests) {
+                let child = (*position as usize * FANOUT + descend(&nodes[*position as usize], rest)).min(last);
                 prefetch(below.wrapping_add(child));
-                *place = child as i64;
+                *position = child as i64;
             }
         }
-        places
+        positions
     }
 }
 
@@ -119,12 +120,12 @@ fn sum([a, b, c, d, e, f, g, h]: &Node) -> f64 {
 
 /// The smallest entry above zero, or else zero.
 fn smallest(node: &Node) -> f64 {
-    // Positive floats are ordered as their bits are, and zero wraps round to the top.
+    // Positive floats are ordered like their bits, and zero wraps around to the maximum.
     let least = node.iter().fold(u64::MAX, |least, mass| least.min(mass.to_bits().wrapping_sub(1)));
     f64::from_bits(least.wrapping_add(1))
 }
 
-/// The child in which `rest` falls, and how far into it. There is no branch to mispredict.
+/// Returns the child that `rest` falls in, and reduces `rest` to the offset within it. It is branch-free.
 #[inline(always)]
 fn descend(node: &Node, rest: &mut f64) -> usize {
     let mut starts = [0.0; FANOUT];

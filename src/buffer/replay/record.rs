@@ -1,6 +1,6 @@
-//! Where each leaf of a step lies in the step's record.
+//! The layout of a step's leaves in the step's record.
 //!
-//! A step's leaves are stored side by side, so that a random step costs one run of cache lines and one page,
+//! A step's leaves are stored contiguously, so that a random step costs one run of cache lines and one page,
 //! however many leaves it has.
 
 use std::borrow::Cow;
@@ -20,43 +20,43 @@ pub(super) struct RecordField {
     pub spec: Spec,
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// The field whose value one step later this one is. It then has no place in the record.
+    /// The field that this field equals one step later. If set, this field is not stored in the record.
     pub next_of: Option<usize>,
-    /// As `next_of`, or by the names of observations, where it is stored all the same.
+    /// As `next_of`, or inferred from the names of observations. An inferred field is still stored in the record.
     pub follows: Option<usize>,
-    /// Where it starts in the record, or else in a row of next values.
+    /// The byte offset in the record, or in a row of next values if `next_of` is set.
     pub offset: usize,
     pub width: usize,
 }
 
 impl RecordField {
-    pub fn blame(&self, error: Error) -> Error {
-        self.path.blame(error)
+    pub fn annotate(&self, error: Error) -> Error {
+        self.path.annotate(error)
     }
 
-    /// Whether a flag is set in the step at `row` of its checked `values`.
+    /// Whether this flag is set at `row` of the validated `values`.
     pub fn is_set(&self, values: &Tensor, row: usize) -> bool {
         values.buffer()[row * self.width..][..self.width].iter().any(|&byte| byte != 0)
     }
 
-    /// Refuses a tensor that is not the spec's shape under the axes `outer`.
+    /// Rejects a tensor whose shape is not `outer` followed by the spec's shape.
     pub fn check_shape(&self, tensor: &Tensor, outer: &[usize]) -> Result<()> {
         if tensor.shape().iter().eq(outer.iter().chain(&self.shape)) {
             return Ok(());
         }
         let expected = [outer, &self.shape].concat();
-        Err(self.blame(error!(Value, "expected the shape {expected:?}, found {:?}", tensor.shape())))
+        Err(self.annotate(error!(Value, "expected the shape {expected:?}, found {:?}", tensor.shape())))
     }
 
-    /// Values of the right shape, in the spec's dtype and within its bounds.
-    fn admit<'a>(&self, tensor: &'a Tensor) -> Result<Cow<'a, Tensor>> {
+    /// Casts values of the correct shape to the spec's dtype, and checks the bounds.
+    fn cast_and_check<'a>(&self, tensor: &'a Tensor) -> Result<Cow<'a, Tensor>> {
         let mut tensor = Cow::Borrowed(tensor);
         if tensor.dtype() != self.dtype {
-            tensor = Cow::Owned(tensor.converted(self.dtype).map_err(|error| self.blame(error))?);
+            tensor = Cow::Owned(tensor.converted(self.dtype).map_err(|error| self.annotate(error))?);
         }
         if self.spec.bounds().is_some() {
             let outer = tensor.shape().len() - self.shape.len();
-            self.spec.validate_from(&tensor, outer).map_err(|error| self.blame(error))?;
+            self.spec.validate_from(&tensor, outer).map_err(|error| self.annotate(error))?;
         }
         Ok(tensor)
     }
@@ -70,17 +70,17 @@ pub(super) struct Record {
     pub width: usize,
     /// The bytes of one step's `next_of` fields.
     pub next_width: usize,
-    /// Each field of a step that the second field of the following step repeats, unless an episode ends between them.
+    /// Pairs of fields that are equal within an episode: the first at one step, and the second at the following step.
     pub continuities: Vec<(usize, usize)>,
 }
 
 impl Record {
     pub fn new(specs: Tree<Spec>, next_of: &[(ColumnPath, ColumnPath)]) -> Result<Self> {
-        // What no schema can hold could not be saved, which is better found out now.
+        // Specs with no Arrow schema could not be saved, so fail early.
         specs.to_schema()?;
         let mut fields = Vec::new();
         for (path, spec) in specs.leaves_with_paths() {
-            let (dtype, shape) = fixed_layout(spec).map_err(|error| path.blame(error))?;
+            let (dtype, shape) = fixed_layout(spec).map_err(|error| path.annotate(error))?;
             let names = path.names();
             let width = byte_size(dtype, &shape)?;
             fields.push(RecordField {
@@ -113,7 +113,7 @@ impl Record {
         Ok(record)
     }
 
-    /// Makes each field at or below `next` the next value of its like at or below `source`.
+    /// Makes each field at or below `next` the next value of the matching field at or below `source`.
     fn pair(&mut self, next: &ColumnPath, source: &ColumnPath) -> Result<()> {
         let depth = |path: &ColumnPath| path.resolve(&self.paths(), "next_of").map(|names| names.len());
         let next_depth = depth(next)?;
@@ -121,33 +121,33 @@ impl Record {
         let sources = self.find(source, "next_of")?;
         for at in self.find(next, "next_of")? {
             let field = &self.fields[at];
-            let is_like = |other: &usize| self.fields[*other].names[source_depth..] == field.names[next_depth..];
-            let Some(like) = sources.iter().copied().find(is_like) else {
-                return Err(field.blame(error!(Value, "next_of pairs it with '{source}', which has no such field")));
+            let is_match = |other: &usize| self.fields[*other].names[source_depth..] == field.names[next_depth..];
+            let Some(matching) = sources.iter().copied().find(is_match) else {
+                return Err(field.annotate(error!(Value, "next_of pairs it with '{source}', which has no such field")));
             };
-            let other = &self.fields[like];
+            let other = &self.fields[matching];
             if (other.dtype, &other.shape) != (field.dtype, &field.shape) {
                 let misfit =
                     error!(Value, "next_of needs the spec of '{source}', {}, found {}", other.spec, field.spec);
-                return Err(field.blame(misfit));
+                return Err(field.annotate(misfit));
             }
             let is_source = self.fields.iter().any(|any| any.next_of == Some(at));
-            if like == at || is_source || other.next_of.is_some() || field.next_of.is_some() {
-                return Err(field.blame(error!(Value, "a column can be in next_of once, and on one side only")));
+            if matching == at || is_source || other.next_of.is_some() || field.next_of.is_some() {
+                return Err(field.annotate(error!(Value, "a column can be in next_of once, and on one side only")));
             }
-            self.fields[at].next_of = Some(like);
+            self.fields[at].next_of = Some(matching);
         }
         Ok(())
     }
 
-    /// Each `next_of` field, and the field of which it is the next value.
+    /// Each `next_of` field, with its source field.
     pub fn next_pairs(&self) -> impl Iterator<Item = (&RecordField, &RecordField)> {
         self.fields.iter().filter_map(|field| Some((field, &self.fields[field.next_of?])))
     }
 
-    /// Whether a step is stored without a look at the one before it.
+    /// Whether a step can be stored without reading the previous step.
     pub fn has_independent_steps(&self) -> bool {
-        self.continuities.is_empty() && self.next_pairs().next().is_none()
+        self.continuities.is_empty()
     }
 
     /// The path of every leaf and container.
@@ -156,7 +156,7 @@ impl Record {
         BTreeSet::from_iter(paths).into_iter().collect()
     }
 
-    /// The fields at or below a path that `option` gave.
+    /// The fields at or below `path`. `option` is named in the error.
     pub fn find(&self, path: &ColumnPath, option: &str) -> Result<Vec<usize>> {
         Ok(self.fields_below(&path.resolve(&self.paths(), option)?))
     }
@@ -175,18 +175,18 @@ impl Record {
         let found = BTreeSet::from_iter(found.iter().map(|(path, _)| path));
         let expected = BTreeSet::from_iter(expected());
         match (expected.difference(&found).next(), found.difference(&expected).next()) {
-            (Some(missing), _) => Err(missing.blame(error!(Key, "the step has no value for this spec"))),
-            (_, Some(unexpected)) => Err(unexpected.blame(error!(Key, "the step has a value with no spec"))),
+            (Some(missing), _) => Err(missing.annotate(error!(Key, "the step has no value for this spec"))),
+            (_, Some(unexpected)) => Err(unexpected.annotate(error!(Key, "the step has a value with no spec"))),
             _ => bail!(Value, "the step's fields are not in the order of the specs"),
         }
     }
 
-    /// [`RecordField::admit`] of each leaf.
-    pub fn admit<'a>(&self, leaves: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
-        let mut admitted = Vec::with_capacity(leaves.len());
+    /// [`RecordField::cast_and_check`] of each leaf.
+    pub fn cast_and_check<'a>(&self, leaves: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
+        let mut checked = Vec::with_capacity(leaves.len());
         for (field, leaf) in self.fields.iter().zip(leaves) {
-            admitted.push(field.admit(leaf)?);
+            checked.push(field.cast_and_check(leaf)?);
         }
-        Ok(admitted)
+        Ok(checked)
     }
 }

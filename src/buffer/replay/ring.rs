@@ -1,6 +1,7 @@
-//! All that changes as a replay buffer is used.
+//! The mutable state of a replay buffer.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::history::History;
 use super::next_values::NextValues;
@@ -11,21 +12,29 @@ use crate::memory::Block;
 use crate::random::Random;
 use crate::tensor::{Tensor, gather, scatter};
 
-/// Added to every priority, so that no step becomes impossible.
+/// Added to every priority, so that every step can be sampled.
 const PRIORITY_FLOOR: f64 = 1e-8;
-/// No ring that fits in memory can add up enough of these to overflow.
+/// Masses up to this cannot overflow when summed, in any ring that fits in memory.
 pub(super) const MAX_MASS: f64 = 1e290;
-/// Records are written a field at a time, in tiles that stay in the cache until their last field is written.
+/// Records are written one field at a time, in tiles that stay in the CPU cache until their last field is written.
 const TILE_BYTES: usize = 16 << 10;
 
-/// What steps are drawn in proportion to.
+/// The weight that a step is sampled in proportion to.
 pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
     (priority + PRIORITY_FLOOR).powf(alpha).max(f64::MIN_POSITIVE)
 }
 
-/// Marks, among the slots of a field that follows another, the value before that of `slot`: what its source holds there.
+/// A negative marker for the value of a next field just before `slot`, which is its source field's value at `slot`.
 pub(super) fn before_slot(slot: i64) -> i64 {
     !slot
+}
+
+/// Consecutive steps of one environment.
+pub(super) struct StepRun {
+    pub env: usize,
+    /// The first step's position in its episode. None continues from the environment's last step.
+    pub position: Option<u64>,
+    pub len: usize,
 }
 
 pub(super) struct Ring {
@@ -54,7 +63,7 @@ impl Ring {
             .map_err(|_| error!(Memory, "a capacity of {capacity} steps of {} bytes cannot be allocated", record.width))
     }
 
-    /// Appends the checked step at `row` of `leaves` and gives its slot, whose mass is left to the caller.
+    /// Appends the validated step at `row` of `leaves`, and returns its slot. The caller sets its mass.
     pub fn push(
         &mut self,
         record: &Record,
@@ -70,7 +79,7 @@ impl Ring {
         let to = &mut self.records[slot * record.width..][..record.width];
         write_fields(record.fields.iter().zip(leaves).filter(|(field, _)| field.next_of.is_none()), row, to);
         if record.next_pairs().next().is_some() {
-            // This step holds the next values of the one before it.
+            // This step now contains the next values of the previous step.
             if let Some(previous) = self.history.before(slot).next() {
                 self.next_values.remove(previous);
             }
@@ -80,54 +89,45 @@ impl Ring {
         slot
     }
 
-    /// [`Self::push`] of every row, for a record with independent steps. Gives the first slot and the number of steps.
+    /// [`Self::push`] of every row, for a record with independent steps. Returns the first slot and the step count.
     ///
-    /// `places` has each step's environment, and its position unless it just follows that environment's last.
+    /// `runs` divides the rows, in order. Adjacent runs that continue each other are linked in one pass.
     pub fn push_all(
         &mut self,
         record: &Record,
         ends: &[usize],
         leaves: &[Cow<'_, Tensor>],
-        places: impl Iterator<Item = (usize, Option<u64>)>,
+        runs: impl Iterator<Item = StepRun>,
     ) -> (usize, usize) {
         let first = self.history.cursor();
-        let mut count = 0;
-        // The steps that wait to be pushed together: their environment, and how many they are.
-        let mut run_env = 0;
-        let mut run = 0;
-        for (env, position) in places {
-            let is_next = |position| position == self.history.next_position(env).wrapping_add(run as u64);
-            if env != run_env || !position.is_none_or(is_next) {
-                self.history.push_run(run_env, std::mem::take(&mut run));
-                run_env = env;
+        let is_end = |row: &usize| ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], *row));
+        let link = |history: &mut History, env: usize, rows: Range<usize>| {
+            let mut next = rows.start;
+            if !ends.is_empty() {
+                for last in rows.clone().filter(is_end) {
+                    history.push_run(env, last - next);
+                    history.push(env, true);
+                    next = last + 1;
+                }
+            }
+            history.push_run(env, rows.end - next);
+        };
+        let mut pending_env = 0;
+        let mut pending = 0..0;
+        for StepRun { env, position, len } in runs {
+            let is_next = |position| position == self.history.next_position(env).wrapping_add(pending.len() as u64);
+            if env != pending_env || !position.is_none_or(is_next) {
+                link(&mut self.history, pending_env, pending.clone());
+                pending_env = env;
+                pending.start = pending.end;
                 position.inspect(|&position| self.history.resume_env(env, position));
             }
-            if !ends.is_empty() && ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], count)) {
-                self.history.push_run(env, std::mem::take(&mut run));
-                self.history.push(env, true);
-            } else {
-                run += 1;
-            }
-            count += 1;
+            pending.end += len;
         }
-        self.history.push_run(run_env, run);
+        let count = pending.end;
+        link(&mut self.history, pending_env, pending);
         self.write_records(record, leaves, first, count);
         (first, count)
-    }
-
-    /// [`Self::push_all`] of `count` steps that go on in the first environment.
-    fn push_consecutive(&mut self, record: &Record, ends: &[usize], leaves: &[Cow<'_, Tensor>], count: usize) -> usize {
-        let first = self.history.cursor();
-        let is_end = |row: &usize| ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], *row));
-        let mut done = 0;
-        for last in (0..if ends.is_empty() { 0 } else { count }).filter(is_end) {
-            self.history.push_run(0, last - done);
-            self.history.push(0, true);
-            done = last + 1;
-        }
-        self.history.push_run(0, count - done);
-        self.write_records(record, leaves, first, count);
-        first
     }
 
     /// Writes `count` rows of `leaves` to the slots from `first` on.
@@ -146,7 +146,7 @@ impl Ring {
         }
     }
 
-    /// Whether the step at `row` of `leaves` goes on from the step in `previous`.
+    /// Whether the step at `row` of `leaves` continues the episode of the step in `previous`.
     fn continues(&self, record: &Record, previous: usize, leaves: &[Cow<'_, Tensor>], row: usize) -> bool {
         record.continuities.iter().all(|&(earlier, later)| {
             let earlier = self.value(record, &record.fields[earlier], previous as i64);
@@ -158,7 +158,7 @@ impl Ring {
         self.priorities.as_ref().map_or(1.0, |priorities| priorities.masses()[slot])
     }
 
-    /// Appends checked steps, each to its environment's history. `ends` lists the fields that end an episode.
+    /// Appends validated steps, each to its environment's history. `ends` lists the fields that end an episode.
     pub fn append(
         &mut self,
         record: &Record,
@@ -169,8 +169,8 @@ impl Ring {
         self.append_steps(record, ends, leaves, envs.map(|env| (env, false)))
     }
 
-    /// [`Self::append`] of `count` steps, which the `envs` take in turns.
-    pub fn append_in_turns(
+    /// [`Self::append`] of `count` steps, assigned to the `envs` round-robin.
+    pub fn append_round_robin(
         &mut self,
         record: &Record,
         ends: &[usize],
@@ -181,19 +181,20 @@ impl Ring {
         if envs > 1 || !record.has_independent_steps() {
             return self.append(record, ends, leaves, (0..envs).cycle().take(count));
         }
-        let first = self.push_consecutive(record, ends, leaves, count);
-        self.give_top_mass(first, count);
+        let run = StepRun { env: 0, position: None, len: count };
+        let (first, _) = self.push_all(record, ends, leaves, std::iter::once(run));
+        self.set_max_priority(first, count);
         Ok(())
     }
 
-    fn give_top_mass(&mut self, first: usize, count: usize) {
+    fn set_max_priority(&mut self, first: usize, count: usize) {
         if let Some(priorities) = &mut self.priorities {
             let mut slots = Vec::from_iter((first..self.history.capacity()).chain(0..first).take(count));
             priorities.set(&mut slots, std::iter::repeat(self.top_mass));
         }
     }
 
-    /// Appends checked steps of recorded episodes. `starts` says of each whether it is the first of one.
+    /// Appends validated steps of recorded episodes. `starts` is true for the first step of each episode.
     pub fn append_recorded(
         &mut self,
         record: &Record,
@@ -205,7 +206,7 @@ impl Ring {
         self.append_steps(record, ends, leaves, starts.map(|starts| (env, starts)))
     }
 
-    /// Appends checked steps as whole episodes of these lengths.
+    /// Appends validated steps as whole episodes of these lengths.
     pub fn append_episodes(
         &mut self,
         record: &Record,
@@ -216,7 +217,7 @@ impl Ring {
         self.append_recorded(record, ends, leaves, lengths.iter().flat_map(|&length| (0..length).map(|step| step == 0)))
     }
 
-    /// `steps` has each one's environment, and whether it starts an episode whatever `ends` say.
+    /// `steps` has each step's environment, and whether the step starts an episode regardless of `ends`.
     fn append_steps(
         &mut self,
         record: &Record,
@@ -228,9 +229,9 @@ impl Ring {
             self.next_values.reserve((leaf.buffer().len() / field.width.max(1)).min(self.history.capacity()))?;
         }
         if record.has_independent_steps() {
-            let places = steps.map(|(env, is_first)| (env, is_first.then_some(0)));
-            let (first, count) = self.push_all(record, ends, leaves, places);
-            self.give_top_mass(first, count);
+            let runs = steps.map(|(env, is_first)| StepRun { env, position: is_first.then_some(0), len: 1 });
+            let (first, count) = self.push_all(record, ends, leaves, runs);
+            self.set_max_priority(first, count);
             return Ok(());
         }
         let mut slots = Vec::new();
@@ -249,7 +250,7 @@ impl Ring {
         Ok(())
     }
 
-    /// Sets the priorities of those steps that are still live, or changes nothing.
+    /// Sets the priorities of the steps that are still stored. An error changes nothing.
     pub fn update(&mut self, serials: &[i64], values: &[f64], alpha: f64) -> Result<()> {
         let Self { history, priorities: Some(priorities), .. } = self else { unreachable!("alpha makes priorities") };
         let mut slots = Vec::with_capacity(serials.len());
@@ -301,7 +302,7 @@ impl Ring {
             let from_field = &records[field.offset..];
             gather(slots, |&slot| &from_field[slot as usize * step_width..], records.len(), field.width, &mut block);
         } else {
-            // Finding a next value takes a look-up, which is not to be repeated for its prefetch.
+            // Finding a next value needs a lookup, which the prefetch should not repeat.
             let values: Vec<&[u8]> = slots.iter().map(|&slot| self.value(record, field, slot)).collect();
             gather(&values, |value| *value, records.len(), field.width, &mut block);
         }
@@ -315,7 +316,7 @@ impl Ring {
     }
 }
 
-/// Copies the value at `row` of each leaf to its field's place in `to`.
+/// Copies the value at `row` of each leaf to its field's offset in `to`.
 fn write_fields<'a>(fields: impl Iterator<Item = (&'a RecordField, &'a Cow<'a, Tensor>)>, row: usize, to: &mut [u8]) {
     for (field, leaf) in fields {
         to[field.offset..][..field.width].copy_from_slice(&leaf.buffer()[row * field.width..][..field.width]);

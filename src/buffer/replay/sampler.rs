@@ -1,4 +1,4 @@
-//! Draws steps and makes a batch of them.
+//! Samples steps and collates them into a batch.
 
 use std::sync::Arc;
 
@@ -17,10 +17,10 @@ use crate::memory::{Block, typed_mut};
 use crate::tensor::{Element, Tensor, prefetch_row};
 use crate::tree::Tree;
 
-/// The most steps that are asked for ahead of their copy, so that they are still in the cache by then.
+/// The most steps that are prefetched, so that they are still in the CPU cache when they are copied.
 const STEPS_AHEAD: usize = 2048;
 
-/// One sample of a [`ReplayBuffer`]. It shares no memory with the ring.
+/// One sample from a [`ReplayBuffer`]. It shares no memory with the buffer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Drawn {
@@ -34,7 +34,7 @@ pub struct Drawn {
 }
 
 impl Drawn {
-    /// The steps, nested as the specs are, with the batch as the first axis.
+    /// The steps, nested like the specs, with the batch as the first axis.
     pub fn batch(&self) -> Tree<Tensor> {
         self.structure.unflatten(self.leaves.iter().cloned()).expect("a sample has a leaf for each output")
     }
@@ -51,7 +51,7 @@ pub struct SamplerBuilder {
 }
 
 impl SamplerBuilder {
-    /// Gives some columns at offsets from each drawn step, masked where its episode has no live step.
+    /// Returns some columns as windows around each sampled step, masked where the episode has no stored step.
     pub fn windows(self, windows: Windows) -> Self {
         Self { windows: Some(windows), ..self }
     }
@@ -61,12 +61,12 @@ impl SamplerBuilder {
         Self { padding: Some(padding.into()), ..self }
     }
 
-    /// Gives transitions of several steps.
+    /// Returns n-step transitions.
     pub fn n_step(self, n_step: NStep) -> Self {
         Self { n_step: Some(n_step), ..self }
     }
 
-    /// Checks every path and option.
+    /// Validates every path and option.
     pub fn build(self) -> Result<Sampler> {
         let SharedRing { record, ends, .. } = &*self.buffer.0;
         let returns = self.n_step.map(|n_step| n_step.resolve(record, ends)).transpose()?;
@@ -75,7 +75,7 @@ impl SamplerBuilder {
             (None, Some(_)) => bail!(Value, "pad fills windows, so it needs windows"),
             (None, None) => Vec::new(),
         };
-        // The step that is drawn is one of the future, whatever `min_future` says.
+        // The sampled step is the first of the future, so `min_future` is at least 1.
         let anchors = self
             .windows
             .map(|windows| Anchors { min_future: windows.anchors.min_future.max(1), ..windows.anchors })
@@ -90,20 +90,20 @@ impl SamplerBuilder {
     }
 }
 
-/// Samples a [`ReplayBuffer`] with options that have been checked once.
+/// Samples a [`ReplayBuffer`] with options that were validated once.
 pub struct Sampler {
     buffer: ReplayBuffer,
     outputs: Vec<SampleArray>,
     structure: Arc<Tree<()>>,
     returns: Option<NStepFields>,
     windows: Vec<FieldWindow>,
-    /// Which steps may be drawn, unless all may.
+    /// Which steps can be sampled. None means all of them.
     anchors: Option<Anchors>,
     row_bytes: usize,
 }
 
 impl ReplayBuffer {
-    /// A sampler of this buffer's steps. With no options it gives them as they were added.
+    /// A sampler of this buffer's steps. With no options it returns them as they were added.
     pub fn sampler(&self) -> SamplerBuilder {
         SamplerBuilder { buffer: self.clone(), windows: None, padding: None, n_step: None }
     }
@@ -116,19 +116,19 @@ impl Sampler {
         &self.structure
     }
 
-    /// About how much memory it takes to make one row of a batch.
+    /// The approximate memory needed to build one row of a batch.
     #[doc(hidden)]
     pub fn row_bytes(&self) -> usize {
         self.row_bytes
     }
 
-    /// Draws `count` steps with replacement. With priorities, a step's weight is `(q / smallest q).powf(-beta)`.
+    /// Samples `count` steps with replacement. With priorities, a step's weight is `(q / smallest q).powf(-beta)`.
     pub fn sample(&self, count: usize, beta: f64) -> Result<Drawn> {
         if count == 0 {
             bail!(Value, "expected a batch size of at least 1, found 0");
         }
         if count.saturating_mul(self.row_bytes) > MAX_BATCH_BYTES {
-            bail!(Limit, "a sample of {count} rows of {} bytes passes the limit of 4 GiB a batch", self.row_bytes);
+            bail!(Limit, "a sample of {count} rows of {} bytes exceeds the limit of 4 GiB a batch", self.row_bytes);
         }
         if !(0.0..f64::INFINITY).contains(&beta) {
             bail!(Value, "expected a beta of at least 0, such as 0.4, found {beta}");
@@ -173,13 +173,13 @@ impl Sampler {
             None => (None, None),
         };
         let finals = finals.as_deref().unwrap_or(slots);
-        let cut = |window: &FieldWindow| {
-            // A window in the place of a column of the final step lies around that step.
+        let gather_window = |window: &FieldWindow| {
+            // A window that replaces a column of the final step is centred on that step.
             let is_final = self.returns.as_ref().is_some_and(|returns| returns.last.contains(&window.field))
                 && window.replaces_field(record);
-            Ok(window.cut(record, ring, if is_final { finals } else { slots })?.map(Some))
+            Ok(window.gather_window(record, ring, if is_final { finals } else { slots })?.map(Some))
         };
-        let mut windows = self.windows.iter().map(cut).collect::<Result<Vec<_>>>()?;
+        let mut windows = self.windows.iter().map(gather_window).collect::<Result<Vec<_>>>()?;
         let mut leaves = Vec::with_capacity(self.outputs.len());
         for output in &self.outputs {
             leaves.push(match (*output, &self.returns) {

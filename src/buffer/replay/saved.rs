@@ -1,9 +1,9 @@
 //! A replay buffer as a folder of Parquet.
 //!
 //! `steps.parquet` has the steps, oldest first, and the settings in its footer. `_history-<hash>.parquet` has each
-//! step's environment, position and mass; readers of the folder pass over it because of its underscore. It is
-//! named for the hash of the steps' file, which in turn holds its hash. So a damaged or mismatched pair is never
-//! loaded, and the rename of `steps.parquet` is the one moment at which a new save replaces the old.
+//! step's environment, position and mass; readers of the folder skip it because of its underscore. Its name has
+//! the hash of `steps.parquet`, which in turn stores the history's hash. So a damaged or mismatched pair is never
+//! loaded, and renaming `steps.parquet` atomically replaces the old save with the new one.
 
 use std::fs::{self, File};
 use std::hash::Hasher;
@@ -42,10 +42,10 @@ pub(super) struct SavedSettings {
     pub capacity: usize,
     pub envs: Option<usize>,
     pub episode_end: Vec<Names>,
-    /// Whether an empty `episode_end` is meant. Left out, the ends are found by name.
+    /// Whether `episode_end` is deliberately empty. If this is absent, the ends are inferred by name.
     #[serde(default)]
     pub has_no_end: bool,
-    /// Whether the steps' order and flags alone would join episodes that the history keeps apart.
+    /// Whether the steps' order and flags alone would merge episodes that the history separates.
     #[serde(default)]
     needs_history: bool,
     #[serde(default)]
@@ -53,7 +53,7 @@ pub(super) struct SavedSettings {
     pub alpha: Option<f64>,
     pub note: String,
     pub added: u64,
-    /// Left out, it follows from `added` and `capacity`.
+    /// If absent, it is computed from `added` and `capacity`.
     pub oldest_slot: Option<usize>,
     pub next_positions: Vec<u64>,
     pub top_mass: f64,
@@ -62,7 +62,7 @@ pub(super) struct SavedSettings {
 }
 
 impl ReplayBuffer {
-    /// Writes the steps, priorities and random state to a folder. Until it returns, an earlier save there is whole.
+    /// Writes the steps, priorities and random state to a folder. An earlier save there is replaced atomically.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         self.write_folder(folder).map_err(|error| error.in_file(folder.display()))
@@ -70,9 +70,9 @@ impl ReplayBuffer {
 
     fn write_folder(&self, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder)?;
-        // Two saves to one folder would clear away each other's files.
-        let turn = File::create(folder.join(".lock"))?;
-        turn.lock()?;
+        // Two concurrent saves to one folder would delete each other's files.
+        let lock_file = File::create(folder.join(".lock"))?;
+        lock_file.lock()?;
         let new_steps = folder.join(".steps.partial");
         let new_history = folder.join(".history.partial");
         let history = history_path(folder, self.with_ring(|ring| self.write_files(ring, &new_steps, &new_history))?);
@@ -91,7 +91,7 @@ impl ReplayBuffer {
         Ok(())
     }
 
-    /// Gives the hash of the steps' file.
+    /// Returns the hash of `steps.parquet`.
     fn write_files(&self, ring: &Ring, steps_path: &Path, history_path: &Path) -> Result<u64> {
         let SharedRing { record, capacity, envs, ends, alpha, note, .. } = &*self.0;
         let slots: Vec<i64> = ring.history.oldest_first().map(|slot| slot as i64).collect();
@@ -119,12 +119,12 @@ impl ReplayBuffer {
             random: ring.random.0,
             history_hash,
         };
-        let settings = KeyValue::new(SETTINGS_KEY.into(), serde_json::to_string(&settings).map_err(unwritten)?);
+        let settings = KeyValue::new(SETTINGS_KEY.into(), serde_json::to_string(&settings).map_err(save_failed)?);
         let batches = chunks.map(|slots| record.to_batch(ring, slots));
         write_parquet(steps_path, record.specs.to_schema()?, Some(settings), batches)
     }
 
-    /// Whether recorded episodes lie among `slots` with no flag at their ends, or in the middle of another.
+    /// Whether `slots` has a recorded episode that ends with no flag, or that interrupts another episode.
     fn needs_history(&self, ring: &Ring, slots: &[i64]) -> bool {
         let SharedRing { record, ends, .. } = &*self.0;
         let is_recorded = |slot: i64| ring.history.link(slot as usize).env == ring.history.recorded_env();
@@ -157,7 +157,7 @@ impl SavedSettings {
     }
 }
 
-/// Refuses the steps of a saved buffer whose episodes only its history tells apart.
+/// Rejects the steps of a saved buffer whose episodes cannot be separated without its history file.
 pub(super) fn check_steps_stand_alone(schema: &Schema, has_episode_numbers: bool) -> Result<()> {
     let what = match SavedSettings::read(schema) {
         Ok(SavedSettings { envs: Some(2..), .. }) => "several environments",
@@ -166,7 +166,7 @@ pub(super) fn check_steps_stand_alone(schema: &Schema, has_episode_numbers: bool
     };
     bail!(
         Value,
-        "these are the steps of a saved buffer with {what}, which extend would run together: \
+        "these are the steps of a saved buffer with {what}, which extend would merge: \
          ReplayBuffer.load(path, capacity=...) keeps them apart"
     )
 }
@@ -201,7 +201,7 @@ impl Write for Hashing {
     }
 }
 
-/// Gives what [`hash_of`] would.
+/// Returns the file's hash, equal to [`hash_of`].
 fn write_parquet(
     path: &Path,
     schema: Schema,
@@ -211,8 +211,8 @@ fn write_parquet(
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(settings.map(|settings| vec![settings]));
-    let columns = ArrowSchemaConverter::new().convert(&schema).map_err(unwritten)?;
-    // Counts and positions seldom repeat, but are near the one before.
+    let columns = ArrowSchemaConverter::new().convert(&schema).map_err(save_failed)?;
+    // Counts and positions seldom repeat, but have small deltas.
     for column in columns.columns().iter().filter(|column| column.physical_type() == Type::INT64) {
         properties = properties
             .set_column_dictionary_enabled(column.path().clone(), false)
@@ -220,11 +220,11 @@ fn write_parquet(
     }
     let file = BufWriter::with_capacity(1 << 18, Hashing(File::create(path)?, XxHash64::with_seed(0)));
     let writer = ArrowWriter::try_new(file, schema.into(), Some(properties.build()));
-    let (mut file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(unwritten)?;
+    let (mut file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(save_failed)?;
     for batch in batches {
-        write_group(&mut file, &factory, &batch?).map_err(unwritten)?;
+        write_group(&mut file, &factory, &batch?).map_err(save_failed)?;
     }
-    let mut file = file.into_inner().map_err(unwritten)?;
+    let mut file = file.into_inner().map_err(save_failed)?;
     file.flush()?;
     Ok(file.get_ref().1.finish())
 }
@@ -240,7 +240,7 @@ pub(super) fn hash_of(path: &Path) -> Result<u64> {
     Ok(hasher.finish())
 }
 
-fn unwritten(cause: impl std::fmt::Display) -> Error {
+fn save_failed(cause: impl std::fmt::Display) -> Error {
     error!(Io, "the buffer cannot be saved: {cause}")
 }
 

@@ -1,4 +1,4 @@
-//! Stretches of an episode around each step that is drawn.
+//! Windows of an episode around each sampled step.
 
 use super::record::{Record, RecordField};
 use super::ring::{Ring, before_slot};
@@ -8,10 +8,10 @@ use crate::error::{Result, bail};
 use crate::layout::{FillRule, Offsets, Pad, Padding, Sample, Windows, nearest, path_in_batch, spanned_columns};
 use crate::tensor::{Scalar, Tensor};
 
-/// One field at some offsets from each drawn step.
+/// One field at some offsets from each sampled step.
 pub(super) struct FieldWindow {
     pub field: usize,
-    /// Its path in the batch.
+    /// The window's path in the batch.
     pub names: Names,
     pub pad: Pad,
     offsets: Offsets,
@@ -19,7 +19,7 @@ pub(super) struct FieldWindow {
     missing: FillRule,
 }
 
-/// One of the arrays that a window gives, by its place among those of [`FieldWindow::cut`].
+/// An index into the arrays that [`FieldWindow::gather_window`] returns.
 #[derive(Clone, Copy)]
 pub(super) enum WindowArray {
     Values,
@@ -50,26 +50,26 @@ impl FieldWindow {
             let source = &record.fields[field];
             let named = nearest(&pads, &names).or_else(|| nearest(&pads, &source.names));
             let pad = named.map_or(rest, |(_, pad)| pad).clone();
-            pad.check_for_window(0..usize::MAX).map_err(|error| source.blame(error))?;
-            let missing = pad.fill.in_dtype(source.dtype).map_err(|error| source.blame(error))?;
+            pad.check_for_window(0..usize::MAX).map_err(|error| source.annotate(error))?;
+            let missing = pad.fill.in_dtype(source.dtype).map_err(|error| source.annotate(error))?;
             let mask_nan = pad.mask_nan.unwrap_or(windows.horizon.is_some());
             resolved.push(Self { field, names, pad, offsets: span.offsets.clone(), mask_nan, missing });
         }
         Ok(resolved)
     }
 
-    /// Whether it stands in the batch where its field would.
+    /// Whether the window replaces its field in the batch.
     pub fn replaces_field(&self, record: &Record) -> bool {
         self.names == record.fields[self.field].names
     }
 
-    /// The bytes that one row of a batch takes while it is made.
+    /// The memory needed to build one row of a batch.
     pub fn row_bytes(&self, record: &Record) -> usize {
         self.offsets.len.saturating_mul(record.fields[self.field].width.saturating_add(size_of::<i64>()))
     }
 
-    /// The values around each of `anchors`, their mask, and how many of them lie within the episode.
-    pub fn cut(&self, record: &Record, ring: &Ring, anchors: &[i64]) -> Result<[Tensor; 3]> {
+    /// The values around each of `anchors`, their mask, and how many of them are within the episode.
+    pub fn gather_window(&self, record: &Record, ring: &Ring, anchors: &[i64]) -> Result<[Tensor; 3]> {
         let field = &record.fields[self.field];
         let steps = self.offsets.len;
         let (slots, mut mask) = self.locate(ring, field, anchors);
@@ -91,13 +91,13 @@ impl FieldWindow {
         ])
     }
 
-    /// The slot at each offset of each anchor and a flag of 1, or the episode's nearest live step and [`EDGE_COPY`].
+    /// For each offset of each anchor: its slot and the flag 1, or the episode's nearest stored step and [`EDGE_COPY`].
     fn locate(&self, ring: &Ring, field: &RecordField, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
         let (past, future) = self.offsets.reach();
         let places = anchors.len() * self.offsets.len;
         let mut slots = Vec::with_capacity(places);
         let mut flags = Vec::with_capacity(places);
-        // The slots of as much of an episode as its window can see, in order of time.
+        // The slots of the episode that the window can reach, in time order.
         let mut series = Vec::new();
         for &anchor in anchors {
             series.clear();
@@ -126,7 +126,7 @@ impl FieldWindow {
         if let FillRule::Fill(element) = self.missing {
             flagged.filter(|(_, flag)| **flag != 1).for_each(|(value, _)| fill(value, &element[..field.dtype.width()]));
         } else if self.mask_nan {
-            // Copies of an edge are in place already, so only NaN leaves gaps.
+            // Edge values are already copied, so only NaN leaves gaps.
             flagged.filter(|(_, flag)| **flag == 0).for_each(|(value, _)| value.fill(0));
             fill_from_edges(values, mask, self.offsets.len, field.width / flag_width);
         }
@@ -142,14 +142,14 @@ fn check_options(windows: &Windows) -> Result<()> {
         );
     }
     let anchors = &windows.anchors;
-    let unsuited = [
+    let unsupported = [
         ("sample", !matches!(anchors.sample, Sample::All | Sample::Random)),
         ("count", anchors.count != 1),
         ("stride", anchors.stride != 1),
         ("holdout", anchors.holdout != 0),
         ("time_axis", windows.time_axes.iter().any(|(_, axis)| *axis != 0)),
     ];
-    match unsuited.into_iter().find(|(_, is_set)| *is_set) {
+    match unsupported.into_iter().find(|(_, is_set)| *is_set) {
         Some((option, _)) => {
             bail!(Value, "Windows' {option} does not go with a replay buffer, which draws its own anchors")
         }
@@ -157,7 +157,7 @@ fn check_options(windows: &Windows) -> Result<()> {
     }
 }
 
-/// A flag for each element of `values`: its step's, or 0 for NaN.
+/// A flag for each element of `values`: its step's flag, or 0 for NaN.
 fn without_nan(field: &RecordField, values: &[u8], step_flags: &[u8]) -> Vec<u8> {
     let dtype = field.dtype;
     let flags = step_flags.iter().flat_map(|&flag| std::iter::repeat_n(flag, field.width / dtype.width()));

@@ -1,10 +1,10 @@
-//! The operations that change each pixel by itself. They leave opacity alone.
+//! Pointwise colour operations. They leave alpha unchanged.
 
 use super::planes::{Level, Planes, within};
 
-/// Sums are kept in this many lanes, which vector instructions add in the same order as plain ones.
+/// Sums use this many accumulators, so SIMD and scalar code add in the same order.
 const LANES: usize = 16;
-/// So many levels add up without loss in a lane's `f32`.
+/// This many 8-bit values add up exactly in `f32` accumulators.
 const BLOCK: usize = 1024;
 
 #[inline(always)]
@@ -19,7 +19,7 @@ fn map<T: Level>(plane: &mut [T], change: impl Fn(f32) -> f32) {
     }
 }
 
-/// Multiplies each level's distance from `base` by `factor`.
+/// Multiplies each value's distance from `base` by `factor`.
 #[inline(always)]
 pub(super) fn blend_with<T: Level>(planes: &mut Planes<T>, base: f32, factor: f32) {
     for plane in planes.colours() {
@@ -64,7 +64,7 @@ pub(super) fn saturation<T: Level>(planes: &mut Planes<T>, factor: f32) {
     }
 }
 
-/// Turns each colour by a share of the circle, from -0.5 to 0.5, keeping its HSV saturation and value.
+/// Rotates the hue by a fraction of the circle, from -0.5 to 0.5, preserving HSV saturation and value.
 #[inline(always)]
 pub(super) fn hue<T: Level>(planes: &mut Planes<T>, turn: f32) {
     let Some(pixels) = planes.rgb() else { return };
@@ -156,7 +156,7 @@ pub(super) fn equalize<T: Level>(planes: &mut Planes<T>) {
     }
 }
 
-/// Neighbours are often equal, so they count in separate tables and do not wait for each other.
+/// Neighbouring pixels are often equal, so separate tables avoid a dependency between their increments.
 #[inline(always)]
 fn histogram<T: Level>(plane: &[T]) -> [u32; 256] {
     let mut tables = [[0u32; 256]; 4];

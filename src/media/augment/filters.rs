@@ -4,10 +4,10 @@ use super::planes::{Level, Planes};
 use crate::error::Result;
 use crate::media::geometry::Size;
 
-/// A Gaussian is cut off this many standard deviations from its middle.
+/// The Gaussian kernel is truncated at this many standard deviations.
 const SIGMAS: f64 = 3.0;
 
-/// Multiplies each level's distance from a smoothed image by `factor`. The outermost pixels stay.
+/// Multiplies each value's distance from a smoothed image by `factor`. The border pixels are unchanged.
 #[inline(always)]
 pub(super) fn sharpen<T: Level>(planes: &mut Planes<T>, factor: f32) {
     let Size { height, width } = planes.size;
@@ -73,7 +73,7 @@ fn blend<'a, T: Level + 'a>(sums: &mut [f32], weights: &[f32], line: impl Fn(isi
     }
 }
 
-/// The weights from the middle outwards.
+/// The kernel's weights, from the centre outwards.
 fn gaussian(sigma: f64) -> Vec<f32> {
     let heights: Vec<f64> =
         (0..=(SIGMAS * sigma).ceil() as u32).map(|at| (-0.5 * (f64::from(at) / sigma).powi(2)).exp()).collect();
@@ -81,7 +81,7 @@ fn gaussian(sigma: f64) -> Vec<f32> {
     heights.iter().map(|height| (height / total) as f32).collect()
 }
 
-/// The place within `len` that `at` is the mirror image of. The edge itself is not repeated.
+/// Reflects the index `at` into `0..len`. The edge itself is not repeated.
 #[inline(always)]
 fn mirrored(at: isize, len: usize) -> usize {
     if (at as usize) < len {

@@ -1,4 +1,4 @@
-//! Draws a row's augmentations with torchvision's distributions, and applies them to a cropped image.
+//! Samples a row's augmentations from torchvision's distributions, and applies them to a cropped image.
 
 mod colour;
 mod filters;
@@ -9,7 +9,7 @@ mod warp;
 pub(super) use self::planes::{Level, Planes};
 pub use self::policy::Policy;
 pub(super) use self::warp::Warp;
-use super::crop::{ATTEMPTS, anywhere, between, rounded};
+use super::crop::{ATTEMPTS, between, random_position, rounded};
 use super::geometry::{Rect, Size};
 use super::image::Image;
 use crate::error::Result;
@@ -23,7 +23,7 @@ const ERASED_RATIOS: (f64, f64) = (0.3, 3.3);
 /// The brightness, contrast, saturation and hue that change nothing.
 pub(super) const NO_JITTER: [(f64, f64); 4] = [(1.0, 1.0), (1.0, 1.0), (1.0, 1.0), (0.0, 0.0)];
 
-/// Each option has its own stream of random numbers, so setting one leaves the others' draws as they were.
+/// Each option has its own random stream, so enabling one option does not change the draws of the others.
 #[derive(Clone, Copy)]
 enum Stream {
     Policy = 1,
@@ -39,12 +39,12 @@ enum Operation {
     Brightness(f32),
     Contrast(f32),
     Saturation(f32),
-    /// A share of the colour circle.
+    /// A fraction of the colour circle.
     Hue(f32),
     Sharpness(f32),
     /// The bits that are kept.
     Posterize(u32),
-    /// The share of white from which levels are inverted.
+    /// The threshold for inverting, as a fraction of white.
     Solarize(f32),
     AutoContrast,
     Equalize,
@@ -53,19 +53,20 @@ enum Operation {
     Blur(f64),
 }
 
-/// What is done to one row's images after the crop and the flip. It depends only on the row's key and their size.
+/// The augmentations for one row's images, after the crop and the flip.
+/// They depend only on the row's seed and image size.
 pub(super) struct Augmentation {
     operations: Vec<Operation>,
-    /// What is set to zero after normalising.
+    /// The rectangle that is set to zero after normalising.
     pub erased: Option<Rect>,
 }
 
 impl Augmentation {
     pub fn draw(image: &Image, size: Size, key: u64) -> Self {
         let stream = |stream: Stream| Random::keyed(&[key, stream as u64]);
-        let happens = |which: Stream, chance: f64| {
+        let happens = |which: Stream, probability: f64| {
             let mut random = stream(which);
-            (random.fraction() < chance).then_some(random)
+            (random.fraction() < probability).then_some(random)
         };
         let mut operations = image.policy.map_or(Vec::new(), |policy| policy.draw(size, stream(Stream::Policy)));
         if image.jitter != NO_JITTER {
@@ -81,7 +82,7 @@ impl Augmentation {
         !self.operations.is_empty()
     }
 
-    /// The operations that move pixels, in order.
+    /// The geometric operations, in order.
     pub fn warps(&self) -> impl Iterator<Item = Warp> {
         self.operations.iter().filter_map(|operation| match operation {
             Operation::Warp(warp) => Some(*warp),
@@ -132,12 +133,12 @@ fn jitter(ranges: [(f64, f64); 4], mut random: Random) -> impl Iterator<Item = O
     all.into_iter().flatten()
 }
 
-/// RandomErasing's box, unless none that was tried fits.
+/// RandomErasing's box, or None if no attempt fits.
 fn erased(whole: Size, mut random: Random) -> Option<Rect> {
     (0..ATTEMPTS).find_map(|_| {
         let area = whole.pixels() as f64 * between(ERASED_SHARES, &mut random);
         let ratio = between((ERASED_RATIOS.0.ln(), ERASED_RATIOS.1.ln()), &mut random).exp();
         let size = Size { height: rounded((area * ratio).sqrt()), width: rounded((area / ratio).sqrt()) };
-        (size.height < whole.height && size.width < whole.width).then(|| anywhere(whole, size, &mut random))
+        (size.height < whole.height && size.width < whole.width).then(|| random_position(whole, size, &mut random))
     })
 }

@@ -1,11 +1,11 @@
-//! An image with its channels apart, on which every operation compiles to vector instructions.
+//! An image in planar layout, so that every operation is vectorised.
 
 use std::slice::ChunksExactMut;
 
 use crate::error::Result;
 use crate::media::crop::ChosenCrop;
 use crate::media::geometry::{Rect, Size};
-use crate::media::pixels::{Pixels, room_for};
+use crate::media::pixels::{Pixels, try_with_capacity};
 use crate::memory::with_best_instructions;
 
 /// One channel of one pixel: a byte, or a float for an image of more than 8 bits.
@@ -15,7 +15,7 @@ pub(crate) trait Level: Copy + Default + Into<f32> {
     /// Clamps between black and white. A byte is truncated, as torchvision's colour operations do.
     fn clamped(value: f32) -> Self;
 
-    /// A byte is rounded. A float stays as it is.
+    /// A byte is rounded. A float is unchanged.
     fn rounded(value: f32) -> Self;
 
     /// The lower of two.
@@ -24,11 +24,11 @@ pub(crate) trait Level: Copy + Default + Into<f32> {
     /// The higher of two.
     fn most(self, other: Self) -> Self;
 
-    /// Its level from 0 to 255.
+    /// The value on a scale from 0 to 255.
     fn byte(self) -> u8;
 }
 
-/// Unlike `f32::clamp` it turns NaN into 0, and is two instructions.
+/// Clamps to `0..=most`. Unlike `f32::clamp`, it turns NaN into 0 and takes two instructions.
 #[inline(always)]
 pub(super) fn within(value: f32, most: f32) -> f32 {
     let value = if value > 0.0 { value } else { 0.0 };
@@ -40,7 +40,7 @@ impl Level for u8 {
 
     #[inline(always)]
     fn clamped(value: f32) -> Self {
-        // SAFETY: it lies from 0 to 255. A saturating cast would not be vectorised.
+        // SAFETY: the value is from 0 to 255. A saturating cast would not be vectorised.
         unsafe { within(value, Self::WHITE).to_int_unchecked::<i32>() as u8 }
     }
 
@@ -103,31 +103,31 @@ pub(crate) struct Planes<T> {
 impl<T: Level> Planes<T> {
     pub(super) fn full(size: Size, channels: usize, fill: T) -> Result<Self> {
         let len = size.pixels() * channels;
-        let mut values = room_for(len)?;
+        let mut values = try_with_capacity(len)?;
         values.resize(len, fill);
         Ok(Self { values, size })
     }
 
-    /// `part` of the pixels with the crop's border and flip. `level` reads a sample of `N` bytes.
+    /// Copies `part` of the pixels, with the crop's border and flip. `level` reads a sample of `N` bytes.
     pub(in crate::media) fn of<const N: usize>(
         pixels: &Pixels,
         part: Rect,
-        cut: &ChosenCrop,
+        crop: &ChosenCrop,
         fill: T,
         level: impl Fn([u8; N]) -> T,
     ) -> Result<Self> {
-        let mut planes = Self::full(cut.size, pixels.channels, fill)?;
+        let mut planes = Self::full(crop.size, pixels.channels, fill)?;
         with_best_instructions(
             #[inline(always)]
             || {
                 match pixels.channels {
-                    _ if cut.is_all_border => {}
-                    1 => planes.copy::<1, N>(pixels, part, cut.border, level),
-                    3 => planes.copy::<3, N>(pixels, part, cut.border, level),
-                    _ => planes.copy::<4, N>(pixels, part, cut.border, level),
+                    _ if crop.is_all_border => {}
+                    1 => planes.copy::<1, N>(pixels, part, crop.border, level),
+                    3 => planes.copy::<3, N>(pixels, part, crop.border, level),
+                    _ => planes.copy::<4, N>(pixels, part, crop.border, level),
                 }
-                if cut.flipped {
-                    for row in planes.values.chunks_exact_mut(cut.size.width) {
+                if crop.flipped {
+                    for row in planes.values.chunks_exact_mut(crop.size.width) {
                         row.reverse();
                     }
                 }
@@ -171,7 +171,7 @@ impl<T: Level> Planes<T> {
         self.values.chunks_exact_mut(self.size.pixels())
     }
 
-    /// Every plane but that of opacity.
+    /// Every plane except alpha.
     #[inline(always)]
     pub(super) fn colours(&mut self) -> impl Iterator<Item = &mut [T]> {
         self.each_mut().take(3)

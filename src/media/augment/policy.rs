@@ -9,7 +9,7 @@ const OPERATIONS: u64 = 14;
 const MAX_MAGNITUDE: usize = 30;
 const MAX_COUNT: usize = 100;
 
-/// Draws colour changes, shears, shifts and rotations, as torchvision's transform of that name does.
+/// Random colour changes, shears, shifts and rotations, like the torchvision transform of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Policy {
@@ -24,7 +24,7 @@ pub enum Policy {
     },
 }
 
-/// What the operations do at the greatest magnitude.
+/// The strength of each operation at the maximum magnitude.
 struct Strongest {
     shear: f32,
     shift_x: f32,
@@ -97,7 +97,7 @@ impl Strongest {
     }
 }
 
-/// Rounds as `torch.linspace` does, from the nearer end. That decides a whole pixel of a shift, or a level of a threshold.
+/// Rounds like `torch.linspace`, from the nearer end. The rounding can change a shift by a pixel, or a threshold by 1.
 fn at_magnitude(weakest: f32, strongest: f32, magnitude: usize) -> f32 {
     let step = (strongest - weakest) / MAX_MAGNITUDE as f32;
     match magnitude < MAX_MAGNITUDE / 2 {

@@ -1,4 +1,4 @@
-//! The orientation in a picture's metadata.
+//! Reads the orientation from an image's metadata.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use crate::media::geometry::Orientation;
 const ORIENTATION_TAG: u32 = 274;
 const ENTRY_BYTES: usize = 12;
 
-/// What a block of EXIF data says, or else one of XMP.
+/// The orientation in an EXIF block, or else in an XMP block.
 pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
-    // Some writers of other formats keep the mark that the block has in a JPEG.
+    // Some writers of other formats keep the prefix that the block has in a JPEG.
     let tiff = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
     Orientation::of_exif(
         tiff.and_then(|tiff| tiff_entry(tiff, ORIENTATION_TAG)?.1.try_into().ok())
@@ -18,7 +18,7 @@ pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientatio
     )
 }
 
-/// Where the one number under a tag lies, and its value. Writers use every type of integer.
+/// The byte range and the value of a tag with a single number. Writers use every integer type.
 pub(super) fn tiff_entry(tiff: &[u8], tag: u32) -> Option<(Range<usize>, u32)> {
     let number = |at: usize, width: usize| {
         let bytes = tiff.get(at..)?.get(..width)?.iter();
@@ -41,7 +41,7 @@ pub(super) fn tiff_entry(tiff: &[u8], tag: u32) -> Option<(Range<usize>, u32)> {
     Some((entry + 8..entry + 8 + width, number(entry + 8, width)?))
 }
 
-/// It is an attribute or an element.
+/// The orientation is either an XML attribute or an element.
 fn in_xmp(xmp: &[u8]) -> Option<u8> {
     const NAME: &[u8] = b"tiff:Orientation";
     match xmp[memchr::memmem::find(xmp, NAME)? + NAME.len()..] {

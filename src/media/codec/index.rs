@@ -1,10 +1,10 @@
-//! The values that an image stores, such as a segmentation mask's ids, in place of the colours that they stand for.
+//! Reads the raw values of an image, such as a segmentation mask's ids, instead of their palette colours.
 
 use std::borrow::Cow;
 
 use super::exif::tiff_entry;
 use crate::error::{Result, bail};
-use crate::media::pixels::{Pixels, Sample, floats, room_for};
+use crate::media::pixels::{Pixels, Sample, floats, try_with_capacity};
 
 const BITS_TAG: u32 = 258;
 const PHOTOMETRIC_TAG: u32 = 262;
@@ -12,7 +12,7 @@ const PALETTE: u32 = 3;
 const BMP_FILE_HEADER_BYTES: usize = 14;
 const OLD_BMP_HEADER_BYTES: usize = 12;
 
-/// A BMP, GIF or TIFF with its palette replaced by a ramp of greys, so that its decoder gives the indices.
+/// A BMP, GIF or TIFF with its palette replaced by a grey ramp, so that its decoder returns the indices.
 pub(super) fn without_palette(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     let change = match bytes {
         [b'B', b'M', ..] => gray_bmp,
@@ -20,9 +20,9 @@ pub(super) fn without_palette(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
         _ if tiff_entry(bytes, PHOTOMETRIC_TAG).is_some_and(|(_, kind)| kind == PALETTE) => gray_tiff,
         _ => return Ok(bytes.into()),
     };
-    let mut copy = room_for(bytes.len())?;
+    let mut copy = try_with_capacity(bytes.len())?;
     copy.extend_from_slice(bytes);
-    // A file that is cut short is left for its decoder to refuse.
+    // A truncated file is left for its decoder to reject.
     change(&mut copy);
     Ok(copy.into())
 }
@@ -44,12 +44,12 @@ fn gray_bmp(file: &mut [u8]) -> Option<()> {
     Some(())
 }
 
-/// Changes the file's palette and that of its first frame.
+/// Replaces the global palette and the first frame's palette.
 fn gray_gif(file: &mut [u8]) -> Option<()> {
     let palette_bytes = |flags: u8| if flags & 0x80 == 0 { 0 } else { 6usize << (flags & 7) };
     let mut at = 13 + palette_bytes(*file.get(10)?);
     write_ramp(file.get_mut(13..at)?, 3);
-    // An extension is a mark, a label, and blocks that each start with their length.
+    // An extension is a marker, a label, and blocks that each start with their length.
     while *file.get(at)? == b'!' {
         at += 2;
         while let len @ 1.. = *file.get(at)? {
@@ -62,19 +62,20 @@ fn gray_gif(file: &mut [u8]) -> Option<()> {
     Some(())
 }
 
-/// Says that the indices are levels of grey, by turning the 3 of a palette into 1.
+/// Marks the indices as grey values, by changing the photometric tag from 3 (palette) to 1.
 fn gray_tiff(file: &mut [u8]) -> Option<()> {
     let (value, _) = tiff_entry(file, PHOTOMETRIC_TAG)?;
     file[value].iter_mut().for_each(|byte| *byte &= 1);
     Some(())
 }
 
-/// Whether it is a TIFF of one bit a pixel, which its decoder gives as 0 and 255.
+/// Whether the file is a TIFF with one bit per pixel, which its decoder returns as 0 and 255.
 pub(super) fn is_bilevel_tiff(bytes: &[u8]) -> bool {
     tiff_entry(bytes, PHOTOMETRIC_TAG).is_some() && tiff_entry(bytes, BITS_TAG).is_none_or(|(_, bits)| bits == 1)
 }
 
-/// One channel of bytes, or of quantities for 16 bits. Colour is taken if it is all grey, as some tools store ids.
+/// One channel of bytes, or of [`Sample::Quantity`] for 16 bits.
+/// RGB is accepted if it is all grey, as some tools write ids.
 pub(super) fn stored_values(pixels: Pixels) -> Result<Pixels> {
     let width = pixels.pixel_bytes() / pixels.channels;
     let is_gray = |pixel: &[u8]| pixel[..2 * width] == pixel[width..3 * width];

@@ -1,4 +1,4 @@
-//! JPEG, decoded at the smallest scale that will do, and only down to the last row that is needed.
+//! JPEG, decoded at the smallest sufficient scale, and only down to the last row that is needed.
 
 use std::borrow::Cow;
 
@@ -6,39 +6,39 @@ use libjpeg_turbo_rs::{DecodeLimits, Decoder, JpegError, PixelFormat, ScalingFac
 
 use super::exif::orientation;
 use super::jpeg_crop::{self, RowStarts};
-use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged};
+use super::{DecodedPixels, FileFormat, ImageHeader, damaged, truncated};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::{Rect, Size, Viewport};
 use crate::media::image::Filter;
-use crate::media::pixels::{Pixels, Sample, room_for};
+use crate::media::pixels::{Pixels, Sample, try_with_capacity};
 use crate::panics::catch_decoder_panic;
 
 pub(super) const NAME: &str = "JPEG";
 
-const CLOSING_MARK: [u8; 2] = [0xff, 0xd9];
-/// A smaller region is decoded in full, which gives the very pixels of other libraries.
+const END_MARKER: [u8; 2] = [0xff, 0xd9];
+/// A smaller region is decoded at full scale, which matches other libraries exactly.
 const LARGE_REGION: usize = 1 << 19;
-/// A reduced picture is still this much larger than the result, so that the filter has something to smooth.
-const LEAST_SURPLUS: f64 = 1.2;
-/// Progressive files have about ten scans, and each one is a pass over the whole picture.
+/// A downscaled decode stays this much larger than the output, so that the resize filter can still antialias.
+const MIN_SURPLUS: f64 = 1.2;
+/// Progressive files have about ten scans, and each one is a pass over the whole image.
 const MAX_SCANS: usize = 100;
-/// Smoothing the colour of a pixel reads its neighbours, which may be four pixels away.
+/// Chroma upsampling reads a pixel's neighbours, which may be four pixels away.
 const NEIGHBOURS: usize = 4;
 
-/// The segment that holds the picture's size.
+/// The start-of-frame segment, which contains the image's size.
 #[derive(Clone, Copy)]
 pub(super) struct FrameSegment {
     marker: u8,
     precision: u8,
     components: u8,
-    /// Where the height is written.
+    /// The byte offset of the height.
     height_at: usize,
-    /// Whether the mark at the end is there.
-    is_closed: bool,
+    /// Whether the file has its end-of-image marker.
+    has_end_marker: bool,
 }
 
 impl FrameSegment {
-    /// Whether it is 8-bit grey or colour under the usual transform, for which the decoder can scale and crop.
+    /// Whether the image is 8-bit grey or colour with a standard DCT, which the decoder can scale and crop.
     fn is_usual(self) -> bool {
         matches!(self.marker, 0xc0..=0xc2) && self.precision == 8 && matches!(self.components, 1 | 3)
     }
@@ -48,13 +48,13 @@ impl FrameSegment {
     }
 }
 
-pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
+pub(super) fn header(bytes: &[u8]) -> Result<ImageHeader> {
     let mut frame = None;
     let mut exif = None;
     let mut xmp = None;
     let mut at = 2;
     loop {
-        let (marker, body) = next_segment(bytes, at).ok_or_else(|| cut_off(NAME))?;
+        let (marker, body) = next_segment(bytes, at).ok_or_else(|| truncated(NAME))?;
         at = body.end;
         match (marker, &bytes[body.clone()]) {
             (0xda, _) => break,
@@ -64,38 +64,39 @@ pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
             (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
                 let height = u16::from_be_bytes([h1, h0]).into();
                 let width = u16::from_be_bytes([w1, w0]).into();
-                let found = FrameSegment { marker, precision, components, height_at: body.start + 1, is_closed: false };
+                let found =
+                    FrameSegment { marker, precision, components, height_at: body.start + 1, has_end_marker: false };
                 frame = frame.or(Some((found, Size { height, width })));
             }
             _ => {}
         }
     }
-    let (mut frame, stored) = frame.ok_or_else(|| damaged(NAME, "it does not say its size"))?;
-    frame.is_closed = bytes[at..].windows(2).rev().any(|pair| pair == CLOSING_MARK);
-    Ok(PictureHeader { format: PictureFormat::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
+    let (mut frame, stored) = frame.ok_or_else(|| damaged(NAME, "its header has no size"))?;
+    frame.has_end_marker = bytes[at..].windows(2).rev().any(|pair| pair == END_MARKER);
+    Ok(ImageHeader { format: FileFormat::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
 }
 
-/// The file with its closing mark, if it has none and is whole.
+/// A copy with the end-of-image marker added, if the file lacks only that marker.
 ///
-/// The rows below a crop are never decoded, so with no mark to show that they are there, all are decoded here.
+/// Rows below a crop are never decoded, so without the marker, all rows are decoded here to detect truncation.
 pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<Option<Vec<u8>>> {
-    if frame.is_closed {
+    if frame.has_end_marker {
         return Ok(None);
     }
-    // Zeros decode as pixels, and fill the rest of a download that stopped. A scan may itself end in one.
+    // Trailing zeros from an interrupted download would decode as pixels. A scan may itself end in one zero.
     let len = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| bytes.len().min(last + 2));
-    let mut closed = room_for(len + CLOSING_MARK.len())?;
+    let mut closed = try_with_capacity(len + END_MARKER.len())?;
     closed.extend_from_slice(&bytes[..len]);
-    // Under arithmetic coding, a scan that is cut short cannot be told from a whole one.
+    // With arithmetic coding, a truncated scan looks the same as a complete one.
     if frame.marker >= 0xc8 || !has_all_scans(&closed, frame) {
-        return Err(cut_off(NAME));
+        return Err(truncated(NAME));
     }
-    closed.extend(CLOSING_MARK);
+    closed.extend(END_MARKER);
     decode(&closed, frame, stored, stored.into(), 1, None)?;
     Ok(Some(closed))
 }
 
-/// Whether the scans hold the last bit of all 64 coefficients of each component.
+/// Whether the scans contain the last bit of all 64 coefficients of each component.
 fn has_all_scans(bytes: &[u8], frame: FrameSegment) -> bool {
     let mut coefficients = 0;
     let mut at = 2;
@@ -113,7 +114,7 @@ fn has_all_scans(bytes: &[u8], frame: FrameSegment) -> bool {
     coefficients >= usize::from(frame.components) * 64
 }
 
-/// The marker and the body of the first segment from `at` on. Stray bytes before it are passed over.
+/// The marker and the body of the first segment from `at` on. Stray bytes before it are skipped.
 fn next_segment(bytes: &[u8], at: usize) -> Option<(u8, std::ops::Range<usize>)> {
     let starts_segment = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0x00 | 0x01 | 0xd0..=0xd8 | 0xff);
     let at = at + bytes[at..].windows(2).position(starts_segment)?;
@@ -121,7 +122,7 @@ fn next_segment(bytes: &[u8], at: usize) -> Option<(u8, std::ops::Range<usize>)>
     (at + 2 + len <= bytes.len()).then(|| (bytes[at + 1], at + 4..at + 2 + len))
 }
 
-/// At least the part `needed`, made `shrink` times smaller.
+/// Decodes at least the region `needed`, downscaled by the factor `shrink`.
 pub(super) fn decode(
     bytes: &[u8],
     frame: FrameSegment,
@@ -130,9 +131,9 @@ pub(super) fn decode(
     shrink: usize,
     starts: Option<&RowStarts>,
 ) -> Result<DecodedPixels> {
-    // Under Huffman coding, each block of 64 pixels takes a bit at least.
+    // With Huffman coding, each block of 64 pixels takes at least one bit.
     if frame.marker < 0xc8 && stored.pixels() / 64 > 8 * bytes.len() {
-        return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
+        return Err(damaged(NAME, format_args!("{} bytes cannot contain an image that is {stored}", bytes.len())));
     }
     let whole = Rect::from(stored).shrunk(shrink);
     let part = needed.shrunk(shrink);
@@ -159,19 +160,19 @@ pub(super) fn decode(
     let channels = image.pixel_format.bytes_per_pixel();
     let covers = size.height == part.size.height && (part.size.width..=part.right()).contains(&size.width);
     if !covers || image.data.len() != size.pixels() * channels {
-        return Err(damaged(NAME, format_args!("its pixels are not those of a picture that is {stored}")));
+        return Err(damaged(NAME, format_args!("its pixels are not those of an image that is {stored}")));
     }
     let part = Rect { top: part.top, left: part.right() - size.width, size };
     Ok(DecodedPixels { pixels: Pixels { bytes: image.data, size, channels, sample: Sample::Byte }, part, shrink })
 }
 
-/// How many times smaller the picture can be decoded. Halving would stray furthest from a full decode, and save least.
+/// The factor to downscale by while decoding. A factor of 2 would differ most from a full decode, and save least.
 pub(super) fn shrink_for(frame: FrameSegment, Viewport { region, size, filter, .. }: Viewport) -> usize {
     if !frame.is_usual() || filter == Filter::Nearest {
         return 1;
     }
     let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
-    let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= LEAST_SURPLUS * *shrink as f64;
+    let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= MIN_SURPLUS * *shrink as f64;
     [8, 4].into_iter().find(will_do).unwrap_or(1)
 }
 
@@ -181,12 +182,12 @@ fn with_neighbours(part: Rect, whole: Rect) -> Rect {
     Rect::between(start, end)
 }
 
-/// The file with a lower height in its header, which makes the decoder stop there.
+/// A copy of the file with a smaller height in its header, which makes the decoder stop early.
 fn with_height(bytes: &[u8], frame: FrameSegment, stored: Size, height: usize) -> Result<Cow<'_, [u8]>> {
     if height >= stored.height {
         return Ok(Cow::Borrowed(bytes));
     }
-    let mut copy = room_for(bytes.len())?;
+    let mut copy = try_with_capacity(bytes.len())?;
     copy.extend_from_slice(bytes);
     copy[frame.height_at..][..2].copy_from_slice(&(height as u16).to_be_bytes());
     Ok(Cow::Owned(copy))
@@ -194,10 +195,10 @@ fn with_height(bytes: &[u8], frame: FrameSegment, stored: Size, height: usize) -
 
 fn failure(cause: JpegError) -> Error {
     let error = match &cause {
-        JpegError::UnexpectedEof => cut_off(NAME),
-        JpegError::AllocationFailed { bytes, .. } => error!(Memory, "{bytes} bytes for a picture cannot be allocated"),
-        JpegError::LimitExceeded { .. } => error!(Limit, "the JPEG picture's {cause}"),
-        JpegError::Unsupported(what) => error!(Damaged, "this kind of JPEG picture is not supported: {what}"),
+        JpegError::UnexpectedEof => truncated(NAME),
+        JpegError::AllocationFailed { bytes, .. } => error!(Memory, "{bytes} bytes for an image cannot be allocated"),
+        JpegError::LimitExceeded { .. } => error!(Limit, "the JPEG image's {cause}"),
+        JpegError::Unsupported(what) => error!(Damaged, "this kind of JPEG image is not supported: {what}"),
         _ => damaged(NAME, &cause),
     };
     error.caused_by(cause)

@@ -1,6 +1,7 @@
-//! Runs the JPEG library's own steps on just the blocks under a crop, where its decoder would take whole rows of them.
+//! Runs the JPEG library's routines on only the blocks under a crop.
+//! Its own decoder would process whole rows of blocks.
 //!
-//! The codes of the blocks before those must be read once, to find where each row starts. Later crops jump there.
+//! The earlier blocks must be entropy-decoded once, to find where each row starts. Later crops jump to those offsets.
 
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
@@ -18,15 +19,15 @@ use crate::memory::with_best_instructions;
 
 const BLOCK: usize = 8;
 /// The library upsamples narrower images by other rules.
-const LEAST_WIDTH: usize = 16;
+const MIN_WIDTH: usize = 16;
 
 static ROUTINES: LazyLock<SimdRoutines> = LazyLock::new(simd::detect);
 
-/// The decoder's state at the start of each row of coded units, as far as one file has been read.
+/// The decoder's state at the start of each row of MCUs (minimum coded units), as far as the file has been read.
 pub(in crate::media) struct RowStarts(Box<[OnceLock<(BitReaderState, McuDecoder)>]>);
 
 impl RowStarts {
-    /// For an image of that height.
+    /// For an image of this height.
     pub(super) fn new(height: usize) -> Self {
         Self((0..height.div_ceil(BLOCK)).map(|_| OnceLock::new()).collect())
     }
@@ -38,27 +39,27 @@ impl Cached for RowStarts {
     }
 }
 
-/// One component, within the coded units under the crop.
+/// One component, within the MCUs under the crop.
 struct Plane<'a> {
     pixels: Pixels,
     codes: McuComponentPlan<'a>,
     steps: &'a [u16; 64],
-    /// Its blocks in one unit.
+    /// The component's blocks in one MCU.
     blocks: Size,
     /// The side of a decoded block.
     side: usize,
 }
 
-/// The RGB pixels of `part` of the image, once that is `shrink` times smaller. They equal those of the library's decoder.
+/// The RGB pixels of `part` of the image, after downscaling by `shrink`. They match the library's decoder exactly.
 ///
-/// None for anything but a sound YCbCr file with one scan and the usual subsampling: that decoder then has its say.
+/// None unless the file is valid YCbCr with one scan and common subsampling. The library's decoder handles the rest.
 #[inline(never)]
 pub(super) fn decode(bytes: &[u8], part: Rect, shrink: usize, starts: Option<&RowStarts>) -> Option<Pixels> {
     let mut reader = MarkerReader::new(bytes);
     reader.set_scan_cap(1);
     let file = reader.read_markers().ok()?;
     let luma = luma_blocks(&file)?;
-    // At a smaller scale, chroma that is halved both ways gets blocks of twice the size instead of being upsampled.
+    // When downscaling, 4:2:0 chroma is decoded to blocks of twice the size instead of being upsampled.
     let coarse = match (shrink, luma.height, luma.width) {
         (1, ..) => luma,
         (_, 1, 1) | (_, 2, 2) => Size { height: 1, width: 1 },
@@ -103,7 +104,7 @@ pub(super) fn decode(bytes: &[u8], part: Rect, shrink: usize, starts: Option<&Ro
     )
 }
 
-/// The blocks of brightness in one coded unit, if the file is of the usual kind.
+/// The luma blocks in one MCU, if this module supports the file.
 fn luma_blocks(file: &JpegMetadata) -> Option<Size> {
     let [luma, blue, red] = &file.frame.components[..] else { return None };
     let ids = [luma.id, blue.id, red.id];
@@ -112,26 +113,26 @@ fn luma_blocks(file: &JpegMetadata) -> Option<Size> {
     let is_one_scan = file.scans.len() == 1 && file.scan.components.iter().map(|own| own.component_id).eq(ids);
     let [luma, blue, red] = [luma, blue, red].map(|own| (own.vertical_sampling, own.horizontal_sampling));
     let is_usual = matches!(luma, (1, 1) | (1, 2) | (2, 2)) && blue == (1, 1) && red == (1, 1);
-    (is_ycbcr && is_one_scan && is_usual && usize::from(file.frame.width) >= LEAST_WIDTH)
+    (is_ycbcr && is_one_scan && is_usual && usize::from(file.frame.width) >= MIN_WIDTH)
         .then(|| Size { height: luma.0.into(), width: luma.1.into() })
 }
 
-/// The units of that length under some pixels, and under the neighbours that coarse chroma is blended from.
-fn units(pixels: Range<usize>, coarseness: usize, unit: usize, whole: usize) -> Range<usize> {
-    let margin = coarseness - 1;
+/// The MCUs of length `unit` that cover `pixels`, and the neighbours that subsampled chroma is interpolated from.
+fn units(pixels: Range<usize>, subsampling: usize, unit: usize, whole: usize) -> Range<usize> {
+    let margin = subsampling - 1;
     pixels.start.saturating_sub(margin) / unit..(pixels.end + margin).min(whole).div_ceil(unit)
 }
 
 struct Scan<'a> {
     bytes: &'a [u8],
-    /// In units. 0 means never.
+    /// In MCUs. 0 means no restarts.
     restart_interval: usize,
     units_across: usize,
     starts: &'a [OnceLock<(BitReaderState, McuDecoder)>],
 }
 
 impl Scan<'_> {
-    /// It measures a fifth slower as a function of its own, or within `with_best_instructions`.
+    /// Measured 20% slower as a separate function, or inside `with_best_instructions`.
     #[inline(always)]
     fn read(&self, planes: &mut [Plane], rows: Range<usize>, columns: Range<usize>) -> Option<()> {
         let mut bits = BitReader::new(self.bytes);
@@ -210,7 +211,8 @@ impl Plane<'_> {
         &self.pixels.bytes[top * self.pixels.size.width..][..self.pixels.size.width]
     }
 
-    /// One row of chroma at twice its width, by libjpeg's triangle filter. `sums` has a place beyond each end.
+    /// Upsamples one row of chroma to twice its width, with libjpeg's triangle filter.
+    /// `sums` has a spare element at each end.
     #[inline(always)]
     fn upsample(&self, top: usize, shown: Size, coarse: Size, sums: &mut [u16], out: &mut [u8]) {
         let own = top / coarse.height;
@@ -234,7 +236,7 @@ impl Plane<'_> {
     }
 }
 
-/// `part` of the planes, of which `shown` lies within the image.
+/// Converts `part` of the planes to RGB. `shown` is the size of the planes that is inside the image.
 #[inline(always)]
 fn to_rgb(planes: &[Plane], part: Rect, shown: Size, coarse: Size) -> Option<Pixels> {
     let [luma, blue, red] = planes else { return None };
@@ -260,7 +262,7 @@ mod tests {
     use libjpeg_turbo_rs::{Decoder, Encoder, PixelFormat, ScalingFactor, Subsampling};
 
     use super::*;
-    use crate::media::crop::anywhere;
+    use crate::media::crop::random_position;
     use crate::random::Random;
 
     #[test]
@@ -286,7 +288,7 @@ mod tests {
                     let part = if turn == 5 {
                         whole.size.into()
                     } else {
-                        anywhere(whole.size, Size { height, width }, &mut random)
+                        random_position(whole.size, Size { height, width }, &mut random)
                     };
                     let ours = decode(&file, part, shrink, (turn % 4 > 0).then_some(&starts)).unwrap();
                     assert_eq!(

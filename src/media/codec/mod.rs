@@ -1,4 +1,4 @@
-//! Tells a picture's format by its first bytes, and decodes as little of it as a view needs.
+//! Detects an image's format from its first bytes, and decodes only as much as a view needs.
 
 mod exif;
 mod index;
@@ -22,12 +22,12 @@ use super::resize::{ResizeSource, resize_levels};
 use crate::decode::DecodedCache;
 use crate::error::{Error, Result, bail, error};
 
-const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
+const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF image";
 
-/// A smaller JPEG is read about as quickly as its rows are looked up.
-const LEAST_INDEXED_BYTES: usize = 8 << 10;
+/// A smaller JPEG is decoded about as quickly as its row offsets are looked up.
+const MIN_INDEXED_BYTES: usize = 8 << 10;
 
-/// Formats that people store as pictures and that are not decoded, by bytes at an offset.
+/// Unsupported formats that appear in image columns, with the offset and bytes of their signatures.
 const OTHER_FORMATS: [(&str, usize, &[u8]); 17] = [
     ("AVIF", 4, b"ftypavi"),
     ("HEIC", 4, b"ftyphei"),
@@ -49,7 +49,7 @@ const OTHER_FORMATS: [(&str, usize, &[u8]); 17] = [
 ];
 
 #[derive(Clone, Copy)]
-enum PictureFormat {
+enum FileFormat {
     Jpeg(jpeg::FrameSegment),
     Png,
     WebP,
@@ -57,15 +57,15 @@ enum PictureFormat {
     Other(ImageFormat),
 }
 
-/// What a file says of itself before its pixels.
+/// The properties in an image file's header.
 #[derive(Clone, Copy)]
-struct PictureHeader {
-    format: PictureFormat,
+struct ImageHeader {
+    format: FileFormat,
     stored: Size,
     orientation: Orientation,
 }
 
-/// Pixels that show `part` of the stored picture, after that was made `shrink` times smaller.
+/// The pixels of `part` of the stored image, after downscaling by `shrink`.
 #[derive(Clone)]
 struct DecodedPixels {
     pixels: Pixels,
@@ -73,18 +73,18 @@ struct DecodedPixels {
     shrink: usize,
 }
 
-/// A view of the upright picture, which gets the fewest channels that `image` needs.
+/// A view of the upright image, to decode with the fewest channels that `image` needs.
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
     pub view: Viewport,
     pub image: &'a Image,
 }
 
-/// A picture whose header has been read.
+/// An encoded image whose header has been parsed.
 pub(crate) struct Encoded<'a> {
-    /// With the closing mark, if the file lacks only that.
+    /// The file, with its end marker added if only that was missing.
     bytes: Cow<'a, [u8]>,
-    header: PictureHeader,
+    header: ImageHeader,
     row_starts: Option<Arc<RowStarts>>,
 }
 
@@ -93,17 +93,17 @@ impl<'a> Encoded<'a> {
         Self::with_header(bytes.into())?.closed()
     }
 
-    /// As `image` sees it.
+    /// Opens the file with the options of `image`.
     pub(super) fn open(bytes: &'a [u8], image: &Image) -> Result<Self> {
         Self::peek(bytes, image)?.closed()
     }
 
-    /// Only its header is read, so it may be cut off.
+    /// Parses only the header, so the file may be truncated.
     pub(super) fn peek(bytes: &'a [u8], image: &Image) -> Result<Self> {
         let bytes = if image.mode == ColorMode::Index { index::without_palette(bytes)? } else { bytes.into() };
         let mut encoded = Self::with_header(bytes)?;
         if !image.exif {
-            encoded.turn_as(Orientation::default());
+            encoded.set_orientation(Orientation::default());
         }
         Ok(encoded)
     }
@@ -126,55 +126,56 @@ impl<'a> Encoded<'a> {
         match encoded.size().pixels() {
             0 => Err(damaged(encoded.format(), format_args!("it is {}", encoded.size()))),
             1..=MAX_PIXELS => Ok(encoded),
-            _ => bail!(Limit, "the picture is {}, which passes the limit of 2^28 pixels", encoded.size()),
+            _ => bail!(Limit, "the image is {}, which exceeds the limit of 2^28 pixels", encoded.size()),
         }
     }
 
-    /// Some writers leave out a file's closing mark. It is put back, and the file is cut off only if it lacks pixels.
+    /// Some writers omit a file's end marker. It is added, and the file only counts as truncated if it lacks pixels.
     fn closed(self) -> Result<Self> {
         let closed = match self.header.format {
-            PictureFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
-            PictureFormat::Png => png::closed(&self.bytes, self.header.stored)?,
-            PictureFormat::WebP | PictureFormat::RareTiff(_) | PictureFormat::Other(_) => None,
+            FileFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
+            FileFormat::Png => png::closed(&self.bytes, self.header.stored)?,
+            FileFormat::WebP | FileFormat::RareTiff(_) | FileFormat::Other(_) => None,
         };
         Ok(Self { bytes: closed.map_or(self.bytes, Cow::Owned), ..self })
     }
 
     pub fn format(&self) -> &'static str {
         match self.header.format {
-            PictureFormat::Jpeg(_) => jpeg::NAME,
-            PictureFormat::Png => png::NAME,
-            PictureFormat::WebP => webp::NAME,
-            PictureFormat::RareTiff(_) => rare_tiff::NAME,
-            PictureFormat::Other(format) => other::name(format),
+            FileFormat::Jpeg(_) => jpeg::NAME,
+            FileFormat::Png => png::NAME,
+            FileFormat::WebP => webp::NAME,
+            FileFormat::RareTiff(_) => rare_tiff::NAME,
+            FileFormat::Other(format) => other::name(format),
         }
     }
 
-    /// Its size when it is upright.
+    /// The image's size after applying its orientation.
     pub fn size(&self) -> Size {
         self.header.orientation.turn(self.header.stored)
     }
 
-    /// Keeps where a JPEG's rows start while there is memory, so that its later crops skip what lies above and to the right.
-    pub(super) fn indexed_in(mut self, kept: &DecodedCache<RowStarts>) -> Self {
-        let has_rows = matches!(self.header.format, PictureFormat::Jpeg(frame) if frame.is_sequential_colour());
-        if has_rows && self.bytes.len() >= LEAST_INDEXED_BYTES && kept.is_in_use() {
+    /// Caches a JPEG's row offsets while there is memory, so that later crops skip the blocks above and to the right.
+    pub(super) fn indexed_in(mut self, cache: &DecodedCache<RowStarts>) -> Self {
+        let has_rows = matches!(self.header.format, FileFormat::Jpeg(frame) if frame.is_sequential_colour());
+        if has_rows && self.bytes.len() >= MIN_INDEXED_BYTES && cache.is_in_use() {
             let key = DecodedCache::<RowStarts>::key(&("row starts", &self.bytes));
-            let new = || kept.has_memory().then(|| Arc::new(RowStarts::new(self.header.stored.height)));
-            self.row_starts = kept.get_from_memory(key).or_else(|| new().filter(|starts| kept.hold(key, starts)));
+            let new = || cache.has_memory().then(|| Arc::new(RowStarts::new(self.header.stored.height)));
+            self.row_starts =
+                cache.get_from_memory(key).or_else(|| new().filter(|starts| cache.insert_in_memory(key, starts)));
         }
         self
     }
 
     pub(super) fn is_jpeg(&self) -> bool {
-        matches!(self.header.format, PictureFormat::Jpeg(_))
+        matches!(self.header.format, FileFormat::Jpeg(_))
     }
 
     pub(super) fn orientation(&self) -> Orientation {
         self.header.orientation
     }
 
-    pub(super) fn turn_as(&mut self, orientation: Orientation) {
+    pub(super) fn set_orientation(&mut self, orientation: Orientation) {
         self.header.orientation = orientation;
     }
 
@@ -182,7 +183,7 @@ impl<'a> Encoded<'a> {
         self.decode_all(&[request]).remove(0)
     }
 
-    /// The file is decoded once for all the requests that take it at the same scale and depth.
+    /// The file is decoded once for all the requests that have the same scale and bit depth.
     pub(super) fn decode_all(&self, requests: &[Request]) -> Vec<Result<Pixels>> {
         let stored = |request: &Request| request.view.stored(self.header.orientation, self.size());
         let needs = |request: &Request| match request.view.filter {
@@ -190,7 +191,7 @@ impl<'a> Encoded<'a> {
             _ => stored(request).needs(),
         };
         let reading = |request: &Request| match self.header.format {
-            PictureFormat::Jpeg(frame) if request.image.mode != ColorMode::Index => {
+            FileFormat::Jpeg(frame) if request.image.mode != ColorMode::Index => {
                 (jpeg::shrink_for(frame, stored(request)), Sample::Byte)
             }
             _ => (1, request.image.deep_sample()),
@@ -210,22 +211,23 @@ impl<'a> Encoded<'a> {
         all.into_iter().flatten().collect()
     }
 
-    /// At least the part `needed`. A `deep` of [`Sample::Quantity`] asks for the stored values.
+    /// Decodes at least the region `needed`. A `deep` of [`Sample::Quantity`] requests the raw values.
     fn stored_pixels(&self, needed: Rect, shrink: usize, deep: Sample) -> Result<DecodedPixels> {
-        let (PictureHeader { format, stored, .. }, bytes) = (self.header, &*self.bytes);
+        let ImageHeader { format, stored, .. } = self.header;
+        let bytes = &*self.bytes;
         let is_index = deep == Sample::Quantity;
         let levels = if is_index { Sample::Float } else { deep };
         let mut pixels = match format {
-            PictureFormat::Jpeg(frame) if !is_index => {
+            FileFormat::Jpeg(frame) if !is_index => {
                 return jpeg::decode(bytes, frame, stored, needed, shrink, self.row_starts.as_deref());
             }
-            PictureFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1, None)?.pixels,
-            PictureFormat::Png => png::decode(bytes, stored, deep)?,
-            PictureFormat::WebP => webp::decode(bytes, stored)?,
-            PictureFormat::RareTiff(kind) => rare_tiff::decode(bytes, kind, stored, deep)?,
-            PictureFormat::Other(format) => other::decode(bytes, format, stored, levels)?,
+            FileFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1, None)?.pixels,
+            FileFormat::Png => png::decode(bytes, stored, deep)?,
+            FileFormat::WebP => webp::decode(bytes, stored)?,
+            FileFormat::RareTiff(kind) => rare_tiff::decode(bytes, kind, stored, deep)?,
+            FileFormat::Other(format) => other::decode(bytes, format, stored, levels)?,
         };
-        if is_index && !matches!(format, PictureFormat::RareTiff(kind) if kind.has_integers()) {
+        if is_index && !matches!(format, FileFormat::RareTiff(kind) if kind.has_integers()) {
             pixels = index::stored_values(pixels)?;
             if index::is_bilevel_tiff(bytes) {
                 pixels.bytes.iter_mut().for_each(|level| *level &= 1);
@@ -247,7 +249,7 @@ impl<'a> Encoded<'a> {
             let is_as_it_is = has_channels && part == needed && matches!(decoded, Cow::Owned(_));
             if is_as_it_is { decoded.into_owned().pixels } else { copy(needed)? }
         } else if view.filter == Filter::Nearest && orientation != Orientation::default() {
-            // Between two pixels that are as near, the choice must not depend on how the image is stored.
+            // A tie between two equally near pixels must not depend on the stored orientation.
             let turned = copy(orientation.stored(upright.needs(), self.size()));
             return resized(&turned?.upright(orientation)?, upright.needs(), upright);
         } else if has_channels {
@@ -259,7 +261,7 @@ impl<'a> Encoded<'a> {
     }
 }
 
-/// The name of a format that is known and not decoded.
+/// The name of a format that is recognised but not supported.
 pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
     let has = |at: usize, mark: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
     OTHER_FORMATS.iter().find(|(_, at, mark)| has(*at, mark)).map(|(name, ..)| *name)
@@ -281,13 +283,13 @@ fn unknown_format(bytes: &[u8]) -> Error {
 }
 
 fn damaged(format: &str, cause: impl std::fmt::Display) -> Error {
-    error!(Damaged, "the {format} picture is damaged: {cause}")
+    error!(Damaged, "the {format} image is damaged: {cause}")
 }
 
 fn unsupported(format: &str, what: impl std::fmt::Display) -> Error {
-    error!(Damaged, "this kind of {format} picture is not supported: {what}; save it as PNG")
+    error!(Damaged, "this kind of {format} image is not supported: {what}; save it as PNG")
 }
 
-fn cut_off(format: &str) -> Error {
-    error!(Damaged, "the {format} picture is cut off")
+fn truncated(format: &str) -> Error {
+    error!(Damaged, "the {format} image is truncated")
 }

@@ -1,4 +1,4 @@
-//! BMP, GIF and TIFF, through the `image` crate. An animation or a stack of pages gives its first.
+//! BMP, GIF and TIFF, through the `image` crate. Only the first frame or page is decoded.
 
 use std::io::Cursor;
 
@@ -6,18 +6,18 @@ use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limit
 
 use super::exif::orientation;
 use super::index::is_bilevel_tiff;
-use super::{PictureFormat, PictureHeader, cut_off, damaged, unsupported};
+use super::{FileFormat, ImageHeader, damaged, truncated, unsupported};
 use crate::error::{Error, Result};
 use crate::media::geometry::Size;
-use crate::media::pixels::{Pixels, Sample, room_for};
+use crate::media::pixels::{Pixels, Sample, try_with_capacity};
 use crate::panics::catch_decoder_panic;
 
-/// What a decoder may take beside a second copy of the pixels.
+/// The memory that a decoder may use besides a second copy of the pixels.
 const SCRATCH_BYTES: usize = 16 << 20;
-/// LZW and deflate pack fewer pixels than this into a byte. Only a fax's codes pack more.
+/// LZW and deflate pack fewer pixels than this into a byte. Only fax compression packs more.
 const MAX_PIXELS_PER_BYTE: usize = 4096;
-/// A smaller image is taken at its word, since a file may leave most of its canvas blank.
-const LEAST_CHECKED_PIXELS: usize = 1 << 24;
+/// The size of a smaller image is trusted, since a file may leave most of its canvas blank.
+const MIN_CHECKED_PIXELS: usize = 1 << 24;
 
 pub(super) fn name(format: ImageFormat) -> &'static str {
     match format {
@@ -27,18 +27,18 @@ pub(super) fn name(format: ImageFormat) -> &'static str {
     }
 }
 
-pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<PictureHeader> {
+pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<ImageHeader> {
     let (width, height) = open(bytes, format)?.dimensions();
-    Ok(PictureHeader {
-        format: PictureFormat::Other(format),
+    Ok(ImageHeader {
+        format: FileFormat::Other(format),
         stored: Size { height: height as usize, width: width as usize },
         orientation: orientation(Some(bytes).filter(|_| format == ImageFormat::Tiff), None),
     })
 }
 
-/// Refuses a file that is too small to hold the pixels that it claims.
+/// Rejects a file that is too small to contain the pixels that its header claims.
 pub(super) fn check_claim(bytes: &[u8], format: ImageFormat, stored: Size) -> Result<()> {
-    let most_pixels = bytes.len().saturating_mul(MAX_PIXELS_PER_BYTE).max(LEAST_CHECKED_PIXELS);
+    let most_pixels = bytes.len().saturating_mul(MAX_PIXELS_PER_BYTE).max(MIN_CHECKED_PIXELS);
     if stored.pixels() > most_pixels && !(format == ImageFormat::Tiff && is_bilevel_tiff(bytes)) {
         return Err(damaged(name(format), format_args!("it claims to be {stored}, and has {} bytes", bytes.len())));
     }
@@ -50,13 +50,13 @@ pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sa
     let mut decoder = open(bytes, format)?;
     let color = decoder.color_type();
     let len = decoder.total_bytes() as usize;
-    // The decoders abort the process where they get no memory, so they are held to what has been tried first.
+    // The decoders abort if an allocation fails, so they are limited to an amount that is test-allocated first.
     let allowed = 2 * len + bytes.len() + SCRATCH_BYTES;
-    drop(std::hint::black_box(room_for::<u8>(len + allowed)?));
+    drop(std::hint::black_box(try_with_capacity::<u8>(len + allowed)?));
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(allowed as u64);
     decoder.set_limits(limits).map_err(|cause| failure(format, cause))?;
-    let mut samples = room_for(len)?;
+    let mut samples = try_with_capacity(len)?;
     samples.resize(len, 0);
     catch_decoder_panic(|| decoder.read_image(&mut samples).map_err(|cause| failure(format, cause)))?;
 
@@ -85,7 +85,7 @@ fn open(bytes: &[u8], format: ImageFormat) -> Result<impl ImageDecoder + '_> {
 fn failure(format: ImageFormat, cause: ImageError) -> Error {
     let name = name(format);
     let error = match &cause {
-        ImageError::IoError(_) => cut_off(name),
+        ImageError::IoError(_) => truncated(name),
         ImageError::Unsupported(what) => unsupported(name, what),
         _ => damaged(name, &cause),
     };

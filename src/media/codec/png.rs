@@ -6,38 +6,38 @@ use flate2::read::ZlibDecoder;
 use png::{BitDepth, Decoder, DecodingError, Transformations};
 
 use super::exif::orientation;
-use super::{PictureFormat, PictureHeader, cut_off, damaged};
+use super::{FileFormat, ImageHeader, damaged, truncated};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::media::geometry::Size;
-use crate::media::pixels::{Pixels, Sample, room_for};
+use crate::media::pixels::{Pixels, Sample, try_with_capacity};
 use crate::panics::catch_decoder_panic;
 
 pub(super) const NAME: &str = "PNG";
 
 const SIGNATURE_BYTES: usize = 8;
-const CLOSING_CHUNK: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
+const END_CHUNK: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
 /// A chunk's length, name and checksum.
 const CHUNK_OVERHEAD: usize = 12;
-/// An orientation lies near the start of its text.
+/// The orientation is near the start of its text chunk.
 const MAX_TEXT_BYTES: u64 = 1 << 18;
-/// No deflated data grows more than this.
+/// The maximum compression ratio of deflate.
 const MAX_INFLATION: usize = 1032;
 
-pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
-    let stored = match chunks(bytes).next().ok_or_else(|| cut_off(NAME))? {
+pub(super) fn header(bytes: &[u8]) -> Result<ImageHeader> {
+    let stored = match chunks(bytes).next().ok_or_else(|| truncated(NAME))? {
         (b"IHDR", &[w3, w2, w1, w0, h3, h2, h1, h0, ..]) => Size {
             height: u32::from_be_bytes([h3, h2, h1, h0]) as usize,
             width: u32::from_be_bytes([w3, w2, w1, w0]) as usize,
         },
-        _ => return Err(damaged(NAME, "it does not say its size")),
+        _ => return Err(damaged(NAME, "its header has no size")),
     };
-    // It may come after the pixels, where the decoder finds it too late for choosing a crop.
+    // EXIF data may follow the pixels, where the decoder would find it too late to choose a crop.
     let exif = chunks(bytes).find(|(name, _)| *name == b"eXIf").map(|(_, exif)| exif.to_vec());
     let exif = exif.or_else(|| {
         [b"Raw profile type exif", b"Raw profile type APP1"].into_iter().find_map(|key| raw_profile(&text(bytes, key)?))
     });
     let xmp = text(bytes, b"XML:com.adobe.xmp");
-    Ok(PictureHeader { format: PictureFormat::Png, stored, orientation: orientation(exif.as_deref(), xmp.as_deref()) })
+    Ok(ImageHeader { format: FileFormat::Png, stored, orientation: orientation(exif.as_deref(), xmp.as_deref()) })
 }
 
 /// The start of the text under `key`, from any of the three kinds of text chunk.
@@ -61,18 +61,18 @@ fn raw_profile(text: &[u8]) -> Option<Vec<u8>> {
     Some(digits.as_chunks().0.iter().map(|[high, low]| high << 4 | low).collect())
 }
 
-/// The file with its closing chunk, if it has none and has all its pixels.
+/// A copy with the `IEND` chunk added, if the file lacks it but has all its pixels.
 pub(super) fn closed(bytes: &[u8], stored: Size) -> Result<Option<Vec<u8>>> {
     if chunks(bytes).any(|(name, _)| name == b"IEND") {
         return Ok(None);
     }
     let named = chunks(bytes).take_while(|(name, _)| name.iter().all(u8::is_ascii_alphabetic));
     let len = SIGNATURE_BYTES + named.map(|(_, body)| body.len() + CHUNK_OVERHEAD).sum::<usize>();
-    let mut closed = room_for(len + CLOSING_CHUNK.len())?;
+    let mut closed = try_with_capacity(len + END_CHUNK.len())?;
     closed.extend_from_slice(&bytes[..len]);
-    closed.extend_from_slice(CLOSING_CHUNK);
+    closed.extend_from_slice(END_CHUNK);
     match decode(&closed, stored, Sample::Byte) {
-        Err(error) if error.kind() == ErrorKind::Damaged => Err(cut_off(NAME)),
+        Err(error) if error.kind() == ErrorKind::Damaged => Err(truncated(NAME)),
         decoded => decoded.map(|_| Some(closed)),
     }
 }
@@ -90,7 +90,7 @@ fn chunks(bytes: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     })
 }
 
-/// [`Sample::Quantity`] asks for the stored values in place of a palette's colours or of stretched greys.
+/// [`Sample::Quantity`] requests the raw values, instead of palette colours or rescaled greys.
 pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels> {
     let mut decoder = Decoder::new(Cursor::new(bytes));
     decoder.set_transformations(match deep {
@@ -102,7 +102,7 @@ pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels>
     decoder.set_ignore_iccp_chunk(true);
     let bits = catch_decoder_panic(|| Ok(decoder.read_header_info().map_err(failure)?.bits_per_pixel()))?;
     if stored.pixels() * bits / 8 > MAX_INFLATION * bytes.len() {
-        return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
+        return Err(damaged(NAME, format_args!("{} bytes cannot contain an image that is {stored}", bytes.len())));
     }
     let mut reader = catch_decoder_panic(|| decoder.read_info().map_err(failure))?;
     let (color, depth) = reader.output_color_type();
@@ -122,7 +122,7 @@ pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels>
     Pixels::of_fractions(levels.map(|level| f32::from(level) / 65535.0), stored, color.samples(), Sample::Float)
 }
 
-/// Gives each value of so many `bits` a byte. It goes from the end, so that none is overwritten before it is read.
+/// Expands each value of `bits` bits to a byte. It works backwards, so that no value is overwritten before it is read.
 fn unpack(pixels: &mut Pixels, line_bytes: usize, bits: usize) {
     let Size { height, width } = pixels.size;
     for top in (0..height).rev() {
@@ -135,9 +135,9 @@ fn unpack(pixels: &mut Pixels, line_bytes: usize, bits: usize) {
 
 fn failure(cause: DecodingError) -> Error {
     let error = match &cause {
-        DecodingError::IoError(_) => cut_off(NAME),
+        DecodingError::IoError(_) => truncated(NAME),
         DecodingError::LimitsExceeded => {
-            error!(Limit, "a row or a chunk of the PNG picture passes the limit of 64 MiB")
+            error!(Limit, "a row or a chunk of the PNG image exceeds the limit of 64 MiB")
         }
         _ => damaged(NAME, &cause),
     };

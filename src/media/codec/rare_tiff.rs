@@ -1,4 +1,4 @@
-//! The kinds of TIFF that the `image` crate does not read: one number of 32 bits a pixel, and YCbCr.
+//! The kinds of TIFF that the `image` crate does not read: one 32-bit number per pixel, and YCbCr.
 
 use std::io::Cursor;
 
@@ -10,7 +10,7 @@ use tiff::{ColorType, TiffError, TiffResult};
 
 use super::exif::orientation;
 use super::other::check_claim;
-use super::{PictureFormat, PictureHeader, cut_off, damaged, unsupported};
+use super::{FileFormat, ImageHeader, damaged, truncated, unsupported};
 use crate::error::{Error, Result, bail};
 use crate::media::geometry::Size;
 use crate::media::pixels::{Pixels, Sample};
@@ -18,7 +18,7 @@ use crate::panics::catch_decoder_panic;
 
 pub(super) const NAME: &str = "TIFF";
 
-/// Ids are held as floats, which have every integer up to this.
+/// Ids are stored as `f32`, which represents every integer up to this exactly.
 const MAX_ID: u64 = 1 << f32::MANTISSA_DIGITS;
 const LUMA_WEIGHTS_TAG: u16 = 529;
 const BLACK_AND_WHITE_TAG: u16 = 532;
@@ -38,7 +38,7 @@ impl Kind {
 }
 
 /// None for any other kind of TIFF.
-pub(super) fn header(bytes: &[u8]) -> Result<Option<PictureHeader>> {
+pub(super) fn header(bytes: &[u8]) -> Result<Option<ImageHeader>> {
     let read = || {
         let mut decoder = Decoder::new(Cursor::new(bytes)).ok()?;
         let format = decoder.find_tag_unsigned_vec::<u16>(Tag::SampleFormat).ok()?;
@@ -53,27 +53,23 @@ pub(super) fn header(bytes: &[u8]) -> Result<Option<PictureHeader>> {
         };
         let (width, height) = decoder.dimensions().ok()?;
         let stored = Size { height: height as usize, width: width as usize };
-        Some(PictureHeader {
-            format: PictureFormat::RareTiff(kind),
-            stored,
-            orientation: orientation(Some(bytes), None),
-        })
+        Some(ImageHeader { format: FileFormat::RareTiff(kind), stored, orientation: orientation(Some(bytes), None) })
     };
     catch_decoder_panic(|| Ok(read()))
 }
 
-/// A `deep` of [`Sample::Quantity`] asks for ids.
+/// A `deep` of [`Sample::Quantity`] requests ids.
 pub(super) fn decode(bytes: &[u8], kind: Kind, stored: Size, deep: Sample) -> Result<Pixels> {
     check_claim(bytes, ImageFormat::Tiff, stored)?;
     let mut pixels = match (kind, deep) {
         (Kind::YCbCr, _) => Pixels::new(stored, 3)?,
         (Kind::Float32, Sample::Byte) => bail!(
             Value,
-            "the TIFF picture holds floats, which do not fit in uint8: use Image(mode='gray', dtype='float32')"
+            "the TIFF image contains floats, which do not fit in uint8: use Image(mode='gray', dtype='float32')"
         ),
         (_, Sample::Byte) => bail!(
             Value,
-            "the TIFF image holds integers of 32 bits, which do not fit in uint8: use Image(mode='index'), or \
+            "the TIFF image contains integers of 32 bits, which do not fit in uint8: use Image(mode='index'), or \
              Image(mode='gray', dtype='float32')"
         ),
         _ => Pixels::zeros(stored, 1, Sample::Quantity)?,
@@ -101,7 +97,7 @@ pub(super) fn decode(bytes: &[u8], kind: Kind, stored: Size, deep: Sample) -> Re
             if deep == Sample::Quantity && value.unsigned_abs() > MAX_ID {
                 bail!(
                     Limit,
-                    "the TIFF image has the id {value}, which passes the limit of 2^24: number its ids from 0"
+                    "the TIFF image has the id {value}, which exceeds the limit of 2^24: number its ids from 0"
                 );
             }
             *sample = (value as f32).to_ne_bytes();
@@ -119,7 +115,7 @@ fn fractions<const N: usize>(decoder: &mut Decoder<Cursor<&[u8]>>, tag: u16) -> 
     all.into_iter().map(number).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-/// As section 21 of TIFF 6.0 has it. `ends` are the levels of zero and of full strength in each channel.
+/// Follows section 21 of TIFF 6.0. `ends` are the reference black and white of each channel.
 fn to_rgb(pixels: &mut [u8], [of_red, of_green, of_blue]: [f32; 3], ends: [f32; 6]) {
     let scales = [255.0 / (ends[1] - ends[0]), 127.0 / (ends[3] - ends[2]), 127.0 / (ends[5] - ends[4])];
     for pixel in pixels.as_chunks_mut::<3>().0 {
@@ -133,7 +129,7 @@ fn to_rgb(pixels: &mut [u8], [of_red, of_green, of_blue]: [f32; 3], ends: [f32; 
 
 fn failure(cause: TiffError) -> Error {
     let error = match &cause {
-        TiffError::IoError(_) => cut_off(NAME),
+        TiffError::IoError(_) => truncated(NAME),
         TiffError::UnsupportedError(what) => unsupported(NAME, what),
         _ => damaged(NAME, &cause),
     };

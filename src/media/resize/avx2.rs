@@ -1,4 +1,4 @@
-//! The two passes of resizing with AVX2, whose one instruction multiplies two levels by their weights and adds them.
+//! The two passes of resizing with AVX2, where one instruction multiplies two values by their weights and adds them.
 
 use std::arch::x86_64::*;
 
@@ -16,7 +16,7 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
     let zero = _mm256_setzero_si256();
     let mut next = 0;
     while next < out.len() {
-        // The last stretch overlaps the one before it.
+        // The last vector overlaps the previous one.
         let at = next.min(out.len() - BYTES);
         let mut sums = [_mm256_set1_epi32(HALF); 4];
         let mut add = |upper: usize, lower: usize, both: __m256i| {
@@ -36,7 +36,7 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
             add(2 * pair, 2 * pair + 1, _mm256_set1_epi32(unsafe { both.as_ptr().cast::<i32>().read_unaligned() }));
         }
         if let [last] = *odd {
-            // The other weight of the pair is 0, also beside a negative one.
+            // The other weight of the pair is 0, even if this one is negative.
             add(weights.len() - 1, weights.len() - 1, _mm256_set1_epi32(last.cast_unsigned().into()));
         }
         // SAFETY: the slice has 32 bytes.
@@ -45,7 +45,7 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
     }
 }
 
-/// Blends the pixels of two lines, one in each half of a vector. Lines have [`super::SLACK`] past what is used.
+/// Blends the pixels of two lines, one in each half of a vector. Lines have [`super::SLACK`] spare bytes at the end.
 #[target_feature(enable = "avx2")]
 pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &ResizeFilter, out: &mut [Vec<u8>; 2]) {
     if CHANNELS == 1
@@ -57,12 +57,15 @@ pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &
     let far = load(&const { spread(CHANNELS, 2) });
     let gather = load(&const { gathered(CHANNELS) });
     let taps = filter.taps();
-    let (upper, lower, [upper_out, lower_out]) = (&lines[0][..], &lines[1][..lines[0].len()], out);
+    let upper = &lines[0][..];
+    let lower = &lines[1][..lines[0].len()];
+    let [upper_out, lower_out] = out;
     let upper_out = &mut upper_out[..];
     let lower_out = &mut lower_out[..];
     let groups = filter.reaches.as_chunks::<GROUP>().0.iter().zip(filter.weights.chunks_exact(GROUP * taps));
     for (group, (reaches, weights)) in groups.enumerate() {
-        let (weights, mut sums) = (weights.as_chunks::<GROUP>().0, [_mm256_set1_epi32(HALF); GROUP]);
+        let weights = weights.as_chunks::<GROUP>().0;
+        let mut sums = [_mm256_set1_epi32(HALF); GROUP];
         for step in 0..taps / GROUP {
             for pixel in 0..GROUP {
                 let at = (reaches[pixel].0 + step * GROUP) * CHANNELS;
@@ -87,9 +90,9 @@ pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &
     }
 }
 
-/// For each pixel, the shuffle that widens four of its levels out of the 16 from the start of its group's.
+/// For each output pixel, the shuffle that widens its four source values, out of the 16 loaded for its group.
 ///
-/// None if the pixels of some group lie too far apart for that.
+/// None if the pixels of any group are too far apart for one load.
 fn grey_shuffles(filter: &ResizeFilter) -> Option<Vec<[u64; GROUP]>> {
     let of_group = |reaches: &[(usize, usize); GROUP]| {
         let offsets = reaches.map(|(first, _)| first.saturating_sub(reaches[0].0) as u64);
@@ -109,7 +112,7 @@ fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GRO
     let weights = filter.weights.as_chunks::<GROUP>().0.chunks_exact(GROUP * steps);
     let groups = filter.reaches.as_chunks::<GROUP>().0.iter().zip(weights).zip(shuffles);
     for (((reaches, weights), shuffles), (upper_out, lower_out)) in groups.zip(upper_out.iter_mut().zip(lower_out)) {
-        // Each has two sums for each of two pixels.
+        // Each vector has two partial sums for each of two pixels.
         let mut sums = [_mm256_setzero_si256(); 2];
         for step in 0..steps {
             let at = reaches[0].0 + step * GROUP;
@@ -141,7 +144,8 @@ fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GRO
 
 /// The shuffle that puts each channel of pixel `first` beside that of the next, in 16 bits each.
 const fn spread(channels: usize, first: usize) -> [u8; BYTES] {
-    let (mut shuffle, mut at) = ([0x80; BYTES], 0);
+    let mut shuffle = [0x80; BYTES];
+    let mut at = 0;
     while at < BYTES {
         let channel = at % 16 / 4;
         let pixel = first + at % 4 / 2;
@@ -155,7 +159,8 @@ const fn spread(channels: usize, first: usize) -> [u8; BYTES] {
 
 /// The shuffle that closes the gaps between pixels that take four bytes each.
 const fn gathered(channels: usize) -> [u8; BYTES] {
-    let (mut shuffle, mut at) = ([0; BYTES], 0);
+    let mut shuffle = [0; BYTES];
+    let mut at = 0;
     while at < BYTES {
         shuffle[at] = (at % 16 / channels * 4 + at % 16 % channels) as u8;
         at += 1;
@@ -176,7 +181,7 @@ fn weighted(sums: __m256i, pairs: __m256i, weights: __m256i) -> __m256i {
     _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights))
 }
 
-/// In each half, the four levels of each of the four sums in turn.
+/// Packs to bytes: each half has the four values of each of the four sums, in order.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn levels([a, b, c, d]: [__m256i; 4]) -> __m256i {

@@ -1,4 +1,4 @@
-//! The weights with which each line of the result is blended from consecutive lines of the source.
+//! The weights that blend consecutive source lines into each output line.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,29 +10,29 @@ use crate::media::image::Filter;
 /// The weights of a blend add up to 2 to this power.
 pub(super) const WEIGHT_BITS: i32 = 14;
 pub(super) const HALF: i32 = 1 << (WEIGHT_BITS - 1);
-/// Vector instructions take this many weights at a time, and make this many pixels.
+/// SIMD code processes this many weights, and produces this many pixels, at a time.
 pub(super) const GROUP: usize = 4;
 
 /// Enough for both axes of a frame's planes, which come in two sizes, and for a crop of the result.
 const RECENT_FILTERS: usize = 6;
 
-/// A triangle or a cubic around each line of the result, as wide as two or four lines of the coarser of source and result.
+/// A triangle or cubic kernel for each output line, two or four lines wide at the lower of the two resolutions.
 pub(super) struct ResizeFilter {
-    /// Each blend's first line of the source, and its number of lines. Empty ones fill up the last group.
+    /// Each blend's first source line, and its number of lines. Empty entries pad the last group.
     pub reaches: Vec<(usize, usize)>,
-    /// As many for each blend as there are taps. Those past its reach are 0.
+    /// `taps` weights for each blend, padded with zeros.
     pub weights: Vec<i16>,
     /// See `avx2::blend_grey`.
     #[cfg(target_arch = "x86_64")]
     pub grey_shuffles: std::cell::OnceCell<Option<Vec<[u64; GROUP]>>>,
-    /// Whether each line of the result is that line of the source.
+    /// Whether the filter is the identity.
     pub is_unchanged: bool,
     taps: usize,
     len: usize,
 }
 
 impl ResizeFilter {
-    /// As [`Self::new`]. Frames and pictures of one size ask for the same few again and again.
+    /// As [`Self::new`], with a cache: frames and images of one size reuse the same few filters.
     pub fn cached(span: AxisRange, lines: usize, len: usize, kind: Filter) -> Rc<Self> {
         type Key = (f64, f64, usize, usize, Filter);
         thread_local!(static RECENT: RefCell<VecDeque<(Key, Rc<ResizeFilter>)>> = RefCell::default());
@@ -60,7 +60,7 @@ impl ResizeFilter {
         })
     }
 
-    /// `height` gives the weight of a line at a distance from the middle of a blend, in any unit.
+    /// `height` returns the unnormalised weight of a line at a distance from the centre of a blend.
     fn shaped(span: AxisRange, lines: usize, len: usize, radius: f64, height: impl Fn(f64) -> f64) -> Self {
         let taps = ((2.0 * radius).ceil() as usize).min(lines).next_multiple_of(GROUP);
         let mut reaches = vec![(0, 0); len.next_multiple_of(GROUP)];
@@ -101,12 +101,12 @@ impl ResizeFilter {
         Self::cached(AxisRange { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines, Filter::Bilinear)
     }
 
-    /// The lines of the result.
+    /// The number of output lines.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// The most lines of one blend, in whole groups.
+    /// The most lines in one blend, rounded up to whole groups.
     pub fn taps(&self) -> usize {
         self.taps
     }

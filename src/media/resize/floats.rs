@@ -1,11 +1,11 @@
-//! Resizing for the few pictures that have more than 8 bits a channel.
+//! Resizing for images that have more than 8 bits per channel.
 
 use super::filter::{ResizeFilter, WEIGHT_BITS};
 use crate::error::Result;
 use crate::media::geometry::{Rect, Size};
 use crate::media::pixels::{Pixels, floats};
 
-/// As for bytes, colours count by their opacity.
+/// Colours are premultiplied by alpha, as they are for 8-bit images.
 pub(super) fn filtered(from: &Pixels, seen: Rect, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
     let channels = from.channels;
     let share = |weight: i16| f32::from(weight) / (1 << WEIGHT_BITS) as f32;
@@ -34,10 +34,10 @@ pub(super) fn filtered(from: &Pixels, seen: Rect, down: &ResizeFilter, across: &
             for (source, &weight) in line.chunks_exact(channels).skip(first).zip(weights) {
                 sums.iter_mut().zip(source).for_each(|(sum, value)| *sum += share(weight) * value);
             }
-            if let [colours @ .., opacity] = &mut sums
-                && *opacity > 0.0
+            if let [colours @ .., alpha] = &mut sums
+                && *alpha > 0.0
             {
-                *colours = colours.map(|colour| colour / *opacity);
+                *colours = colours.map(|colour| colour / *alpha);
             }
             pixel.as_chunks_mut().0.iter_mut().zip(sums).for_each(|(bytes, sum)| *bytes = sum.to_ne_bytes());
         }

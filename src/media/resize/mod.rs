@@ -1,4 +1,4 @@
-//! Antialiased resizing, with Pillow's filters, in whole numbers that are the same on every processor.
+//! Antialiased resizing with Pillow's filters, in integer arithmetic that gives the same result on every processor.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -19,7 +19,7 @@ use crate::memory::with_best_instructions;
 /// The bytes that vector instructions may read and write past the end of a line.
 const SLACK: usize = 16;
 
-/// Pixels that show `part` of a picture, after that was made `shrink` times smaller.
+/// The pixels of `part` of an image, after downscaling by `shrink`.
 #[derive(Clone, Copy)]
 pub(super) struct ResizeSource<'a> {
     pub pixels: &'a Pixels,
@@ -27,14 +27,14 @@ pub(super) struct ResizeSource<'a> {
     pub shrink: usize,
 }
 
-/// The rows of a picture, or of a part from its corner.
+/// The rows of an image, or of a region starting at its corner.
 #[derive(Clone, Copy)]
 struct PixelRows<'a> {
     bytes: &'a [u8],
     stride: usize,
 }
 
-/// The pixels that `view` asks for. The source covers what it needs, and has 1, 3 or 4 channels.
+/// The pixels that `view` describes. The source must cover [`Viewport::needs`], and have 1, 3 or 4 channels.
 pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     if view.filter == Filter::Nearest {
         return nearest::resize(source, view);
@@ -46,18 +46,18 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
         _ if source.pixels.sample != Sample::Byte => floats::filtered(source.pixels, seen, &down, &across),
         1 => filtered::<1>(source.pixels, seen, &down, &across),
         3 => filtered::<3>(source.pixels, seen, &down, &across),
-        _ => filtered_by_opacity(source.pixels.converted(seen, 4)?, &down, &across),
+        _ => filtered_premultiplied(source.pixels.converted(seen, 4)?, &down, &across),
     }
 }
 
-/// As [`resize`] with a filter that blends, for all of one plane of bytes whose rows lie `stride` apart.
+/// As [`resize`] with a bilinear or bicubic filter, for a whole 8-bit plane whose rows are `stride` bytes apart.
 pub(super) fn resize_plane(bytes: &[u8], stride: usize, shrink: usize, view: Viewport) -> Result<Pixels> {
     let seen = view.needs().shrunk(shrink);
     let [down, across] = filters(view, shrink, seen);
     filtered_rows::<1>(PixelRows { bytes, stride }, seen, &down, &across)
 }
 
-/// The filters down and across, over the part `seen` of a picture that was made `shrink` times smaller.
+/// The vertical and horizontal filters, over the region `seen` of an image that was downscaled by `shrink`.
 fn filters(view: Viewport, shrink: usize, seen: Rect) -> [Rc<ResizeFilter>; 2] {
     let (down, across) = view.spans();
     let size = view.part.size;
@@ -67,7 +67,7 @@ fn filters(view: Viewport, shrink: usize, seen: Rect) -> [Rc<ResizeFilter>; 2] {
     ]
 }
 
-/// As [`resize`], for an image whose floats are levels from black to white.
+/// As [`resize`], but clamps float colours to the range from 0 to 1.
 pub(super) fn resize_levels(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     let mut pixels = resize(source, view)?;
     if view.filter == Filter::Bicubic && pixels.sample == Sample::Float {
@@ -76,21 +76,22 @@ pub(super) fn resize_levels(source: ResizeSource, view: Viewport) -> Result<Pixe
     Ok(pixels)
 }
 
-/// Colours count by their opacity. Dividing by it again magnifies any rounding, so that is done in Pillow's order.
-fn filtered_by_opacity(mut pixels: Pixels, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
-    map_colours(&mut pixels, |colour, opacity| (colour * opacity + 127) / 255);
+/// Premultiplies colours by alpha.
+/// Dividing by alpha afterwards magnifies rounding, so the passes follow Pillow's order.
+fn filtered_premultiplied(mut pixels: Pixels, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
+    map_colours(&mut pixels, |colour, alpha| (colour * alpha + 127) / 255);
     pixels = filtered::<4>(&pixels, pixels.size.into(), &ResizeFilter::unchanged(pixels.size.height), across)?;
     pixels = filtered::<4>(&pixels, pixels.size.into(), down, &ResizeFilter::unchanged(pixels.size.width))?;
-    map_colours(&mut pixels, |colour, opacity| {
-        // Floats divide in vectors, and no quotient of such small numbers is rounded up to a whole one.
-        let quotient = f32::from(colour * 255) / f32::from(if opacity == 0 { 255 } else { opacity });
-        // SAFETY: it lies from 0 to 255 * 255.
+    map_colours(&mut pixels, |colour, alpha| {
+        // Float division is vectorised, and no quotient of such small numbers rounds up to an integer.
+        let quotient = f32::from(colour * 255) / f32::from(if alpha == 0 { 255 } else { alpha });
+        // SAFETY: the quotient is from 0 to 255 * 255.
         unsafe { quotient.to_int_unchecked::<i32>() }.min(255) as u16
     });
     Ok(pixels)
 }
 
-/// Replaces each colour of RGBA by what `change` makes of it and its opacity. It compiles to vector instructions.
+/// Replaces each colour of RGBA pixels with `change(colour, alpha)`. The loop is vectorised.
 #[inline(always)]
 fn map_colours(pixels: &mut Pixels, change: impl Fn(u16, u16) -> u16) {
     with_best_instructions(
@@ -115,7 +116,7 @@ fn filtered<const CHANNELS: usize>(
     filtered_rows::<CHANNELS>(rows, seen, down, across)
 }
 
-/// Makes two rows at a time: each is blended from the rows above and below it, and then along itself.
+/// Produces two rows at a time: each is filtered vertically, and then horizontally.
 fn filtered_rows<const CHANNELS: usize>(
     from: PixelRows,
     seen: Rect,
@@ -176,7 +177,8 @@ mod tests {
         let filter = ResizeFilter::new(view.spans().0, from, to, kind);
 
         let lines = [(); 2].map(|()| noise((from + filter.taps() + SLACK) * CHANNELS));
-        let (mut ours, mut expected) = ([(); 2].map(|()| vec![0; (to + SLACK) * CHANNELS]), vec![0; to * CHANNELS]);
+        let mut ours = [(); 2].map(|()| vec![0; (to + SLACK) * CHANNELS]);
+        let mut expected = vec![0; to * CHANNELS];
         blend_along::<CHANNELS>(&lines, &filter, &mut ours);
         for (line, ours) in lines.iter().zip(ours) {
             portable::blend_along::<CHANNELS>(line, &filter, &mut expected);
@@ -185,7 +187,8 @@ mod tests {
 
         let rows = PixelRows { bytes: &noise(from * 77), stride: 77 };
         for (first, weights) in (0..to).map(|row| filter.blend(row)) {
-            let (mut ours, mut expected) = ([0; 77], [0; 77]);
+            let mut ours = [0; 77];
+            let mut expected = [0; 77];
             blend_rows(rows, first, weights, &mut ours);
             portable::blend_rows(rows, first, weights, &mut expected);
             assert_eq!(ours, expected);

@@ -1,4 +1,4 @@
-//! Resizing that copies the nearest pixel, and so makes no new value.
+//! Nearest-neighbour resizing, which introduces no new values.
 
 use super::ResizeSource;
 use crate::error::Result;
@@ -22,7 +22,7 @@ pub(super) fn resize(source: ResizeSource, Viewport { region, size, part, .. }: 
     Ok(to)
 }
 
-/// The line of the source under the middle of each line of the result. A running sum breaks ties as Pillow's does.
+/// The source line under the centre of each output line. A running sum breaks ties as Pillow does.
 fn nearest(from: usize, to: usize) -> impl Iterator<Item = usize> {
     let step = from as f64 / to as f64;
     std::iter::successors(Some(step / 2.0), move |at| Some(at + step)).map(move |at| (at as usize).min(from - 1))

@@ -23,7 +23,8 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
 pub(super) fn blend_along<const CHANNELS: usize>(line: &[u8], filter: &ResizeFilter, out: &mut [u8]) {
     let pixels = line.as_chunks::<CHANNELS>().0;
     for (index, out) in out.as_chunks_mut::<CHANNELS>().0[..filter.len()].iter_mut().enumerate() {
-        let ((first, weights), mut sums) = (filter.blend(index), [HALF; CHANNELS]);
+        let (first, weights) = filter.blend(index);
+        let mut sums = [HALF; CHANNELS];
         for (pixel, &weight) in pixels[first..].iter().zip(weights) {
             sums.iter_mut().zip(pixel).for_each(|(sum, &level)| *sum += i32::from(level) * i32::from(weight));
         }

@@ -1,6 +1,6 @@
 //! FFmpeg's libavformat behind a safe interface: the packets of one file's first video stream.
 //!
-//! It is given the name of its demuxer and a reader of the file's bytes, and is allowed no protocol. So it guesses no
+//! It receives a demuxer's name and a reader of the file's bytes, and all protocols are disabled. So it never probes a
 //! format, follows no playlist or reference, and opens nothing.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -102,10 +102,10 @@ impl Avformat {
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
-        // SAFETY: it takes nothing.
+        // SAFETY: the function has no arguments.
         let version = |loaded: &Self| unsafe { (loaded.avformat_version)() };
         let found = load("libavformat", 61..=63, Self::new, version, "MKV, WebM and AVI files need FFmpeg 7 to 9")?;
-        // A demuxer has no logging level of its own, and would print what is reported as an error anyway.
+        // A demuxer has no log level of its own, and would print what sheaf already reports as an error.
         // SAFETY: these read and write one number.
         unsafe {
             if (found.av_log_get_level)() == USUAL_LOGGING {
@@ -120,22 +120,22 @@ impl Avformat {
 pub(super) trait Input {
     fn size(&self) -> u64;
 
-    /// Fills the start of `out` with bytes from `position`, which is within the file. Gives how many.
+    /// Reads from `position`, which is within the file, into the start of `out`. Returns the number of bytes.
     fn read_at(&self, position: u64, out: &mut [u8]) -> Result<usize>;
 }
 
-/// What FFmpeg's callbacks are given.
+/// The state that is passed to FFmpeg's callbacks.
 struct Cursor<'a> {
     input: &'a dyn Input,
     position: u64,
-    /// The first failure to read. A demuxer may take it for the end of the file.
+    /// The first read error, saved because a demuxer may mistake it for the end of the file.
     failure: Option<Error>,
 }
 
 unsafe extern "C" fn read(cursor: *mut c_void, out: *mut u8, len: c_int) -> c_int {
     // SAFETY: the demuxer that calls this owns the cursor.
     let cursor = unsafe { &mut *cursor.cast::<Cursor>() };
-    // At the end FFmpeg still uses what `out` holds, so it must stay untouched.
+    // At the end of the file FFmpeg still uses the contents of `out`, so it must stay untouched.
     if cursor.position >= cursor.input.size() || cursor.failure.is_some() {
         return END;
     }
@@ -170,21 +170,21 @@ unsafe extern "C" fn seek(cursor: *mut c_void, offset: i64, whence: c_int) -> i6
     }
 }
 
-/// What a container's header says of its video stream.
+/// The properties of the video stream in a container's header.
 pub(super) struct StreamHeader {
     pub setup: Setup,
     pub size: Size,
     pub orientation: Orientation,
     pub colours: Colours,
-    /// The ticks in a second.
+    /// Ticks per second.
     pub timescale: f64,
 }
 
 pub(super) struct DemuxedPacket<'a> {
     pub bytes: &'a [u8],
-    /// Where it lies in the file, with the header of its block in MKV.
+    /// The packet's offset in the file. In MKV, this is the offset of its block header.
     pub position: u64,
-    /// When it is shown, or else when it is decoded.
+    /// The presentation timestamp, or else the decoding timestamp.
     pub time: i64,
     pub has_display_time: bool,
     pub duration: i64,
@@ -231,7 +231,7 @@ impl<'a> Demuxer<'a> {
             if demuxer.io.is_null() || demuxer.context.is_null() || demuxer.packet.is_null() {
                 return Err(Ffmpeg::get()?.failure(OUT_OF_MEMORY));
             }
-            // Without `nofillin`, FFmpeg makes up the times that a container lacks.
+            // Without `nofillin`, FFmpeg invents the timestamps that a container lacks.
             for (option, value) in
                 [(c"protocol_whitelist", c"none"), (c"format_whitelist", format), (c"fflags", c"+nofillin")]
             {
@@ -246,10 +246,10 @@ impl<'a> Demuxer<'a> {
         }
     }
 
-    /// Takes the first video stream that is not a cover image, and has the others passed over.
+    /// Selects the first video stream that is not a cover image, and discards the other streams.
     fn choose_stream(&mut self) -> Result<StreamHeader> {
         const VIDEO: c_int = 0;
-        const ATTACHED_PICTURE: c_int = 0x400;
+        const ATTACHED_PIC: c_int = 0x400;
         const DISCARD_ALL: c_int = 48;
         let mut chosen = None;
         // SAFETY: the context is open, and has that many streams, each with its parameters.
@@ -257,7 +257,7 @@ impl<'a> Demuxer<'a> {
             for number in 0..(*self.context).stream_count as usize {
                 let stream = &mut **(*self.context).streams.add(number);
                 let is_video = (*stream.parameters).codec.codec_type == VIDEO;
-                if chosen.is_none() && is_video && stream.disposition & ATTACHED_PICTURE == 0 {
+                if chosen.is_none() && is_video && stream.disposition & ATTACHED_PIC == 0 {
                     chosen = Some(&*stream);
                 } else {
                     stream.discard = DISCARD_ALL;
@@ -280,7 +280,7 @@ impl<'a> Demuxer<'a> {
         Ok(StreamHeader { setup, size, orientation: self.orientation(parameters), colours, timescale: ticks / seconds })
     }
 
-    /// These lie where versions differ, so they are read by name from a codec's context.
+    /// The offsets of these fields differ between versions, so they are read by name from a codec context.
     fn size_and_colours(&mut self, parameters: &Parameters) -> Result<(Size, Colours)> {
         let library = self.library;
         let [mut width, mut height] = [0; 2];
@@ -340,7 +340,7 @@ impl<'a> Demuxer<'a> {
             }
             let time = if packet.pts == NO_TIME { packet.dts } else { packet.pts };
             if packet.flags & CORRUPT != 0 || packet.position < 0 || time == NO_TIME {
-                bail!(Damaged, "it is cut short or damaged, within a frame");
+                bail!(Damaged, "it is truncated or damaged, within a frame");
             }
             return Ok(Some(DemuxedPacket {
                 // SAFETY: the packet owns these bytes.
@@ -374,7 +374,7 @@ unsafe fn bytes_at<'a>(data: *const u8, len: c_int) -> &'a [u8] {
 
 impl Drop for Demuxer<'_> {
     fn drop(&mut self) {
-        // SAFETY: each is null or its own, and is not used again. FFmpeg may have replaced the reader's buffer.
+        // SAFETY: each pointer is null or owned, and is not used again. FFmpeg may have replaced the reader's buffer.
         unsafe {
             (self.library.av_packet_free)(&mut self.packet);
             (self.library.avformat_close_input)(&mut self.context);

@@ -1,4 +1,4 @@
-//! Turns a batch's frame cells into pictures, decoding each group of frames once for all that are wanted of it.
+//! Decodes a batch's frame cells to images. Each group of frames (GOP) is decoded once for all the cells that need it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use super::codec::VideoCodec;
 use super::decoding::{Afterwards, Decoders, Packets};
 use super::depth::DepthScale;
 use super::frame::Frame;
-use super::keeping::{Claims, FrameKeeper, Spent};
-use super::{OpenVideos, REQUESTS, Video, Videos, WAITING, in_video};
+use super::frame_cache::{Claims, FrameCache, Served};
+use super::{FETCH_THREADS, OpenVideos, REQUESTS, Video, Videos, in_video};
 use crate::error::{Error, Result};
-use crate::media::{Image, ImageCache, Picture};
+use crate::media::{DecodedImage, Image, ImageCache};
 use crate::source::Root;
 
 /// The frame of the video at `path` that is nearest to `timestamp`, in seconds.
@@ -25,41 +25,41 @@ pub(crate) struct FrameCell<'a> {
     pub depth: Option<&'a str>,
 }
 
-/// Takes a cell's position and its picture.
-type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<Picture>>) + Sync);
+/// Receives a cell's position and its image.
+type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<DecodedImage>>) + Sync);
 
-/// The cells that want frames of one group.
+/// The cells that need frames from one group.
 struct GroupJob<'a> {
     video: Arc<Video<'static>>,
     depth: Option<&'a str>,
     cells_by_frame: BTreeMap<u32, Vec<usize>>,
-    /// What has been fetched ahead of the decoding.
+    /// The packets, if they were prefetched.
     packets: Option<Packets>,
 }
 
 struct Work<'a> {
     decoders: &'a Decoders,
     image: &'a Image,
-    kept: Option<&'a ImageCache>,
-    spent: &'a Spent,
+    cache: Option<&'a ImageCache>,
+    served: &'a Served,
     claims: &'a Claims,
     deliver: Deliver<'a>,
 }
 
 impl Videos {
-    /// Calls `deliver` once for each of `cells`, in parallel. Gives the time that the threads took, together.
-    pub fn pictures(
+    /// Calls `deliver` once for each of `cells`, in parallel. Returns the time summed over all threads.
+    pub fn decode_frames(
         &self,
         cells: &[FrameCell<'_>],
         image: &Image,
         root: &Root,
-        kept: Option<&ImageCache>,
+        cache: Option<&ImageCache>,
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();
         let mut jobs = plan(open, cells, root, deliver);
-        let kept = kept.filter(|_| image.is_resized() || !is_in_order(&jobs, cells.len()));
-        let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, claims: &open.claims, deliver };
+        let cache = cache.filter(|_| image.is_resized() || !is_in_order(&jobs, cells.len()));
+        let work = Work { decoders: &open.decoders, image, cache, served: &open.served, claims: &open.claims, deliver };
         let nanoseconds = AtomicU64::new(0);
         for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {
             if root.is_remote() {
@@ -79,9 +79,9 @@ impl Videos {
     }
 }
 
-/// Whether most of a batch's cells want a frame soon after that of the cell before.
+/// Whether most of a batch's cells need a frame shortly after the previous cell's frame.
 ///
-/// A decoder then goes on where it stopped, which costs less than fresh memory for frames of full size.
+/// A decoder then continues where it stopped, which is cheaper than allocating full-size frames for the cache.
 fn is_in_order(jobs: &[GroupJob], cells: usize) -> bool {
     const NEAR_FRAMES: u32 = 8;
     let following = |job: &GroupJob| {
@@ -92,9 +92,9 @@ fn is_in_order(jobs: &[GroupJob], cells: usize) -> bool {
     4 * jobs.iter().map(following).sum::<usize>() >= 3 * cells
 }
 
-/// Runs the parallel iterators of `read` on threads enough to hide a remote store's delay.
+/// Runs the parallel iterators of `read` on enough threads to hide a remote store's latency.
 fn overlapping<T: Send>(root: &Root, read: impl FnOnce() -> T + Send) -> T {
-    match root.is_remote().then(|| WAITING.pool()) {
+    match root.is_remote().then(|| FETCH_THREADS.pool()) {
         Some(Ok(pool)) => pool.install(read),
         _ => read(),
     }
@@ -128,32 +128,34 @@ fn plan<'a>(open: &OpenVideos, cells: &[FrameCell<'a>], root: &Root, deliver: De
 }
 
 impl<'a> Work<'a> {
-    fn keeper(&self, depth: Option<&'a str>) -> Option<FrameKeeper<'a>> {
-        self.kept.map(|kept| FrameKeeper { kept, spent: self.spent, image: self.image, depth })
+    fn frame_cache(&self, depth: Option<&'a str>) -> Option<FrameCache<'a>> {
+        self.cache.map(|cache| FrameCache { cache, served: self.served, image: self.image, depth })
     }
 
-    /// Reads what `job` will decode. An error is left for the decoding to meet.
+    /// Prefetches the packets of `job`. Any error is reported later, by the decoding.
     fn fetch(&self, job: &mut GroupJob) {
-        self.deliver_kept(job);
+        self.deliver_cached(job);
         if let Some(frames) = self.frames_to_decode(job) {
             job.packets = Packets::for_frames(&job.video, &frames, Afterwards::MayContinue).ok();
         }
     }
 
-    /// It leaves the job open if another thread is decoding its group to keep it, unless it `waits` for that.
+    /// Leaves the job unfinished if another thread is decoding its group for the cache, unless `waits` is set.
     fn run(&self, job: &mut GroupJob, waits: bool) {
-        self.deliver_kept(job);
+        self.deliver_cached(job);
         let Some(&first) = job.cells_by_frame.keys().next() else { return };
-        let claim =
-            self.keeper(job.depth).filter(FrameKeeper::has_room).map(|_| self.claims.claim(&job.video, first, waits));
+        let claim = self
+            .frame_cache(job.depth)
+            .filter(FrameCache::has_room)
+            .map(|_| self.claims.claim(&job.video, first, waits));
         match claim {
             Some(None) => return,
-            Some(Some(_)) => self.deliver_kept(job),
+            Some(Some(_)) => self.deliver_cached(job),
             None => {}
         }
         let Some(frames) = self.frames_to_decode(job) else { return };
         let Err(error) = self.decode(job, &frames) else { return };
-        // A damaged frame fails only the cells that need it, whatever else the batch holds.
+        // A damaged frame fails only the cells that need it, whatever else is in the batch.
         while let Some((&frame, _)) = job.cells_by_frame.first_key_value() {
             let outcome = if frames.len() == 1 { Err(error.clone()) } else { self.decode(job, &[frame]) };
             if let Err(error) = outcome {
@@ -162,20 +164,20 @@ impl<'a> Work<'a> {
         }
     }
 
-    fn deliver_kept(&self, job: &mut GroupJob) {
-        let Some(keeper) = self.keeper(job.depth) else { return };
+    fn deliver_cached(&self, job: &mut GroupJob) {
+        let Some(frame_cache) = self.frame_cache(job.depth) else { return };
         for frame in job.cells_by_frame.keys().copied().collect::<Vec<_>>() {
-            if let Some(picture) = keeper.get(&job.video, frame) {
-                self.deliver(job, frame, Ok(&picture));
+            if let Some(decoded) = frame_cache.get(&job.video, frame) {
+                self.deliver(job, frame, Ok(&decoded));
             }
         }
     }
 
     fn frames_to_decode(&self, job: &GroupJob) -> Option<Vec<u32>> {
         let wanted: Vec<u32> = job.cells_by_frame.keys().copied().collect();
-        match self.keeper(job.depth) {
+        match self.frame_cache(job.depth) {
             _ if wanted.is_empty() => None,
-            Some(keeper) => Some(keeper.with_neighbours(&job.video, wanted)),
+            Some(frame_cache) => Some(frame_cache.with_neighbours(&job.video, wanted)),
             None => Some(wanted),
         }
     }
@@ -185,23 +187,23 @@ impl<'a> Work<'a> {
         let packets = job.packets.take();
         let depth = job.depth.map(DepthScale::parse).transpose()?;
         self.decoders.decode(&video, frames, packets, Afterwards::MayContinue, &mut |number, frame| {
-            // The values of single frames of AV1 are part of what stays the same between releases.
+            // The pixel values of single AV1 frames must stay the same between releases.
             let frame = Frame { stretches_odd_chroma: video.index.setup.codec != VideoCodec::Av1, ..frame };
-            let picture = frame.to_picture(self.image, video.index.orientation, depth.as_ref())?;
-            match self.keeper(job.depth) {
-                Some(keeper) if job.cells_by_frame.contains_key(&number) => {
-                    keeper.keep_wanted(&video, number, &picture)
+            let decoded = frame.to_image(self.image, video.index.orientation, depth.as_ref())?;
+            match self.frame_cache(job.depth) {
+                Some(frame_cache) if job.cells_by_frame.contains_key(&number) => {
+                    frame_cache.insert_wanted(&video, number, &decoded)
                 }
-                Some(keeper) => keeper.keep_neighbour(&video, number, &picture),
+                Some(frame_cache) => frame_cache.insert_neighbour(&video, number, &decoded),
                 None => {}
             }
-            self.deliver(job, number, Ok(&picture));
+            self.deliver(job, number, Ok(&decoded));
             Ok(())
         })
     }
 
-    /// Settles the cells that want `frame`.
-    fn deliver(&self, job: &mut GroupJob, frame: u32, outcome: Result<&Arc<Picture>, &Error>) {
+    /// Delivers the outcome to the cells that need `frame`.
+    fn deliver(&self, job: &mut GroupJob, frame: u32, outcome: Result<&Arc<DecodedImage>, &Error>) {
         for cell in job.cells_by_frame.remove(&frame).unwrap_or_default() {
             (self.deliver)(cell, outcome.cloned().map_err(Error::clone));
         }

@@ -1,4 +1,4 @@
-//! Takes a clip from each whole video of a batch, decoding only the groups of frames that it lies in.
+//! Takes a clip from each whole video of a batch, decoding only the groups of frames that the clip needs.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,12 +8,12 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use super::decoding::{Afterwards, Packets};
-use super::keeping::FrameKeeper;
-use super::{OpenVideos, REQUESTS, Video, Videos, WAITING, in_video};
+use super::frame_cache::FrameCache;
+use super::{FETCH_THREADS, OpenVideos, REQUESTS, Video, Videos, in_video};
 use crate::decode::{Cell, Cells, Content};
 use crate::error::{Error, Result, bail};
 use crate::media::clips::Sampling;
-use crate::media::{Image, ImageCache, Picture, Size};
+use crate::media::{DecodedImage, Image, ImageCache, Size};
 use crate::source::{Access, Blob, Remote};
 
 /// How the clips of one column are made.
@@ -21,16 +21,16 @@ pub(crate) struct ClipWork<'a, T> {
     pub videos: &'a Videos,
     pub image: &'a Image,
     pub sampling: Sampling,
-    pub kept: Option<&'a ImageCache>,
-    /// Crops and augments one frame, with the key of its cell.
-    pub finish: &'a (dyn Fn(Arc<Picture>, u64) -> Result<T> + Sync),
+    pub cache: Option<&'a ImageCache>,
+    /// Crops and augments one frame, with its cell's seed.
+    pub finish: &'a (dyn Fn(Arc<DecodedImage>, u64) -> Result<T> + Sync),
 }
 
 /// One cell's clip, before it is decoded.
 struct Clip<'a> {
     video: Arc<Video<'a>>,
-    /// The frames that were kept, with their positions in the clip.
-    kept: Vec<(usize, Arc<Picture>)>,
+    /// The frames that were found in the cache, with their positions in the clip.
+    cached: Vec<(usize, Arc<DecodedImage>)>,
     groups: Vec<Group>,
 }
 
@@ -38,7 +38,7 @@ struct Clip<'a> {
 struct Group {
     /// In order, each with its position in the clip.
     frames: Vec<(u32, usize)>,
-    /// What has been fetched ahead of the decoding.
+    /// The packets, if they were prefetched.
     packets: Option<Packets>,
 }
 
@@ -54,11 +54,11 @@ impl<T: Send> ClipWork<'_, T> {
     /// Calls `done` with each cell's index and its frames, of which there is at least one.
     pub fn run(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Vec<T>>) + Sync)) -> Result<()> {
         let all = cells.as_slice();
-        let is_remote = all.iter().any(|cell| cell.path().is_some() && cell.root.is_remote());
+        let is_remote = cells.has_remote_files();
         let step = if is_remote { REQUESTS } else { all.len().max(1) };
         for (first, wave) in (0..).step_by(step).zip(all.chunks(step)) {
             let fetched: Vec<Option<Result<Clip>>> = match is_remote {
-                true => WAITING
+                true => FETCH_THREADS
                     .pool()?
                     .install(|| wave.par_iter().with_max_len(1).map(|cell| Some(self.fetch(cell))).collect()),
                 false => wave.iter().map(|_| None).collect(),
@@ -82,29 +82,29 @@ impl<T: Send> ClipWork<'_, T> {
         self.videos.in_this_process()
     }
 
-    fn keeper(&self) -> Option<FrameKeeper<'_>> {
-        self.kept.map(|kept| FrameKeeper { kept, spent: &self.open().spent, image: self.image, depth: None })
+    fn frame_cache(&self) -> Option<FrameCache<'_>> {
+        self.cache.map(|cache| FrameCache { cache, served: &self.open().served, image: self.image, depth: None })
     }
 
     fn plan<'c>(&self, cell: &Cell<'c>) -> Result<Clip<'c>> {
-        let video = self.open().video_of(cell, self.kept.is_some())?;
+        let video = self.open().video_of(cell, self.cache.is_some())?;
         let shown = video.index.frames_within(cell.segment())?;
-        let mut kept = Vec::new();
+        let mut cached = Vec::new();
         let mut missing = Vec::new();
-        let keeper = self.keeper();
+        let frame_cache = self.frame_cache();
         for (position, at) in self.sampling.choose(shown.len(), cell.key()).into_iter().enumerate() {
-            match keeper.as_ref().and_then(|keeper| keeper.get(&video, shown[at])) {
-                Some(picture) => kept.push((position, picture)),
+            match frame_cache.as_ref().and_then(|frame_cache| frame_cache.get(&video, shown[at])) {
+                Some(decoded) => cached.push((position, decoded)),
                 None => missing.push((shown[at], position)),
             }
         }
         missing.sort_unstable();
         let groups = missing.chunk_by(|one, next| video.index.group_of(one.0).contains(&next.0));
         let groups = groups.map(|frames| Group { frames: frames.to_vec(), packets: None }).collect();
-        Ok(Clip { video, kept, groups })
+        Ok(Clip { video, cached, groups })
     }
 
-    /// As [`Self::plan`], and reads what will be decoded. An error of that is left for the decoding to meet.
+    /// As [`Self::plan`], and prefetches the packets. A read error is reported later, by the decoding.
     fn fetch<'c>(&self, cell: &Cell<'c>) -> Result<Clip<'c>> {
         let mut clip = self.plan(cell)?;
         clip.groups.par_iter_mut().with_max_len(1).for_each(|group| {
@@ -113,12 +113,12 @@ impl<T: Send> ClipWork<'_, T> {
         Ok(clip)
     }
 
-    fn decode(&self, Clip { video, kept, groups }: Clip, key: u64) -> Result<Vec<T>> {
+    fn decode(&self, Clip { video, cached, groups }: Clip, key: u64) -> Result<Vec<T>> {
         let decoded: Vec<_> =
             groups.into_par_iter().with_max_len(1).map(|group| self.decode_group(&video, group, key)).collect();
         let mut frames = Vec::new();
-        for (position, picture) in kept {
-            frames.push((position, (self.finish)(picture, key)?));
+        for (position, decoded) in cached {
+            frames.push((position, (self.finish)(decoded, key)?));
         }
         for group in decoded {
             frames.extend(group?);
@@ -130,15 +130,15 @@ impl<T: Send> ClipWork<'_, T> {
     fn decode_group(&self, video: &Video, mut group: Group, key: u64) -> Result<Vec<(usize, T)>> {
         let mut finished = Vec::new();
         let packets = group.packets.take();
-        let keeper = self.keeper();
+        let frame_cache = self.frame_cache();
         self.open().decoders.decode(video, &group.numbers(), packets, Afterwards::Stops, &mut |number, frame| {
-            let picture = frame.to_picture(self.image, video.index.orientation, None)?;
-            if let Some(keeper) = &keeper {
-                keeper.keep_wanted(video, number, &picture);
+            let decoded = frame.to_image(self.image, video.index.orientation, None)?;
+            if let Some(frame_cache) = &frame_cache {
+                frame_cache.insert_wanted(video, number, &decoded);
             }
             let first = group.frames.partition_point(|&(frame, _)| frame < number);
             for &(_, position) in group.frames[first..].iter().take_while(|&&(frame, _)| frame == number) {
-                finished.push((position, (self.finish)(picture.clone(), key)?));
+                finished.push((position, (self.finish)(decoded.clone(), key)?));
             }
             Ok(())
         })?;
@@ -155,14 +155,14 @@ impl Videos {
 }
 
 impl OpenVideos {
-    /// A video that the cell holds itself is hashed only if its frames are kept.
-    fn video_of<'c>(&self, cell: &Cell<'c>, keeps_frames: bool) -> Result<Arc<Video<'c>>> {
+    /// A video that is stored in the cell is only hashed if its frames are cached.
+    fn video_of<'c>(&self, cell: &Cell<'c>, caches_frames: bool) -> Result<Arc<Video<'c>>> {
         match cell.content {
             Content::Null => {
                 bail!(Value, "expected a video, found a null: Image(damaged='mask') gives zeros and a mask")
             }
             Content::Bytes(bytes) => {
-                let stamp = if keeps_frames { ImageCache::key(&bytes) } else { 0 };
+                let stamp = if caches_frames { ImageCache::key(&bytes) } else { 0 };
                 Video::open(String::new(), stamp, Arc::new(InMemory(bytes))).map(Arc::new)
             }
             Content::Path(path) | Content::Frame { path, .. } => self.video(cell.root, path),
@@ -178,7 +178,7 @@ fn in_cell(cell: &Cell, error: Error) -> Error {
     }
 }
 
-/// A video that a cell holds.
+/// A video that is stored in a cell.
 struct InMemory<'a>(&'a [u8]);
 
 impl Blob for InMemory<'_> {

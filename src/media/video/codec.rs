@@ -10,7 +10,7 @@ use crate::media::Size;
 
 /// `AV_OPT_SEARCH_CHILDREN`, which reaches a decoder's own options.
 const WITH_PRIVATE: c_int = 1;
-/// 8192 × 8192. A decoder holds many frames, so this is less than an image may have.
+/// 8192 × 8192. A decoder buffers many frames, so this is lower than the limit for images.
 const MAX_FRAME_PIXELS: usize = 1 << 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl VideoCodec {
         })
     }
 
-    /// FFmpeg's software decoders for it, best first.
+    /// FFmpeg's software decoders for the codec, best first.
     fn decoders(self) -> &'static [&'static CStr] {
         match self {
             Self::Av1 => &[c"libdav1d", c"libaom-av1"],
@@ -52,7 +52,7 @@ impl VideoCodec {
         }
     }
 
-    /// Whether its decoder may hold a frame back until it has seen later packets.
+    /// Whether the decoder may delay a frame until it has seen later packets.
     pub fn reorders(self) -> bool {
         matches!(self, Self::H264 | Self::Hevc | Self::Mpeg4)
     }
@@ -61,23 +61,24 @@ impl VideoCodec {
 pub(super) fn unsupported_codec(name: impl std::fmt::Display) -> Error {
     error!(
         Damaged,
-        "its codec is '{name}', and only AV1, H.264, HEVC, VP8, VP9, MPEG-4 and Motion JPEG are read: encode it again"
+        "its codec is '{name}', and only AV1, H.264, HEVC, VP8, VP9, MPEG-4 and Motion JPEG are supported: \
+         encode it again"
     )
 }
 
-/// Refuses a frame size that a container claims, before a decoder allocates for it.
+/// Rejects an oversized frame in a container's header, before a decoder allocates for it.
 pub(super) fn check_frame_size(size: Size) -> Result<()> {
     if size.pixels() > MAX_FRAME_PIXELS {
-        bail!(Limit, "its frames are {size}, which passes the limit of 2^26 pixels");
+        bail!(Limit, "its frames are {size}, which exceeds the limit of 2^26 pixels");
     }
     Ok(())
 }
 
-/// All that a decoder is opened with. Videos that agree on it can share decoders.
+/// The parameters that a decoder is opened with. Videos with equal parameters can share decoders.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Setup {
     pub codec: VideoCodec,
-    /// The container's four letters for the codec, by which FFmpeg knows the quirks of some MPEG-4 encoders. Or 0.
+    /// The container's FourCC for the codec, or 0. FFmpeg uses it to work around the quirks of some MPEG-4 encoders.
     pub tag: u32,
     /// The container's record of the codec's parameters.
     pub extradata: Vec<u8>,
@@ -91,7 +92,7 @@ pub(super) struct FfmpegDecoder {
     skips_unreferenced: bool,
 }
 
-// SAFETY: it owns what its pointers lead to, and FFmpeg ties none of that to a thread.
+// SAFETY: the struct owns what its pointers point to, and FFmpeg ties none of it to a thread.
 unsafe impl Send for FfmpegDecoder {}
 
 impl FfmpegDecoder {
@@ -99,7 +100,7 @@ impl FfmpegDecoder {
         Self::named(setup.codec.decoders(), setup.tag, &setup.extradata)
     }
 
-    /// The first of these decoders that FFmpeg has.
+    /// Opens the first of these decoders that FFmpeg has.
     pub fn named(names: &[&CStr], tag: u32, extradata: &[u8]) -> Result<Self> {
         let ffmpeg = Ffmpeg::get()?;
         // SAFETY: each name is a C string.
@@ -111,7 +112,7 @@ impl FfmpegDecoder {
                 names[0]
             );
         };
-        // SAFETY: these only allocate, and `drop` takes nulls.
+        // SAFETY: these only allocate, and `drop` accepts nulls.
         let mut decoder = unsafe {
             Self {
                 ffmpeg,
@@ -129,7 +130,7 @@ impl FfmpegDecoder {
         decoder.set(c"threads", c"1");
         decoder.set(c"log_level_offset", c"100");
         decoder.set(c"max_pixels", &CString::new(MAX_FRAME_PIXELS.to_string()).expect("digits are not 0"));
-        // Otherwise H.264 guesses how far frames are reordered, and drops some while its guess is short.
+        // Otherwise H.264 guesses how far frames are reordered, and drops some while its guess is too low.
         decoder.set(c"strict", c"strict");
         // SAFETY: the context was made for this codec.
         decoder.check(unsafe { (ffmpeg.avcodec_open2)(decoder.context, codec, null_mut()) })?;
@@ -163,7 +164,7 @@ impl FfmpegDecoder {
     fn set(&mut self, option: &CStr, value: &CStr) {
         // SAFETY: the context is live, and both are C strings.
         let code = unsafe { (self.ffmpeg.av_opt_set)(self.context, option.as_ptr(), value.as_ptr(), WITH_PRIVATE) };
-        debug_assert!(code >= 0, "FFmpeg refuses {option:?}");
+        debug_assert!(code >= 0, "FFmpeg rejects {option:?}");
     }
 
     pub fn get(&self, option: &CStr) -> i64 {
@@ -173,31 +174,33 @@ impl FfmpegDecoder {
         value
     }
 
-    /// Chooses whether a fault in the stream is an error, or is covered up.
-    pub fn refuse_faults(&mut self, refuses: bool) {
-        self.set(c"err_detect", if refuses { c"explode+crccheck" } else { c"0" });
+    /// Sets whether damage in the stream is an error, or is concealed.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.set(c"err_detect", if is_strict { c"explode+crccheck" } else { c"0" });
     }
 
-    /// Chooses whether frames on which no other depends are passed over.
+    /// Sets whether to skip the frames that no other frame depends on.
     pub fn skip_unreferenced(&mut self, skips: bool) {
         if std::mem::replace(&mut self.skips_unreferenced, skips) != skips {
             self.set(c"skip_frame", if skips { c"noref" } else { c"default" });
         }
     }
 
-    /// Gives it one packet, whose frame will come out with the number `frame`.
+    /// Sends one packet, whose frame will be returned with the number `frame`.
     pub fn send(&mut self, bytes: &[u8], frame: u32) -> Result<()> {
         let Ok(size @ 1..) = c_int::try_from(bytes.len()) else { bail!(Damaged, "a frame has {} bytes", bytes.len()) };
         // SAFETY: the packet is live. It has no buffer of its own, so FFmpeg copies the bytes, and does not write to them.
         let code = unsafe {
             let packet = &mut *self.packet;
-            (packet.data, packet.size, packet.pts) = (bytes.as_ptr().cast_mut(), size, frame.into());
+            packet.data = bytes.as_ptr().cast_mut();
+            packet.size = size;
+            packet.pts = frame.into();
             (self.ffmpeg.avcodec_send_packet)(self.context, packet)
         };
         self.check(code)
     }
 
-    /// Makes it give up the frames that it holds back. It then takes no packet until it is [reset](Self::reset).
+    /// Flushes the delayed frames. The decoder then accepts no packet until it is [reset](Self::reset).
     pub fn drain(&mut self) -> Result<()> {
         // SAFETY: the context is open.
         self.check(unsafe { (self.ffmpeg.avcodec_send_packet)(self.context, null()) })
@@ -208,7 +211,7 @@ impl FfmpegDecoder {
         unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context) }
     }
 
-    /// The number of the next frame that is ready, which [`Self::frame`] then gives.
+    /// The number of the next decoded frame, which [`Self::frame`] then returns.
     pub fn receive(&mut self) -> Result<Option<i64>> {
         // SAFETY: the context is open, and nothing borrows from the frame.
         match unsafe { (self.ffmpeg.avcodec_receive_frame)(self.context, self.frame) } {
@@ -240,18 +243,18 @@ impl FfmpegDecoder {
         Ok(Frame { planes: (0..format.planes()).map(plane).collect(), format, colours, stretches_odd_chroma: true })
     }
 
-    /// The channels of the frame that was received last, from a decoder of sound.
+    /// The channels of the frame that was received last, for an audio decoder.
     #[cfg(feature = "audio")]
-    pub fn sound(&self) -> Result<Vec<&[f32]>> {
+    pub fn audio_channels(&self) -> Result<Vec<&[f32]>> {
         /// `AV_SAMPLE_FMT_FLTP`
         const PLANES_OF_FLOATS: c_int = 8;
         // SAFETY: the frame is live, and only `receive` changes it.
         let raw = unsafe { &*self.frame };
-        // More planes than `data` holds lie elsewhere.
+        // With more planes than fit in `data`, FFmpeg stores them in a separate array.
         if raw.format != PLANES_OF_FLOATS || raw.extended_data.addr() != raw.data.as_ptr().addr() {
             bail!(Damaged, "audio of this codec is read with at most 8 channels: convert it to FLAC");
         }
-        // SAFETY: each plane that is set has so many aligned floats, which the frame keeps alive.
+        // SAFETY: each non-null plane has `nb_samples` aligned floats, which the frame keeps alive.
         let plane = |start: &*const u8| unsafe { std::slice::from_raw_parts(start.cast(), raw.nb_samples as usize) };
         Ok(raw.data.iter().take_while(|start| !start.is_null()).map(plane).collect())
     }
@@ -263,7 +266,7 @@ impl FfmpegDecoder {
 
 impl Drop for FfmpegDecoder {
     fn drop(&mut self) {
-        // SAFETY: each is null or its own, and is not used again. The packet owns no bytes.
+        // SAFETY: each pointer is null or owned, and is not used again. The packet owns no bytes.
         unsafe {
             (self.ffmpeg.av_frame_free)(&mut self.frame);
             (self.ffmpeg.av_packet_free)(&mut self.packet);

@@ -1,4 +1,4 @@
-//! Decodes some frames of one group, with a decoder that is used again.
+//! Decodes some frames of one group, reusing decoders.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -11,33 +11,33 @@ use super::frame::Frame;
 use super::track::with_prefix;
 use crate::error::{ErrorKind, Result, bail};
 
-/// How many packets past the last that is needed a decoder may be given, to make it let go of a frame without draining.
+/// How many extra packets a decoder may be sent, so that it outputs a delayed frame without draining.
 const PACKETS_AHEAD: usize = 4;
-/// Packets that lie closer than this are read together.
+/// Packets that are closer than this are read together.
 const MAX_GAP: u64 = 64 << 10;
-/// A decoder that is this many packets into a group is worth keeping there, for the frames that follow.
+/// A decoder that is this many packets into a group keeps its state, for the frames that follow.
 const MIN_PROGRESS: usize = 8;
 
-/// How many earlier key frames are tried for a frame that its own does not give.
+/// How many earlier key frames are tried for a frame that cannot be decoded from its own key frame.
 const MAX_GROUPS_BACK: usize = 4;
 
-/// What follows the frames that are asked for.
+/// Whether later frames may be requested next.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Afterwards {
-    /// The next frames of the group may be asked for, so the decoder is kept ready for them.
+    /// The next frames of the group may be requested, so the decoder stays ready for them.
     MayContinue,
-    /// Nothing does, so no frame is decoded that these do not need.
+    /// No later frame will be requested, so only the necessary frames are decoded.
     Stops,
 }
 
-/// The bytes of some packets that follow each other.
+/// The bytes of some consecutive packets.
 pub(super) struct Packets {
     numbers: Range<usize>,
     bytes: Vec<Bytes>,
 }
 
 impl Packets {
-    /// Reads all that it takes to decode `frames`.
+    /// Reads all the packets that are needed to decode `frames`.
     pub fn for_frames(video: &Video, frames: &[u32], afterwards: Afterwards) -> Result<Self> {
         Self::read(video, wanted_packets(video, video.index.group_of(frames[0]).start, frames, afterwards))
     }
@@ -50,7 +50,7 @@ impl Packets {
             if bytes.end > video.blob.size() {
                 bail!(
                     Damaged,
-                    "it is cut short: it has {} bytes, and a frame ends at {}",
+                    "it is truncated: it has {} bytes, and a frame ends at {}",
                     video.blob.size(),
                     bytes.end
                 );
@@ -95,16 +95,16 @@ struct DecoderProgress {
     video: u64,
     first_packet: usize,
     next_packet: usize,
-    /// No frame from this one on has come out, or been passed over.
+    /// No frame from this number on has been output or skipped.
     next_frame: u32,
-    started_afresh: bool,
+    had_clean_start: bool,
 }
 
 struct Worker {
     decoder: FfmpegDecoder,
     setup: Setup,
     progress: Option<DecoderProgress>,
-    /// Whether it holds parameters from a packet, which would change how it decodes any other group.
+    /// Whether the decoder has in-band parameters from a packet, which would change how it decodes any other group.
     has_own_parameters: bool,
 }
 
@@ -125,7 +125,8 @@ struct Request<'a> {
 pub(super) struct Decoders(Mutex<Vec<Worker>>);
 
 impl Decoders {
-    /// Calls `each` with every one of `frames`, which are of one group and in order. They are read unless `packets` has them.
+    /// Calls `each` for each of `frames`, which are sorted and in one group.
+    /// Packets are read unless `packets` has them.
     pub fn decode(
         &self,
         video: &Video,
@@ -136,7 +137,8 @@ impl Decoders {
     ) -> Result<()> {
         let key = video.index.group_of(frames[0]).start;
         let mut request = Request { video, key, missing: frames.to_vec(), afterwards, may_need_more: false, each };
-        // Where H.264 refreshes gradually, a key frame only starts a refresh, and the frames until its end need the one before.
+        // With H.264's gradual refresh, a key frame only starts a refresh.
+        // Frames before its end need the previous key frame.
         for _ in 0..MAX_GROUPS_BACK {
             match self.decode_from_key(&mut request, packets.take()) {
                 Err(error) if error.kind() == ErrorKind::Damaged && request.may_need_more && request.key > 0 => {
@@ -149,7 +151,8 @@ impl Decoders {
     }
 
     fn decode_from_key(&self, request: &mut Request<'_>, packets: Option<Packets>) -> Result<()> {
-        let (video, Some(&frame)) = (request.video, request.missing.first()) else { return Ok(()) };
+        let video = request.video;
+        let Some(&frame) = request.missing.first() else { return Ok(()) };
         request.may_need_more = false;
         let wanted = wanted_packets(video, request.key, &request.missing, request.afterwards);
         let mut worker = self.take(video, wanted.start, frame)?;
@@ -157,7 +160,7 @@ impl Decoders {
         let packets = packets.filter(|read| read.numbers.start <= first && wanted.end <= read.numbers.end);
         let packets = packets.map_or_else(|| Packets::read(video, first..wanted.end.max(first)), Ok)?;
         if worker.progress.is_none() && request.key > 0 && !wanted.is_empty() {
-            // The count leaves out frames that nothing refers to, so a group's own refresh is never relied on.
+            // The count omits unreferenced frames, so a group's own refresh is never relied on.
             let before_group = (video.index.group_of(frame).start - request.key) as usize;
             if before_group < video.index.setup.frames_to_recover(packets.get(wanted.start)) {
                 self.put_back(worker);
@@ -182,7 +185,7 @@ impl Decoders {
         }
     }
 
-    /// The decoder that is nearest before `frame` in its group, or else one with no progress.
+    /// The idle decoder that stopped nearest before `frame` in its group, or else one with no progress.
     fn take(&self, video: &Video, first_packet: usize, frame: u32) -> Result<Worker> {
         let setup = &video.index.setup;
         let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -220,24 +223,24 @@ impl Worker {
             Some(progress) => progress,
             None if wanted.is_empty() => bail!(Damaged, "a frame comes before its key frame"),
             None => {
-                let started_afresh = self.setup.starts_afresh(packets.get(wanted.start));
+                let had_clean_start = self.setup.is_clean_start(packets.get(wanted.start));
                 self.decoder.reset();
-                self.decoder.refuse_faults(started_afresh);
+                self.decoder.set_strict(had_clean_start);
                 let first_packet = wanted.start;
                 DecoderProgress {
                     video: video.serial,
                     first_packet,
                     next_packet: first_packet,
                     next_frame: 0,
-                    started_afresh,
+                    had_clean_start,
                 }
             }
         };
-        request.may_need_more = !progress.started_afresh;
+        request.may_need_more = !progress.had_clean_start;
         while !request.missing.is_empty() && progress.next_packet < wanted.end {
             let frame = video.index.packets[progress.next_packet].frame;
             let packet = packets.get(progress.next_packet);
-            // A frame that is shown before the key belongs to the group before, and would lack its references.
+            // A frame that is shown before the key frame belongs to the previous group, and would lack its references.
             if frame >= request.key {
                 if self.setup.can_skip_frames() {
                     let may_be_next = frame >= last && request.afterwards == Afterwards::MayContinue;
@@ -264,7 +267,7 @@ impl Worker {
         }
     }
 
-    /// Hands over the wanted ones among the frames that are ready.
+    /// Receives the decoded frames, and delivers the requested ones.
     fn receive(&mut self, request: &mut Request<'_>, progress: &mut DecoderProgress) -> Result<()> {
         while let Some(number) = self.decoder.receive()? {
             let Ok(number) = u32::try_from(number) else { continue };

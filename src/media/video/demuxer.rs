@@ -1,6 +1,6 @@
 //! Lists the packets of an MKV, WebM or AVI file, in one pass of FFmpeg's demuxer.
 //!
-//! Each packet is found again in the file's bytes, so a later read takes only the ranges that it needs.
+//! Each packet's offset in the file is recorded, so later reads fetch only the ranges that they need.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -16,14 +16,14 @@ use super::track::{Track, TrackSample, check_frame_count};
 use crate::error::{Result, bail};
 use crate::source::Access;
 
-/// How much is read at once.
+/// The size of each read.
 const LOCAL_READ: u64 = 256 << 10;
 const REMOTE_READ: u64 = 4 << 20;
 /// A demuxer goes back to the start after it has read the index at the end.
-const KEPT_READS: usize = 3;
-/// The longest start of every packet that MKV's header stripping may have taken off.
+const CACHED_READS: usize = 3;
+/// The longest prefix that MKV's header stripping may have removed from every packet.
 const MAX_PREFIX: usize = 8;
-/// How much of a packet is compared with the file to find it there.
+/// How many bytes of a packet are compared with the file to verify its offset.
 const COMPARED: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -48,19 +48,19 @@ impl Container {
         }
     }
 
-    /// The least size of the file by its header. None if it was written to a pipe, before that was known.
+    /// The minimum file size according to the header. None if the file was written to a pipe, with no size.
     fn stated_size(self, head: &[u8]) -> Option<u64> {
         if let Self::Avi = self {
             return Some(u32::from_le_bytes(*head[4..].first_chunk()?)).filter(|&size| size != u32::MAX).map(u64::from);
         }
-        // The header element, and then the segment, which holds all else.
+        // The header element, and then the segment, which contains everything else.
         let header = element_contents(head, 0)?;
         let is_segment = head.get(header.end as usize..)?.starts_with(&[0x18, 0x53, 0x80, 0x67]);
         Some(element_contents(head, header.end as usize).filter(|_| is_segment)?.end)
     }
 }
 
-/// The contents of the Matroska element at `start`, whose name has four bytes. None if its size is unknown.
+/// The contents of the Matroska element at `start`, whose id has four bytes. None if its size is unknown.
 fn element_contents(head: &[u8], start: usize) -> Option<Range<u64>> {
     let length = head.get(start + 4..)?;
     let width = Some(length.first()?.leading_zeros() as usize + 1).filter(|&width| width <= 8)?;
@@ -72,9 +72,9 @@ fn element_contents(head: &[u8], start: usize) -> Option<Range<u64>> {
 
 /// `head` is the start of the file, which has `size` bytes.
 pub(super) fn read_track(container: Container, access: &Access<'_>, size: u64, head: Bytes) -> Result<Track> {
-    // FFmpeg would give the frames up to the cut, and say nothing.
+    // FFmpeg would silently return the frames up to the truncation.
     if let Some(stated) = container.stated_size(&head).filter(|&stated| stated > size) {
-        bail!(Damaged, "it is cut short: it has {size} bytes, and its header says {stated}");
+        bail!(Damaged, "it is truncated: it has {size} bytes, and its header says {stated}");
     }
     let file = BufferedFile { access, size, reads: RefCell::new([(0, head)].into()) };
     let (mut demuxer, header) = Demuxer::open(container.name(), &file)?;
@@ -86,14 +86,15 @@ pub(super) fn read_track(container: Container, access: &Access<'_>, size: u64, h
     listing.finish(access, size)
 }
 
-/// The packets so far.
+/// The packets that have been listed so far.
 struct Listing {
     track: Track,
-    /// The times of the frames, in any order, where the container does not say which frame has which.
+    /// The times of the frames, unordered, for containers that do not record which frame has which time.
     times: Vec<i64>,
     end: i64,
     has_display_times: bool,
-    /// For MPEG-4: the kind of each sample, the width of a frame's time, and how many frames have come before their packets.
+    /// For MPEG-4: each sample's kind, the bits of a frame's time,
+    /// and how many packed frames await their empty packets.
     kinds: Vec<FrameKind>,
     time_bits: Option<usize>,
     packed: usize,
@@ -125,7 +126,7 @@ impl Listing {
         }
     }
 
-    /// Where the packet's bytes after the track's prefix lie in the file. The first packet decides that prefix.
+    /// The offset in the file of the packet's bytes after the track's prefix. The first packet determines the prefix.
     fn locate(&mut self, container: Container, file: &BufferedFile, packet: &DemuxedPacket) -> Result<u64> {
         let Container::Matroska = container else { return Ok(packet.position) };
         let mut block = [0; 16 + COMPARED];
@@ -181,7 +182,7 @@ impl Listing {
                 self.kinds.push(kind);
             }
         }
-        // An empty packet's time is that of a frame that was packed, if there was one.
+        // An empty packet's time belongs to an earlier packed frame, if there is one.
         if let Some(packed) = (self.packed + samples.len() - before).checked_sub(1) {
             self.packed = packed;
             self.times.push(packet.time);
@@ -202,14 +203,14 @@ impl Listing {
         };
         let samples = &mut self.track.samples;
         samples.iter_mut().for_each(|sample| sample.is_shown = false);
-        // The order is found again by sorting, so no two frames may share a time.
+        // The order is later recovered by sorting, so no two frames may share a time.
         let mut latest = first.saturating_sub(1);
         for (number, packet) in order.into_iter().enumerate() {
             latest = self.times.get(number).copied().unwrap_or(last).max(latest.saturating_add(1));
             samples[packet].time = latest;
             samples[packet].is_shown = true;
         }
-        // A packet that gives no frame stays behind the one before it.
+        // A packet that produces no frame stays after the previous packet.
         let mut previous = first.saturating_sub(1);
         for sample in samples {
             if !sample.is_shown {
@@ -221,7 +222,7 @@ impl Listing {
     }
 }
 
-/// The packets in the order that their frames are shown: each B-frame comes before the frame that it follows.
+/// The packets in display order: each B-frame is shown before the reference frame that precedes it in the file.
 fn display_order(kinds: &[FrameKind]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..kinds.len()).collect();
     for run in order.chunk_by_mut(|_, &next| kinds[next] == FrameKind::Bidirectional) {
@@ -230,11 +231,11 @@ fn display_order(kinds: &[FrameKind]) -> Vec<usize> {
     order
 }
 
-/// A file that is read in large ranges, of which the latest few are kept.
+/// A file that is read in large ranges, of which the latest few are cached.
 struct BufferedFile<'a> {
     access: &'a Access<'a>,
     size: u64,
-    /// Each with its start.
+    /// Each range with its offset.
     reads: RefCell<VecDeque<(u64, Bytes)>>,
 }
 
@@ -251,7 +252,7 @@ impl Input for BufferedFile<'_> {
             let step = if self.access.is_slow() { REMOTE_READ } else { LOCAL_READ };
             let start = position - position % step;
             let bytes = self.access.read_range(start..self.size.min(start + step))?;
-            reads.truncate(KEPT_READS - 1);
+            reads.truncate(CACHED_READS - 1);
             reads.push_front((start, bytes));
         }
         let (start, bytes) = &reads[found.unwrap_or(0)];

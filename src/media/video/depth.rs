@@ -1,4 +1,4 @@
-//! How the levels of a depth camera's video stand for distances.
+//! Maps the pixel values of a depth camera's video to distances.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ impl DepthScale {
         })
     }
 
-    /// The distance of each level of a sample of `bits`, in millimetres as LeRobot gives it.
+    /// The distance for each value of a sample of `bits` bits, in millimetres as in LeRobot.
     pub(super) fn millimetres(&self, bits: u32) -> Vec<f32> {
         let Self { depth_min: near, depth_max: far, shift, use_log } = *self;
         let top = (1u32 << bits) - 1;

@@ -1,6 +1,6 @@
 //! FFmpeg's libraries, found and loaded at run time.
 //!
-//! Only the first fields of its structs are named. They are the same in every version of [`VERSIONS`], and all else is
+//! Only the first fields of FFmpeg's structs are declared. They are the same in all [`VERSIONS`], and all others are
 //! read and set by name.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -14,7 +14,7 @@ use crate::error::{Error, Result, bail, error};
 
 /// The major versions of libavcodec in FFmpeg 4 to 9.
 const VERSIONS: RangeInclusive<c_uint> = 58..=63;
-/// The zeros that must follow any bytes which a decoder reads.
+/// The number of zero bytes that must follow any buffer that a decoder reads.
 pub(super) const PADDING: usize = 64;
 
 pub(super) const AGAIN: c_int = -libc::EAGAIN;
@@ -25,9 +25,9 @@ type ListFolders = dyn Fn() -> Result<Vec<PathBuf>> + Send + Sync;
 
 static FOLDERS: OnceLock<Box<ListFolders>> = OnceLock::new();
 
-/// Gives the function that lists folders in which to look for FFmpeg's libraries, before the system's own.
+/// Sets a function that lists folders to search for FFmpeg's libraries, before the system's folders.
 ///
-/// It is called when video is first needed. Only the first function that is given counts.
+/// The function is called when video is first needed. Only the first function that is set is used.
 ///
 /// ```
 /// sheaf::find_ffmpeg_in(|| vec!["/opt/ffmpeg/lib".into()]);
@@ -92,7 +92,7 @@ pub(super) struct RawFrame {
     pub pts: i64,
 }
 
-/// Declares a struct of the functions of a library, and of those that it brings with it.
+/// Declares a struct with the functions of a library and of its dependencies.
 macro_rules! functions {
     ($(#[$doc:meta])* $library:ident; $($name:ident($($argument:ty),*) $(-> $result:ty)?;)+) => {
         $(#[$doc])*
@@ -137,13 +137,13 @@ functions! {
 }
 
 impl Ffmpeg {
-    /// The library, which stays loaded. After a failure it is looked for again, since it may have been installed.
+    /// The library, which stays loaded. A failed search is retried, since FFmpeg may have been installed meanwhile.
     pub fn get() -> Result<&'static Self> {
         static LOADED: OnceLock<Ffmpeg> = OnceLock::new();
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
-        // SAFETY: it takes nothing.
+        // SAFETY: the function has no arguments.
         let version = |loaded: &Self| unsafe { (loaded.avcodec_version)() };
         let found = load("libavcodec", VERSIONS, Self::new, version, "video frames need FFmpeg 4 to 9")?;
         Ok(LOADED.get_or_init(|| found))
@@ -170,21 +170,21 @@ pub(super) fn load<T>(
     version: fn(&T) -> c_uint,
     need: &str,
 ) -> Result<T> {
-    let mut refusals = String::new();
+    let mut failures = String::new();
     for path in candidates(name, versions.clone())? {
-        // SAFETY: FFmpeg's initialisers have no conditions.
+        // SAFETY: FFmpeg's initialisers have no preconditions.
         let cause = match unsafe { Library::new(&path) }.and_then(bind) {
             Ok(found) if versions.contains(&(version(&found) >> 16)) => return Ok(found),
             Ok(found) => format!("it is {name} {}", version(&found) >> 16),
             Err(cause) => std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string),
         };
         if path.is_absolute() {
-            refusals += &format!(" ({}: {cause})", path.display());
+            failures += &format!(" ({}: {cause})", path.display());
         }
     }
     bail!(
         Io,
-        "{need}, and none was found{refusals}: run pip install \"arrow-sheaf[video]\", \
+        "{need}, and none was found{failures}: run pip install \"arrow-sheaf[video]\", \
          which brings the av package, or install the system's ffmpeg"
     )
 }

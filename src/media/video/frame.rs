@@ -8,9 +8,9 @@ use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
 use super::depth::DepthScale;
 use crate::error::{Result, bail, error};
 use crate::media::geometry::{Orientation, Viewport};
-use crate::media::pixels::{Sample, floats, room_for};
+use crate::media::pixels::{Sample, floats, try_with_capacity};
 use crate::media::resize::{ResizeSource, resize, resize_plane};
-use crate::media::{Filter, Image, Picture, Pixels, Size};
+use crate::media::{DecodedImage, Filter, Image, Pixels, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PlaneLayout {
@@ -41,7 +41,7 @@ impl PixelFormat {
             "yuv422p" | "yuvj422p" => PlaneLayout::Yuv422,
             "yuv444p" | "yuvj444p" => PlaneLayout::Yuv444,
             "gbrp" => PlaneLayout::Gbr,
-            _ => bail!(Damaged, "its pixel format, {name}, is not read: encode it as yuv420p"),
+            _ => bail!(Damaged, "its pixel format, {name}, is not supported: encode it as yuv420p"),
         };
         Ok(Self { layout, bits, is_full_range: name.starts_with("yuvj") })
     }
@@ -54,8 +54,8 @@ impl PixelFormat {
         self.bits.div_ceil(8) as usize
     }
 
-    /// How many pixels down and across share one sample of a plane.
-    fn coarseness(self, plane: usize) -> (usize, usize) {
+    /// The vertical and horizontal subsampling factors of a plane.
+    fn subsampling(self, plane: usize) -> (usize, usize) {
         match (self.layout, plane) {
             (PlaneLayout::Yuv420, 1..) => (2, 2),
             (PlaneLayout::Yuv422, 1..) => (1, 2),
@@ -64,12 +64,12 @@ impl PixelFormat {
     }
 
     pub fn plane_size(self, plane: usize, frame: Size) -> Size {
-        let (down, across) = self.coarseness(plane);
+        let (down, across) = self.subsampling(plane);
         Size { height: frame.height.div_ceil(down), width: frame.width.div_ceil(across) }
     }
 }
 
-/// What a stream says of its colours, as FFmpeg's `AVColorSpace` and `AVColorRange`.
+/// A stream's colour metadata, as FFmpeg's `AVColorSpace` and `AVColorRange`.
 #[derive(Clone, Copy)]
 pub(super) struct Colours {
     pub matrix: i64,
@@ -81,7 +81,8 @@ impl Colours {
     const UNKNOWN_RANGE: i64 = 0;
     const UNKNOWN_MATRIX: i64 = 2;
 
-    /// With what only the container says. Some decoders call the range limited when their stream says nothing at all.
+    /// Fills in unknown values from the container.
+    /// Some decoders report a limited range when the stream has no metadata.
     pub fn or(self, container: Option<Self>) -> Self {
         match container {
             Some(container) if self.matrix == Self::UNKNOWN_MATRIX => {
@@ -92,7 +93,7 @@ impl Colours {
         }
     }
 
-    /// A stream that names none is BT.601, whatever its size.
+    /// A stream with no matrix is BT.601, whatever its size.
     fn standard_matrix(self) -> YuvStandardMatrix {
         match self.matrix {
             1 => YuvStandardMatrix::Bt709,
@@ -111,16 +112,16 @@ pub(super) struct Plane<'a> {
     pub size: Size,
 }
 
-/// Samples of 8 bits, and the distance between their rows.
+/// 8-bit samples, and their row stride.
 type PlaneRows<'a> = (Cow<'a, [u8]>, usize);
 
 impl Plane<'_> {
-    /// Its samples of 8 bits at another size.
+    /// The plane's 8-bit samples, resized.
     fn stretched(&self, size: Size) -> Result<Vec<u8>> {
         Ok(resize_plane(self.bytes, self.stride, 1, Viewport::of(self.size.into(), size))?.bytes)
     }
 
-    /// What `value` makes of each sample.
+    /// Maps each sample through `value`.
     fn to_floats(&self, bits: u32, value: impl Fn(u16) -> f32) -> Result<Pixels> {
         let width = bits.div_ceil(8) as usize;
         let samples = self.bytes.chunks(self.stride).flat_map(|row| row[..self.size.width * width].chunks_exact(width));
@@ -128,13 +129,13 @@ impl Plane<'_> {
         Pixels::of_fractions(samples.map(level).map(value), self.size, 1, Sample::Float)
     }
 
-    /// A copy of its samples as bytes, with no gaps between the rows.
+    /// A copy of the samples as bytes, with no gaps between the rows.
     fn packed(&self, bits: u32) -> Result<Pixels> {
         let narrow = |sample: &[u8; 2]| {
             let rounded = u32::from(u16::from_le_bytes(*sample)) + (1 << (bits - 9));
             (rounded >> (bits - 8)).min(255) as u8
         };
-        let mut bytes = room_for(self.size.pixels())?;
+        let mut bytes = try_with_capacity(self.size.pixels())?;
         let width = self.size.width;
         for row in self.bytes.chunks(self.stride) {
             match bits {
@@ -150,7 +151,7 @@ pub(super) struct Frame<'a> {
     pub planes: Vec<Plane<'a>>,
     pub format: PixelFormat,
     pub colours: Colours,
-    /// Whether the chroma of a frame with an odd height is blended to fit it, as FFmpeg does, and not repeated.
+    /// Whether the chroma of a frame with an odd height is interpolated to fit, as in FFmpeg, instead of repeated.
     pub stretches_odd_chroma: bool,
 }
 
@@ -159,24 +160,24 @@ impl<'a> Frame<'a> {
         self.planes[0].size
     }
 
-    /// The frame upright, at the size that `resize` gives it.
-    pub fn to_picture(
+    /// The frame, upright and resized.
+    pub fn to_image(
         &self,
         image: &Image,
         orientation: Orientation,
         depth: Option<&DepthScale>,
-    ) -> Result<Arc<Picture>> {
+    ) -> Result<Arc<DecodedImage>> {
         let size = orientation.turn(image.resized(orientation.turn(self.size()))?);
         let pixels = match depth {
             Some(scale) => self.to_depths(size, scale, image.filter)?,
             None => self.to_rgb(size, image.deep_sample(), image.filter)?,
         };
-        Ok(Arc::new(Picture::from(pixels.upright(orientation)?).resized_from(orientation.turn(self.size()))))
+        Ok(Arc::new(DecodedImage::from(pixels.upright(orientation)?).resized_from(orientation.turn(self.size()))))
     }
 
     /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
     ///
-    /// More than 8 bits become `deep`.
+    /// Samples of more than 8 bits become the type `deep`.
     fn to_rgb(&self, size: Size, deep: Sample, filter: Filter) -> Result<Pixels> {
         if self.format.bits > 8 && deep == Sample::Float {
             return self.to_floats(size, filter);
@@ -225,7 +226,7 @@ impl<'a> Frame<'a> {
         Ok(pixels)
     }
 
-    /// The distances that its first plane stands for, at `size`.
+    /// The distances that the first plane encodes, at `size`.
     fn to_depths(&self, size: Size, scale: &DepthScale, filter: Filter) -> Result<Pixels> {
         let distances = scale.millimetres(self.format.bits);
         let distance = |level: u16| distances[usize::from(level).min(distances.len() - 1)];
@@ -233,7 +234,7 @@ impl<'a> Frame<'a> {
         self.resized(0, Pixels { sample: Sample::Quantity, ..depths }, size, filter)
     }
 
-    /// Grey or RGB, from 0 to 1, with all its levels.
+    /// Grey or RGB from 0 to 1, at full bit depth.
     fn to_floats(&self, size: Size, filter: Filter) -> Result<Pixels> {
         let bits = self.format.bits;
         let is_yuv = !matches!(self.format.layout, PlaneLayout::Gray | PlaneLayout::Gbr);
@@ -271,9 +272,9 @@ impl<'a> Frame<'a> {
         self.format.is_full_range || self.colours.range == Colours::FULL_RANGE
     }
 
-    /// A plane's bytes, with a sample for each pixel of `size` unless that is the frame's own.
+    /// A plane's bytes, with a sample for each pixel of `size` unless that is the frame's own size.
     ///
-    /// Past 8 bits, FFmpeg moves coarse samples from the left of their pixels to the middle, and blends their rows.
+    /// Above 8 bits, FFmpeg shifts subsampled chroma from the left of its pixels to the centre, and interpolates rows.
     fn plane_at(&self, at: usize, size: Size, filter: Filter) -> Result<Vec<u8>> {
         if self.format.bits == 8 && filter != Filter::Nearest {
             let Plane { bytes, stride, .. } = self.planes[at];
@@ -281,7 +282,7 @@ impl<'a> Frame<'a> {
             return Ok(resize_plane(bytes, stride, shrink, view)?.bytes);
         }
         let mut plane = self.planes[at].packed(self.format.bits)?;
-        let (down, across) = if self.format.bits > 8 { self.format.coarseness(at) } else { (1, 1) };
+        let (down, across) = if self.format.bits > 8 { self.format.subsampling(at) } else { (1, 1) };
         if across == 2 {
             for row in plane.bytes.chunks_exact_mut(plane.size.width) {
                 for left in 1..row.len() {
@@ -310,11 +311,11 @@ impl<'a> Frame<'a> {
         resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, view)
     }
 
-    /// How the plane `at` is resized, and how many times smaller it is than what that view is of.
+    /// The view that resizes the plane `at`, and the plane's downscaling factor relative to that view.
     fn view_of(&self, at: usize, size: Size, filter: Filter) -> (Viewport, usize) {
-        // Where a side is odd, half of the last coarse sample lies outside the frame.
+        // If a side is odd, half of the last chroma sample is outside the frame.
         let (whole, shrink) =
-            if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (self.planes[at].size, 1) };
+            if self.format.subsampling(at) == (2, 2) { (self.size(), 2) } else { (self.planes[at].size, 1) };
         (Viewport::of(whole.into(), size).with(filter), shrink)
     }
 }

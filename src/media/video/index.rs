@@ -1,4 +1,4 @@
-//! Which frame is shown at a time, and which packets it takes to decode.
+//! Finds the frame that is shown at a time, and the packets that are needed to decode it.
 //!
 //! Packets are numbered in the order that they are decoded, and frames in the order that they are shown.
 //!
@@ -18,7 +18,7 @@ use crate::error::{Result, bail};
 use crate::media::geometry::{Orientation, Size};
 use crate::source::Blob;
 
-/// Just under one, so that a time a whole frame past the last is refused however it was rounded.
+/// Just under one frame, so that a time a whole frame past the last is rejected however it was rounded.
 const MAX_FRAMES_OFF: f64 = 0.98;
 
 #[derive(Clone, Copy)]
@@ -37,15 +37,15 @@ impl PacketEntry {
 
 /// When the frames of a video are shown.
 pub(crate) struct FrameTimes {
-    /// The time of the first on the container's clock, which is what FFmpeg reports.
+    /// The time of the first frame on the container's clock, which is what FFmpeg reports.
     pub start: f64,
-    /// The time of each, from the first.
+    /// The time of each frame, relative to the first.
     pub seconds: Vec<f64>,
 }
 
 pub(super) struct VideoIndex {
     pub setup: Setup,
-    /// As the container states it.
+    /// The size in the container's header, after applying the orientation.
     pub upright_size: Size,
     pub orientation: Orientation,
     pub colours: Option<Colours>,
@@ -55,14 +55,14 @@ pub(super) struct VideoIndex {
     packet_of_frame: Vec<u32>,
     /// The frames that start groups, in order. The first frame always does.
     keys: Vec<u32>,
-    /// The frames that a player shows, in turn. Any other is there only for these to be decoded from.
+    /// The frames that a player shows, in order. Other frames only serve as references.
     shown: Vec<u32>,
-    /// How many of them FFmpeg gives. A frame within [`Edit::slack`] can be asked for by its time, but is in no clip.
+    /// How many of them FFmpeg returns. A frame within [`Edit::slack`] can be requested by its time, but is in no clip.
     frame_count: usize,
     pub times: FrameTimes,
-    /// When the last frame leaves the screen.
+    /// When the last frame ends.
     end_seconds: f64,
-    /// The usual time from one frame to the next.
+    /// The median time between frames.
     frame_seconds: f64,
 }
 
@@ -107,18 +107,19 @@ impl VideoIndex {
         })
     }
 
-    /// About the memory that it takes.
+    /// The approximate memory usage.
     pub fn bytes(&self) -> usize {
         let of_packets = self.packets.len() * (size_of::<PacketEntry>() + 2 * size_of::<u32>());
         1024 + self.setup.extradata.len() + of_packets + self.shown.len() * (size_of::<f64>() + size_of::<u32>())
     }
 
-    /// The frame on screen at `timestamp`, in seconds from the first, or the next if that is nearer and under half a frame away.
+    /// The frame shown at `timestamp`, in seconds from the first,
+    /// or the next if it is nearer and under half a frame away.
     pub fn frame_at(&self, timestamp: f64) -> Result<u32> {
         let seconds = &self.times.seconds;
         let frame = self.frame_seconds;
         let last = seconds[seconds.len() - 1];
-        // A last frame that is held is told from one whose end was only rounded.
+        // Distinguish a last frame with a long duration from one whose end was only rounded.
         let held = Some(self.end_seconds - last).filter(|&held| held > 1.5 * frame).unwrap_or(frame);
         let margin = (1.0 - MAX_FRAMES_OFF) * frame;
         if !(timestamp > margin - frame && timestamp < last + held - margin) {
@@ -145,7 +146,7 @@ impl VideoIndex {
         if first < end {
             return Ok(&shown[first..end]);
         }
-        // One frame is on screen for all of it.
+        // A single frame is shown for the whole segment.
         if start >= self.end_seconds.max(self.times.seconds[shown.len() - 1] + self.frame_seconds) - margin {
             bail!(Damaged, "it ends at {:.4} s, before the start at {start:.4} s", self.end_seconds);
         }
@@ -166,18 +167,18 @@ impl VideoIndex {
         self.packet_of_frame[frame as usize] as usize
     }
 
-    /// The packets that it takes to decode `frames`, starting at the frame `key`.
+    /// The packets that are needed to decode `frames`, starting at the frame `key`.
     pub fn packets_for(&self, key: u32, frames: &[u32]) -> Range<usize> {
         let first = if key == 0 { 0 } else { self.packet_of(key) };
         first..frames.iter().map(|&frame| self.packet_of(frame) + 1).fold(first, usize::max)
     }
 }
 
-/// What an edit list makes of a track's frames.
+/// A track's frames after applying its edit list.
 #[derive(Default)]
 struct Timeline {
     shown: Vec<u32>,
-    /// When each is shown, and when the last leaves the screen, in ticks.
+    /// When each frame is shown, and when the last one ends, in ticks.
     times: Vec<i64>,
     end: i64,
     /// See [`VideoIndex::frame_count`].
@@ -185,7 +186,7 @@ struct Timeline {
 }
 
 impl Timeline {
-    /// `frames` are in order, and last `ticks` together.
+    /// `frames` are in display order, and have a total duration of `ticks`.
     fn new(frames: &[&TrackSample], edits: &[Edit], ticks: u64, file_bytes: u64) -> Result<Self> {
         let first_from = |time: i64| frames.partition_point(|frame| frame.time < time);
         let track_end = frames[0].time.saturating_add_unsigned(ticks);

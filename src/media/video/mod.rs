@@ -1,10 +1,12 @@
 //! Frames of videos, by their time or as clips.
 //!
 //! [`mp4`] or FFmpeg's [`demuxer`] lists the packets of a file's [`track`]. Its [`index`] finds a frame and the packets that
-//! it needs. [`decoding`] runs those through a [`codec`] of [`ffmpeg`], and [`frame`] makes RGB of the result.
+//! it needs. [`decoding`] runs those through a [`codec`] of [`ffmpeg`], and [`frame`] converts the result to RGB.
 //! [`clips`] does that for a batch of whole videos, and [`cells`] for a batch of single frames, once for each group of
-//! frames. [`keeping`] chooses what is kept for later batches.
+//! frames. [`frame_cache`] chooses which frames are cached for later batches.
 
+#[cfg(feature = "audio")]
+mod audio;
 mod avformat;
 mod cells;
 mod clips;
@@ -14,42 +16,40 @@ mod demuxer;
 mod depth;
 mod ffmpeg;
 mod frame;
+mod frame_cache;
 mod index;
-mod keeping;
 mod mp4;
 mod mpeg4;
 mod nal;
-#[cfg(feature = "audio")]
-mod sound;
 mod track;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "audio")]
+pub(crate) use audio::FfmpegAudioDecoder;
 pub(crate) use cells::FrameCell;
 pub(crate) use clips::ClipWork;
 pub(crate) use depth::DepthScale;
 pub use ffmpeg::{find_ffmpeg_in, try_find_ffmpeg_in};
 pub(crate) use index::FrameTimes;
-#[cfg(feature = "audio")]
-pub(crate) use sound::SoundDecoder;
 
 use self::decoding::Decoders;
+use self::frame_cache::{Claims, FrameUses, Served};
 use self::index::VideoIndex;
-use self::keeping::{Claims, FrameTurns, Spent};
 use crate::error::{Error, Result};
 use crate::memory::{PerProcess, Threads};
 use crate::source::{Blob, Root};
 
-/// The most that the indexes of a loader's videos take. It holds about one and a half million frames.
+/// The memory limit for the indexes of a loader's videos: about one and a half million frames.
 const MAX_INDEX_BYTES: usize = 64 << 20;
 /// How many groups of remote frames are fetched at once.
 const REQUESTS: usize = 32;
-/// They only wait for the network.
-static WAITING: Threads = Threads::new(Some(REQUESTS));
+/// These threads only wait for the network.
+static FETCH_THREADS: Threads = Threads::new(Some(REQUESTS));
 
-/// Loads FFmpeg, or says what to install.
+/// Loads FFmpeg. The error says what to install.
 pub(crate) fn check_codecs() -> Result<()> {
     ffmpeg::Ffmpeg::get().map(drop)
 }
@@ -61,14 +61,14 @@ impl FrameTimes {
     }
 }
 
-/// A loader's indexes and decoders, of which it keeps a bounded number. A file is open only while it is read.
+/// A loader's bounded cache of indexes and decoders. A file is open only while it is read.
 pub(crate) struct Videos(PerProcess<OpenVideos>);
 
 #[derive(Default)]
 struct OpenVideos {
     known: Mutex<KnownVideos>,
     decoders: Decoders,
-    spent: Spent,
+    served: Served,
     claims: Claims,
 }
 
@@ -80,22 +80,22 @@ struct KnownVideos {
 }
 
 struct Video<'a> {
-    /// Tells it from every other that has been opened.
+    /// Unique among all the videos that have been opened.
     serial: u64,
     name: String,
     /// Changes when the file does.
     stamp: u64,
     blob: Arc<dyn Blob + 'a>,
     index: VideoIndex,
-    turns: FrameTurns,
+    uses: FrameUses,
 }
 
 impl<'a> Video<'a> {
     fn open(name: String, stamp: u64, blob: Arc<dyn Blob + 'a>) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let index = VideoIndex::read(&*blob)?;
-        let turns = FrameTurns::new(index.packets.len());
-        Ok(Self { serial: OPENED.fetch_add(1, Relaxed), name, stamp, blob, index, turns })
+        let uses = FrameUses::new(index.packets.len());
+        Ok(Self { serial: OPENED.fetch_add(1, Relaxed), name, stamp, blob, index, uses })
     }
 }
 
@@ -126,7 +126,7 @@ impl OpenVideos {
 }
 
 impl KnownVideos {
-    /// Keeps `video` in place of the oldest, unless another thread has opened it meanwhile.
+    /// Caches `video`, evicting the oldest if needed, unless another thread has opened it meanwhile.
     fn insert(&mut self, video: Video<'static>) -> Arc<Video<'static>> {
         if let Some(earlier) = self.by_name.get(&video.name) {
             return earlier.clone();
@@ -144,7 +144,7 @@ impl KnownVideos {
     }
 }
 
-/// Names the video in the message, since an error's file is the one that holds the cell.
+/// Adds the video's name to the message, since an error's `file` is the file that contains the cell.
 fn in_video(name: &str, error: Error) -> Error {
     match error.message().contains(name) {
         true => error,

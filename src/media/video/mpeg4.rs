@@ -1,7 +1,7 @@
-//! What the headers of an MPEG-4 Part 2 packet say about its frames.
+//! Parses the frame headers of an MPEG-4 Part 2 packet.
 //!
-//! AVI has no time for showing a frame, so DivX and Xvid pack a B-frame into the packet before it, and leave an empty frame
-//! in its place. Taking the packets apart gives each frame a packet of its own again.
+//! AVI has no display times, so DivX and Xvid pack a B-frame into the previous packet, and leave an empty frame
+//! in its place. Splitting the packets gives each frame its own packet again.
 
 use std::ops::Range;
 
@@ -16,13 +16,13 @@ const FRAME: u8 = 0xb6;
 pub(super) enum FrameKind {
     Key,
     Predicted,
-    /// Shown before the last frame that is not one.
+    /// A B-frame, which is shown before the preceding reference frame.
     Bidirectional,
-    /// It has no picture.
+    /// A placeholder with no image.
     Empty,
 }
 
-/// Where each start code lies, and the byte after it.
+/// The offset of each start code, and the byte after it.
 fn start_codes(bytes: &[u8]) -> impl Iterator<Item = (usize, u8)> {
     memmem::find_iter(bytes, &START_CODE).filter_map(|at| Some((at, *bytes.get(at + START_CODE.len())?)))
 }
@@ -67,7 +67,7 @@ pub(super) fn time_bits(headers: &[u8]) -> Option<usize> {
     if bits.take(4) == OWN_ASPECT {
         bits.after(16);
     }
-    // The control parameters, which may hold those of a buffer.
+    // The control parameters, which may include buffer parameters.
     if bits.take(1) == 1 && bits.after(3).take(1) == 1 {
         bits.after(79);
     }
@@ -78,7 +78,7 @@ pub(super) fn time_bits(headers: &[u8]) -> Option<usize> {
     Some(ticks.max(1).ilog2() as usize + 1)
 }
 
-/// Past the end there are zeros.
+/// A bit reader that returns zeros past the end.
 struct Bits<'a> {
     bytes: &'a [u8],
     at: usize,

@@ -1,4 +1,4 @@
-//! What the units of an H.264 or HEVC packet say about decoding it.
+//! Inspects the NAL units of an H.264 or HEVC packet.
 
 use memchr::memmem;
 
@@ -8,23 +8,23 @@ use super::mpeg4;
 pub(super) const START_CODE: [u8; 3] = [0, 0, 1];
 
 impl Setup {
-    /// Whether decoding from this key frame needs nothing before it, as after an IDR picture.
+    /// Whether decoding from this key frame needs no earlier frame, as with an IDR frame.
     ///
-    /// After any other key frame of H.264, the decoder takes the frames that it has not seen for a fault.
-    pub fn starts_afresh(&self, packet: &[u8]) -> bool {
+    /// After any other H.264 key frame, the decoder reports the missing earlier frames as damage.
+    pub fn is_clean_start(&self, packet: &[u8]) -> bool {
         const IDR_SLICE: u8 = 5;
         let mut slices = self.units(packet).map(|unit| unit[0] & 0x1f).filter(|kind| (1..=IDR_SLICE).contains(kind));
         self.codec != VideoCodec::H264 || slices.next().is_none_or(|kind| kind == IDR_SLICE)
     }
 
-    /// How many frames after this key frame of H.264 are wrong if decoding starts there, as under a gradual refresh.
+    /// How many frames are wrong if decoding starts at this H.264 key frame, as happens with gradual refresh.
     pub fn frames_to_recover(&self, packet: &[u8]) -> usize {
         const SEI: u8 = 6;
         let mut messages = self.units(packet).filter(|unit| self.codec == VideoCodec::H264 && unit[0] & 0x1f == SEI);
         messages.find_map(|unit| recovery_frames(&unit[1..])).unwrap_or(0)
     }
 
-    /// Whether the decoder can be told to pass over the frames that nothing refers to.
+    /// Whether the decoder can safely skip unreferenced frames.
     pub fn can_skip_frames(&self) -> bool {
         match self.codec {
             VideoCodec::H264 | VideoCodec::Mpeg4 => true,
@@ -43,7 +43,7 @@ impl Setup {
         }
     }
 
-    /// The parameters in the first packet of a stream whose container has no record of them, as that record.
+    /// Builds the extradata from the first packet, for a container that has none.
     pub fn record_from(&self, packet: &[u8]) -> Vec<u8> {
         match self.codec {
             VideoCodec::Mpeg4 => mpeg4::headers(packet).to_vec(),
@@ -58,7 +58,7 @@ impl Setup {
         })
     }
 
-    /// The width of the length before each unit. None if start codes part the units instead, as in AVI.
+    /// The size of each unit's length prefix. None if start codes separate the units instead, as in AVI.
     fn length_bytes(&self) -> Option<usize> {
         let byte = self.extradata.get(if self.codec == VideoCodec::H264 { 4 } else { 21 })?;
         (!self.extradata.starts_with(&[0, 0])).then_some(usize::from(byte & 3) + 1)
@@ -83,7 +83,7 @@ impl Setup {
     }
 }
 
-/// The count with which the recovery point among some SEI messages starts.
+/// The frame count of the recovery point in some SEI messages.
 fn recovery_frames(escaped: &[u8]) -> Option<usize> {
     const RECOVERY_POINT: usize = 6;
     let is_escape = |at: usize| escaped[..=at].ends_with(&[0, 0, 3]);

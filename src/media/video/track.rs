@@ -1,4 +1,4 @@
-//! A video track as its container lists it, and what only decoding can say of it.
+//! A video track as its container lists it, corrected by decoding where the container is not enough.
 
 use bytes::Bytes;
 
@@ -13,17 +13,17 @@ use crate::source::{Access, Blob};
 
 /// Six days at 30 frames a second.
 const MAX_FRAMES: usize = 1 << 24;
-/// How many packets are fetched at once to be decoded in turn.
+/// How many packets are fetched at once, when they are decoded in sequence.
 const PACKETS_AT_ONCE: usize = 64;
 
 /// One packet.
 pub(super) struct TrackSample {
     pub offset: u64,
     pub size: u32,
-    /// When it is shown, in ticks.
+    /// The display time, in ticks.
     pub time: i64,
     pub is_key: bool,
-    /// False if a decoder gives no frame for it.
+    /// False if a decoder outputs no frame for the packet.
     pub is_shown: bool,
 }
 
@@ -31,23 +31,23 @@ pub(super) struct TrackSample {
 pub(super) struct Edit {
     pub start: i64,
     pub end: i64,
-    /// How far the end may be off. It is rounded to the movie's coarser ticks, and some writers leave out the last frame.
+    /// The tolerance of `end`, which is rounded to the movie's coarser ticks. Some writers also omit the last frame.
     pub slack: i64,
 }
 
 pub(super) struct Track {
     pub setup: Setup,
-    /// The size of its frames as they are stored, by the container.
+    /// The stored size of the frames, according to the container.
     pub size: Size,
     pub orientation: Orientation,
     pub colours: Option<Colours>,
-    /// The ticks in a second.
+    /// Ticks per second.
     pub timescale: f64,
-    /// With none, the whole track is shown.
+    /// If empty, the whole track is shown.
     pub edits: Vec<Edit>,
     /// The seconds before the first edit.
     pub delay: f64,
-    /// In the order of decoding.
+    /// In decoding order.
     pub samples: Vec<TrackSample>,
     /// The bytes with which every packet starts, if the container stores them only once, as MKV may.
     pub prefix: Vec<u8>,
@@ -83,7 +83,8 @@ impl Track {
         Ok(track)
     }
 
-    /// A video that was cut out of another may start with frames that refer to lost ones. FFmpeg leaves those out.
+    /// A video that was trimmed from another may start with frames whose references are lost.
+    /// FFmpeg omits those frames.
     fn hide_broken_start(&mut self, access: &Access<'_>, size: u64) -> Result<()> {
         let Some(key) = self.samples.iter().position(|sample| sample.is_key) else { return Ok(()) };
         let key_time = self.samples[key].time;
@@ -98,13 +99,13 @@ impl Track {
         Ok(())
     }
 
-    /// Decodes the first `count` packets, and lists those that give a frame, in the order that they do.
+    /// Decodes the first `count` packets, and lists the packets that produce a frame, in output order.
     pub fn decoded_order(&self, count: usize, access: &Access<'_>, size: u64) -> Result<Vec<usize>> {
         let samples = &self.samples[..count];
         let bytes = |sample: &TrackSample| sample.offset..sample.offset.saturating_add(sample.size.into());
         let total: u64 = samples.iter().map(|sample| u64::from(sample.size)).sum();
         if total > size || samples.iter().any(|sample| sample.size == 0 || bytes(sample).end > size) {
-            bail!(Damaged, "it is cut short or damaged, within its first {count} frames");
+            bail!(Damaged, "it is truncated or damaged, within its first {count} frames");
         }
         let mut decoder = FfmpegDecoder::open(&self.setup)?;
         let mut order = Vec::new();
@@ -115,7 +116,7 @@ impl Track {
                 }
                 Ok(())
             });
-            // A damaged packet just gives no frame.
+            // A damaged packet just produces no frame.
             received.or_else(|error| if error.kind() == ErrorKind::Damaged { Ok(()) } else { Err(error) })
         };
         for (first, some) in (0..).step_by(PACKETS_AT_ONCE).zip(samples.chunks(PACKETS_AT_ONCE)) {

@@ -6,7 +6,7 @@ use crate::media::Size;
 use crate::media::video::codec::{Setup, VideoCodec, check_frame_size, unsupported_codec};
 use crate::media::video::frame::Colours;
 
-/// The fields of a video's sample entry: those before its width and height, and all before its boxes.
+/// Offsets in a video's sample entry: of its width and height, and of its child boxes.
 const BEFORE_SIZE: usize = 24;
 const VISUAL_ENTRY_BYTES: usize = 78;
 
@@ -20,7 +20,7 @@ pub(super) fn read_description(descriptions: BoxContents<'_>) -> Result<Descript
     let (name, entry) = match descriptions.after(8)?.children()?[..] {
         [only] => only,
         [] => return Err(malformed()),
-        _ => bail!(Damaged, "its codec's settings change on the way, which is not read: encode it again"),
+        _ => bail!(Damaged, "its codec's settings change mid-file, which is not supported: encode it again"),
     };
     let mut sides = entry.after(BEFORE_SIZE)?;
     let size = Size { width: sides.number(2)? as usize, height: sides.number(2)? as usize };
@@ -47,7 +47,7 @@ fn read_stream_descriptor(esds: BoxContents<'_>) -> Result<(VideoCodec, &[u8])> 
     const PARAMETERS: u64 = 5;
     let mut stream = descriptor(esds, STREAM)?.after(2)?;
     let flags = stream.number(1)?;
-    // The optional fields: another stream's number, a URL, and a clock's number.
+    // The optional fields: another stream's id, a URL, and a clock's id.
     stream.take(if flags & 0x80 != 0 { 2 } else { 0 })?;
     let url_bytes = if flags & 0x40 != 0 { stream.number(1)? as usize } else { 0 };
     stream.take(url_bytes + if flags & 0x20 != 0 { 2 } else { 0 })?;
@@ -59,7 +59,7 @@ fn read_stream_descriptor(esds: BoxContents<'_>) -> Result<(VideoCodec, &[u8])> 
     }
 }
 
-/// The contents of the descriptor at the start of `bytes`, whose length has 7 bits to a byte.
+/// The contents of the descriptor at the start of `bytes`. Its length is a varint of 7 bits per byte.
 fn descriptor(mut bytes: BoxContents<'_>, tag: u64) -> Result<BoxContents<'_>> {
     if bytes.number(1)? != tag {
         return Err(malformed());
@@ -75,7 +75,7 @@ fn descriptor(mut bytes: BoxContents<'_>, tag: u64) -> Result<BoxContents<'_>> {
     bytes.take(length).map(BoxContents)
 }
 
-/// From a `colr` box that has codes, and not a profile. QuickTime's has no range.
+/// From a `colr` box that has codes instead of an ICC profile. QuickTime's variant has no range.
 fn read_colours(colr: BoxContents<'_>) -> Option<Colours> {
     let (b"nclx" | b"nclc", [_, _, _, _, high, low, rest @ ..]) = colr.0.split_first_chunk()? else { return None };
     let is_full = rest.first().is_some_and(|flags| flags & 0x80 != 0);

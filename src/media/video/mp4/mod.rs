@@ -1,6 +1,6 @@
 //! Reads the index of an MP4 or MOV file's video track, and none of its frames.
 //!
-//! FFmpeg's demuxer gives the time at which a frame is shown only with its packet, so it would read the whole file.
+//! FFmpeg's demuxer only reports a frame's display time with its packet, so it would read the whole file.
 
 mod description;
 mod samples;
@@ -18,14 +18,14 @@ use crate::media::geometry::Orientation;
 use crate::source::Access;
 
 const MAX_INDEX_BYTES: u64 = 1 << 30;
-/// The least that is read at once. It holds the whole index of a short video.
+/// The minimum size of a read, which covers the whole index of a short video.
 pub(super) const MIN_READ: u64 = 16 << 10;
 
 /// `head` is the start of the file, which has `size` bytes.
 pub(super) fn read_track(access: &Access<'_>, size: u64, head: Bytes) -> Result<Track> {
-    let mut file = Mp4File { access, size, next_box: 0, start: 0, held: head };
+    let mut file = Mp4File { access, size, next_box: 0, start: 0, buffer: head };
     let Some((_, movie)) = file.next(b"moov")? else {
-        bail!(Damaged, "it has no index: it is cut short, or is no MP4, MOV, MKV, WebM or AVI file")
+        bail!(Damaged, "it has no index: it is truncated, or is not an MP4, MOV, MKV, WebM or AVI file")
     };
     let movie = BoxContents(&movie);
     let track = video_track(movie)?;
@@ -85,7 +85,7 @@ fn read_orientation(track: BoxContents<'_>, movie: BoxContents<'_>) -> Result<Or
     Ok(Orientation::of_matrix([a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h]))
 }
 
-/// The parts of the track that its edit list shows, and the seconds that it waits first.
+/// The ranges of the track that its edit list shows, and the initial delay in seconds.
 fn read_edits(track: BoxContents<'_>, movie_timescale: u32, timescale: u32) -> Result<(Vec<Edit>, f64)> {
     let entries = track.edits()?;
     // An edit that starts at -1 only delays the frames after it.
@@ -99,14 +99,14 @@ fn read_edits(track: BoxContents<'_>, movie_timescale: u32, timescale: u32) -> R
     Ok((entries.iter().filter(|(_, start)| *start != -1).map(edit).collect(), seconds(delay)))
 }
 
-/// A file's outermost boxes, read by ranges.
+/// A file's top-level boxes, read by ranges.
 struct Mp4File<'a> {
     access: &'a Access<'a>,
     size: u64,
     next_box: u64,
-    /// Where `held` lies in the file.
+    /// The offset of `buffer` in the file.
     start: u64,
-    held: Bytes,
+    buffer: Bytes,
 }
 
 impl Mp4File<'_> {
@@ -119,7 +119,7 @@ impl Mp4File<'_> {
             };
             self.next_box = start.saturating_add(contents.end);
             if name == *wanted && contents.end > room.min(MAX_INDEX_BYTES) {
-                return Err(error!(Damaged, "it is cut short, within its index"));
+                return Err(error!(Damaged, "it is truncated, within its index"));
             } else if name == *wanted {
                 return Ok(Some((start, self.read(start + contents.start..start + contents.end)?)));
             }
@@ -127,12 +127,12 @@ impl Mp4File<'_> {
         Ok(None)
     }
 
-    /// `range` lies within the file.
+    /// `range` must be within the file.
     fn read(&mut self, range: Range<u64>) -> Result<Bytes> {
-        if range.start < self.start || range.end > self.start + self.held.len() as u64 {
-            self.held = self.access.read_range(range.start..range.end.max(range.start + MIN_READ).min(self.size))?;
+        if range.start < self.start || range.end > self.start + self.buffer.len() as u64 {
+            self.buffer = self.access.read_range(range.start..range.end.max(range.start + MIN_READ).min(self.size))?;
             self.start = range.start;
         }
-        Ok(self.held.slice((range.start - self.start) as usize..(range.end - self.start) as usize))
+        Ok(self.buffer.slice((range.start - self.start) as usize..(range.end - self.start) as usize))
     }
 }

@@ -4,18 +4,18 @@ use crate::decode::boxes::{BoxContents, Name, malformed};
 use crate::error::Result;
 use crate::media::video::track::{TrackSample, check_frame_count};
 
-/// The frames so far, in the order of decoding.
+/// The frames that have been listed so far, in decoding order.
 pub(super) struct Samples {
     pub all: Vec<TrackSample>,
-    /// When the next is decoded, in ticks.
+    /// The decoding time of the next frame, in ticks.
     clock: i64,
     /// The sum of their durations.
     pub ticks: u64,
-    /// How many more samples, of any track, the file has room for at a byte each.
+    /// How many more samples, of any track, could fit in the file at one byte each.
     room: u64,
 }
 
-/// What a fragment's frames have unless it says otherwise.
+/// The default values for a fragment's frames.
 #[derive(Clone, Copy)]
 pub(super) struct Defaults {
     track: u32,
@@ -62,7 +62,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Adds the frames that a `moof` box, which starts at `start` in the file, has of the track `track`.
+    /// Adds the frames of the track `track` in a `moof` box, which starts at offset `start` in the file.
     pub fn add_fragment(
         &mut self,
         fragment: BoxContents<'_>,
@@ -71,7 +71,7 @@ impl Samples {
         defaults: &[Defaults],
     ) -> Result<()> {
         const BASE_IS_FRAGMENT: u32 = 0x2_0000;
-        // A part that gives no offset starts where the part before it ends, of whichever track.
+        // A track fragment with no offset starts where the previous one ends, even if that is of another track.
         let mut offset = start;
         for part in fragment.all(b"traf")? {
             let mut header = part.get(&[b"tfhd"])?;
@@ -97,7 +97,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Adds the frames of a `trun` box, which lie from `offset` on unless it says otherwise. Gives where they end.
+    /// Adds the frames of a `trun` box, which start at `offset` unless the box has its own. Returns their end offset.
     fn add_run(
         &mut self,
         mut run: BoxContents<'_>,
@@ -107,7 +107,8 @@ impl Samples {
         is_video: bool,
     ) -> Result<u64> {
         const NOT_A_KEY: u32 = 1 << 16;
-        let ((_, present), count) = (run.version()?, run.u32()?);
+        let (_, present) = run.version()?;
+        let count = run.u32()?;
         self.make_room(count)?;
         if present & 0x1 != 0 {
             offset = base.wrapping_add_signed(run.signed(4)?);
@@ -127,7 +128,7 @@ impl Samples {
         Ok(offset)
     }
 
-    /// `delay` is the signed time from its decoding to its showing.
+    /// `delay` is the signed time from decoding to display.
     fn push(&mut self, offset: u64, size: u32, duration: u32, delay: u32, is_key: bool) -> Result<()> {
         check_frame_count(self.all.len() + 1)?;
         self.all.push(TrackSample {
@@ -142,7 +143,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Refuses a count that a few bytes claim, before anything is allocated for it.
+    /// Rejects an impossible sample count before anything is allocated for it.
     fn make_room(&mut self, count: u32) -> Result<()> {
         self.room = self.room.checked_sub(count.into()).ok_or_else(malformed)?;
         check_frame_count(count as usize)
@@ -165,7 +166,7 @@ fn read_runs(mut table: BoxContents<'_>) -> Result<impl Iterator<Item = u32> + u
     Ok(runs.into_iter().flat_map(|(count, value)| std::iter::repeat_n(value, count as usize)))
 }
 
-/// Each frame's offset. An entry of `counts` has the first chunk, from 1, that holds some number of frames.
+/// Each frame's offset. An entry of `counts` has a first chunk, counted from 1, and the frames per chunk from there on.
 fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: BoxContents<'_>) -> Result<Vec<u64>> {
     let counts = counts.entries(12)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
     let mut counts = counts.into_iter().peekable();
