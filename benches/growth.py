@@ -168,7 +168,7 @@ def hundred_thousand_small_files():
     yield "MiB, allowing 1 KiB a file", measure(make, lambda: epoch("."))["mib"], MOST_MIB + 100_000 / 1024
 
 
-def folders_of_pictures_in_a_concat():
+def folders_of_images_in_a_concat():
     def make(count):
         for number in range(count):
             os.mkdir(str(number))
@@ -203,7 +203,7 @@ SHAPES = [
     commonest_of_two_million_values,
     tokenising_on_64_threads,
     hundred_thousand_small_files,
-    folders_of_pictures_in_a_concat,
+    folders_of_images_in_a_concat,
     columns_of_a_joined_table,
     columns_with_a_vocabulary,
 ]

@@ -1,4 +1,4 @@
-"""How decoding scales with threads, what streaming costs, and how a transform scales: python pictures.py DIR.
+"""How decoding scales with threads, what streaming costs, and how a transform scales: python images.py DIR.
 
 DIR is the folder of the `images` job, which raw/workloads.py writes. Each run is a fresh process.
 """

@@ -65,7 +65,7 @@ def values(batches):
 
 
 def thumbnails(batches):
-    """The mean of each picture's 4 by 4 parts, since decoders and filters differ by a level or two."""
+    """The mean of each image's 4 by 4 parts, since decoders and filters differ by a level or two."""
 
     def shrink(batch):
         rows, channels, height, width = batch["image"].shape

@@ -1,4 +1,4 @@
-"""Made-up pictures, and what Pillow makes of them."""
+"""Made-up images, and what Pillow makes of them."""
 
 import io
 
@@ -19,11 +19,11 @@ def scene(seed, height=40, width=56, mode="RGB"):
     return grainy.convert(mode) if "A" in mode else grainy.convert("RGB").convert(mode)
 
 
-def encoded(picture, format="PNG", orientation=None, **options):
+def encoded(image, format="PNG", orientation=None, **options):
     if orientation:
         options["exif"] = Image.Exif()
         options["exif"][0x0112] = orientation
-    picture.save(file := io.BytesIO(), format, **options)
+    image.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
 
 
@@ -35,14 +35,14 @@ def upright(data, mode="rgb"):
     return ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(MODES[mode])
 
 
-def planes(picture):
-    return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+def planes(image):
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def distance(ours, picture):
+def distance(ours, image):
     """The mean difference in levels."""
-    assert ours.shape == planes(picture).shape
-    return np.abs(ours.astype(float) - planes(picture)).mean()
+    assert ours.shape == planes(image).shape
+    return np.abs(ours.astype(float) - planes(image)).mean()
 
 
 def decoded(cells, image, **options):

@@ -17,7 +17,7 @@ CAMERAS = {"observation.images.top": 0, "observation.images.wrist": 500}
 TASKS = ["Fold the towel.", "Open the drawer."]
 
 
-def picture(number, height=HEIGHT, width=WIDTH):
+def numbered_frame(number, height=HEIGHT, width=WIDTH):
     """The top quarter is a barcode of `number`, and smooth colours move below it."""
     y, x = np.mgrid[:height, :width] / 64
     waves = [np.sin(x + number / 9), np.sin(y - number / 13), np.sin(x - y + number / 7)]
@@ -67,7 +67,7 @@ def write_video(
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         for at, number in zip(ticks or range(len(frames)), frames, strict=True):
-            frame = av.VideoFrame.from_ndarray(picture(number, *size), "rgb24")
+            frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size), "rgb24")
             frame.pts, frame.time_base = start + at, 1 / Fraction(rate)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())

@@ -12,7 +12,7 @@ from baselines import permutation, spans
 from harness import Race, row, written
 from summaries import means
 
-from topics.media import encoded_pictures, with_opencv
+from topics.media import encoded_images, with_opencv
 
 SIDE = 224
 
@@ -21,7 +21,7 @@ def jpegs(name, count, shapes):
     @written(f"{name}.parquet")
     def write(path, rng):
         share = count // len(shapes)
-        cells = [cell for shape in shapes for cell in encoded_pictures(rng, share, *shape, format="JPEG", quality=90)]
+        cells = [cell for shape in shapes for cell in encoded_images(rng, share, *shape, format="JPEG", quality=90)]
         pq.write_table(pa.table({"image": cells}), path, use_dictionary=False)
 
     return write
@@ -112,7 +112,7 @@ def annotated(path, rng):
         for number, (left, top, width, height) in enumerate(own, 1):
             ids[top : top + height, left : left + width] = number
         masks.append(cv2.imencode(".png", ids)[1].tobytes())
-    images = encoded_pictures(rng, 256, 375, 500, format="JPEG", quality=90)
+    images = encoded_images(rng, 256, 375, 500, format="JPEG", quality=90)
     pq.write_table(pa.table({"image": images, "mask": masks, "bbox": boxes.tolist()}), path, use_dictionary=False)
 
 

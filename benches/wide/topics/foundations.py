@@ -20,7 +20,7 @@ def collate_scalars(inputs):
 
 
 @row
-def collate_picture_tensors(inputs):
+def collate_image_tensors(inputs):
     generator = torch.Generator().manual_seed(inputs.seed)
     samples = [{"image": torch.rand(3, 128, 128, generator=generator), "label": n} for n in range(32)]
     collate = sheaf.Collate(spec={"image": sheaf.Spec((3, 128, 128), "float32")}, to="torch")

@@ -91,7 +91,7 @@ def memory_numpy(inputs):
 
 
 @row
-def memory_numpy_pictures(inputs):
+def memory_numpy_images(inputs):
     rng = np.random.default_rng(inputs.seed)
     arrays = {"x": rng.integers(0, 256, (50_000, 3, 32, 32), np.uint8), "y": rng.integers(0, 10, 50_000)}
 

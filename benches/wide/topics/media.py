@@ -20,15 +20,15 @@ cv2.setNumThreads(1)
 
 def scene(rng, height, width):
     """Smooth shapes, finer detail and a little grain, which compress about as a photograph does."""
-    picture = rng.standard_normal((height, width, 1), np.float32) * 3 + 128
+    image = rng.standard_normal((height, width, 1), np.float32) * 3 + 128
     for cells, strength in [(4, 40), (max(8, width // 12), 12)]:
         coarse = rng.standard_normal((cells, cells, 3), np.float32) * strength
-        picture = picture + cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
-    return picture.clip(0, 255).astype(np.uint8)
+        image = image + cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    return image.clip(0, 255).astype(np.uint8)
 
 
-def encoded_pictures(rng, count, height, width, **options):
-    """Up to 48 different pictures, repeated."""
+def encoded_images(rng, count, height, width, **options):
+    """Up to 48 different images, repeated."""
     files = [io.BytesIO() for _ in range(min(count, 48))]
     for file in files:
         PIL.Image.fromarray(scene(rng, height, width)).save(file, **options)
@@ -36,28 +36,28 @@ def encoded_pictures(rng, count, height, width, **options):
 
 
 def with_opencv(data, side):
-    picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-    return picture if side is None else cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return image if side is None else cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)
 
 
 def with_pillow(data, side):
-    picture = PIL.Image.open(io.BytesIO(data))
+    image = PIL.Image.open(io.BytesIO(data))
     if side is not None:
-        picture.draft("RGB", (side, side))
-        picture = picture.resize((side, side), PIL.Image.BILINEAR)
-    return np.asarray(picture)
+        image.draft("RGB", (side, side))
+        image = image.resize((side, side), PIL.Image.BILINEAR)
+    return np.asarray(image)
 
 
 def decoded(cells, decode, side, size):
     order = permutation(len(cells))
     for span in spans(len(order), size):
-        pictures = [decode(cells[index], side).transpose(2, 0, 1) for index in order[span].tolist()]
-        yield {"id": order[span], "image": np.ascontiguousarray(np.stack(pictures))}
+        images = [decode(cells[index], side).transpose(2, 0, 1) for index in order[span].tolist()]
+        yield {"id": order[span], "image": np.ascontiguousarray(np.stack(images))}
 
 
-def picture_row(name, count, height, width, side, normalise=False, **options):
+def image_row(name, count, height, width, side, normalise=False, **options):
     def write(path, rng):
-        table = pa.table({"id": np.arange(count), "image": encoded_pictures(rng, count, height, width, **options)})
+        table = pa.table({"id": np.arange(count), "image": encoded_images(rng, count, height, width, **options)})
         pq.write_table(table, path, use_dictionary=False, row_group_size=max(100, count // 10))
 
     mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -85,16 +85,16 @@ def picture_row(name, count, height, width, side, normalise=False, **options):
     row[name] = make
 
 
-picture_row("png_32", 6000, 32, 32, None, format="PNG")
-picture_row("png_large", 12, 900, 1200, 224, format="PNG", compress_level=3)
-picture_row("webp", 96, 375, 500, 224, format="WEBP", quality=80, method=0)
-picture_row("jpeg_progressive", 96, 375, 500, 224, format="JPEG", quality=90, progressive=True)
-picture_row("jpeg_float32", 400, 224, 224, None, normalise=True, format="JPEG", quality=90)
+image_row("png_32", 6000, 32, 32, None, format="PNG")
+image_row("png_large", 12, 900, 1200, 224, format="PNG", compress_level=3)
+image_row("webp", 96, 375, 500, 224, format="WEBP", quality=80, method=0)
+image_row("jpeg_progressive", 96, 375, 500, 224, format="JPEG", quality=90, progressive=True)
+image_row("jpeg_float32", 400, 224, 224, None, normalise=True, format="JPEG", quality=90)
 
 
-@written("picture_folder")
-def picture_folder(path, rng):
-    for number, data in enumerate(encoded_pictures(rng, 4000, 64, 64, format="JPEG", quality=90)):
+@written("image_folder")
+def image_folder(path, rng):
+    for number, data in enumerate(encoded_images(rng, 4000, 64, 64, format="JPEG", quality=90)):
         file = Path(path, f"class{number % 20:02}", f"{number:05}.jpg")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
@@ -102,7 +102,7 @@ def picture_folder(path, rng):
 
 @row
 def jpeg_folder(inputs):
-    path = picture_folder(inputs)
+    path = image_folder(inputs)
 
     def ours():
         data = sheaf.Dataset(path, format="images", vocabulary={"label": "auto"})
@@ -151,10 +151,10 @@ def frames(inputs, numbers, shuffle, resize):
         with av.open(path) as file:
             kept = (frame for number, frame in enumerate(file.decode(video=0)) if number in wanted)
             for place, frame in zip(held, kept, strict=False):
-                picture = reformatter.reformat(frame, format="rgb24").to_ndarray()
+                original = reformatter.reformat(frame, format="rgb24").to_ndarray()
                 if resize:
-                    picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
-                place[:] = picture.transpose(2, 0, 1)
+                    original = cv2.resize(original, (width, height), interpolation=cv2.INTER_AREA)
+                place[:] = original.transpose(2, 0, 1)
         return (gathered if shuffle else sliced)({"id": numbers, "image": held}, 32)
 
     return Race(lambda: sheaf.Loader(table, 32, shuffle=shuffle, decode={"image": image}), theirs, thumbnails, atol=2.5)

@@ -1,4 +1,4 @@
-"""Pictures in `sheaf inspect` and `sheaf batch`, and the example that trains on them."""
+"""Images in `sheaf inspect` and `sheaf batch`, and the example that trains on them."""
 
 import json
 import re
@@ -50,8 +50,8 @@ def test_a_sheet_shows_the_first_batch_with_normalising_undone(tmp_path):
     sheet = np.asarray(PIL.Image.open(tmp_path / "sheet.png").convert("RGB"))
     batch = next(iter(sheaf.Loader(SHAPES, 5, decode={"image": sheaf.Image((10, 12), crop="random", channels="last")})))
     assert sheet.shape == (2 * 12 + 2, 3 * 14 + 2, 3)
-    for number, picture in enumerate(batch["image"]):
-        assert (sheet[2 + number // 3 * 12 :][:10, 2 + number % 3 * 14 :][:, :12] == picture).all()
+    for number, image in enumerate(batch["image"]):
+        assert (sheet[2 + number // 3 * 12 :][:10, 2 + number % 3 * 14 :][:, :12] == image).all()
 
 
 def test_a_crop_that_images_lack_is_a_usage_error():

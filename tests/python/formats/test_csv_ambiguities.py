@@ -166,7 +166,7 @@ def test_quotes_behind_backslashes():
     assert read(path, format=suggested(path)[0]) == frame.to_dict("list")
 
 
-def test_a_folder_of_pictures_takes_the_options_of_its_metadata():
+def test_a_folder_of_images_takes_the_options_of_its_metadata():
     Image.new("RGB", (4, 4)).save("a.png")
     write("file_name,day\na.png,01/02/2024\n", "metadata.csv")
     assert read(".", format=suggested(".", format="images")[0]) == {"image": ["a.png"], "day": [dt.date(2024, 2, 1)]}

@@ -48,12 +48,12 @@ def stores(monkeypatch):
     """Plays `s3://bucket` and `hf://datasets/owner/name` on loopback, with the samples in them."""
     data = ROOT / "data"
     reviews = (data / "reviews.parquet").read_bytes()
-    pictures = {path.relative_to(data).as_posix(): path.read_bytes() for path in data.glob("pictures/*/*")}
+    images = {path.relative_to(data).as_posix(): path.read_bytes() for path in data.glob("pictures/*/*")}
     with serving(monkeypatch) as serve:
         hub = Hub(serve)
         hub.commit({"data/train-00000-of-00001.parquet": reviews})
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setenv("AWS_ENDPOINT", serve(S3, {"reviews/0.parquet": reviews} | pictures, region="eu-west-1"))
+        monkeypatch.setenv("AWS_ENDPOINT", serve(S3, {"reviews/0.parquet": reviews} | images, region="eu-west-1"))
         monkeypatch.setenv("AWS_REGION", "eu-west-1")
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")

@@ -15,13 +15,13 @@ from servers import S3, Web, parquet, serving
 KEYS = {"key": "dummy-key", "secret": "dummy-secret"}
 
 
-def picture(shade):
+def gray_png(shade):
     file = io.BytesIO()
     Image.new("L", (2, 2), shade).save(file, "PNG")
     return file.getvalue()
 
 
-PICTURES = {"data/a.png": picture(1), "data/c++ #1/50% é.png": picture(2), "database/b.png": picture(9)}
+IMAGES = {"data/a.png": gray_png(1), "data/c++ #1/50% é.png": gray_png(2), "database/b.png": gray_png(9)}
 
 
 def shades(data, **options):
@@ -43,7 +43,7 @@ def serve(monkeypatch):
 
 @pytest.fixture(params=["disk", "s3", "web", "hub"])
 def dataset_of(request, serve, tmp_path, monkeypatch):
-    """A function that stores a table of paths beside the pictures. In a path, {top} is the folder above theirs."""
+    """A function that stores a table of paths beside the images. In a path, {top} is the folder above theirs."""
     files, options = {}, {}
     if request.param == "disk":
         top = str(tmp_path)
@@ -56,7 +56,7 @@ def dataset_of(request, serve, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
 
     def store(paths):
-        stored = PICTURES | {"data/rows.parquet": parquet([path.format(top=top) for path in paths])}
+        stored = IMAGES | {"data/rows.parquet": parquet([path.format(top=top) for path in paths])}
         if request.param == "disk":
             save(tmp_path, stored)
         elif request.param == "hub":
@@ -96,7 +96,7 @@ def test_each_remote_file_costs_one_request(serve):
             asked.append((self.command, self.path))
             super().do_GET()
 
-    url = serve(Noting, {f"/p/{shade}.png": picture(shade) for shade in range(40)})
+    url = serve(Noting, {f"/p/{shade}.png": gray_png(shade) for shade in range(40)})
     assert shades({"x": [f"{shade}.png" for shade in range(40)]}, root=f"{url}/p/") == list(range(40))
     assert sorted(asked) == sorted(("GET", f"/p/{shade}.png") for shade in range(40))
 
@@ -105,7 +105,7 @@ def test_each_remote_file_costs_one_request(serve):
 def test_no_spelling_leaves_a_root_on_the_web(serve, path):
     class Generous(Web):
         def do_GET(self):
-            self.reply(200, picture(9))
+            self.reply(200, gray_png(9))
 
     url, other = serve(Generous, {}), serve(Generous, {})
     with pytest.raises(ValueError, match=r"outside|line break"):
@@ -113,14 +113,14 @@ def test_no_spelling_leaves_a_root_on_the_web(serve, path):
 
 
 def test_data_in_memory_needs_a_root(tmp_path):
-    save(tmp_path, PICTURES)
+    save(tmp_path, IMAGES)
     with pytest.raises(ValueError, match="root="):
         shades({"x": [str(tmp_path / "data/a.png")]})
     assert shades({"x": [str(tmp_path / "data/a.png"), "database/b.png"]}, root=tmp_path) == [1, 9]
 
 
 def test_a_link_may_not_lead_outside_and_a_pipe_is_no_file(tmp_path):
-    save(tmp_path, PICTURES)
+    save(tmp_path, IMAGES)
     (tmp_path / "data/in.png").symlink_to("a.png")
     (tmp_path / "data/out.png").symlink_to("../database/b.png")
     os.mkfifo(tmp_path / "data/pipe.png")
@@ -132,7 +132,7 @@ def test_a_link_may_not_lead_outside_and_a_pipe_is_no_file(tmp_path):
 
 def test_a_download_by_the_hubs_client_is_read_through_its_links(serve, tmp_path):
     client, hub = pytest.importorskip("huggingface_hub"), Hub(serve)
-    hub.commit(PICTURES | {"data/rows.parquet": parquet(["a.png"])})
+    hub.commit(IMAGES | {"data/rows.parquet": parquet(["a.png"])})
     options = {"repo_type": "dataset", "cache_dir": tmp_path, "endpoint": hub.url, "token": False}
     paths = [client.hf_hub_download("owner/name", f"data/{name}", **options) for name in ("a.png", "rows.parquet")]
     assert os.path.islink(paths[0]) and pq.read_table(paths[1]).num_rows == 1
@@ -140,13 +140,13 @@ def test_a_download_by_the_hubs_client_is_read_through_its_links(serve, tmp_path
 
 
 def table_beside(folder, shade, name="rows.parquet", **columns):
-    """One row, which names a picture that every folder has its own of."""
-    save(folder, {"0.png": picture(shade)})
+    """One row, which names an image that every folder has its own of."""
+    save(folder, {"0.png": gray_png(shade)})
     pq.write_table(pa.table({"x": ["0.png"]} | columns), folder / name)
     return folder / name
 
 
-def test_a_group_that_spans_sources_takes_each_picture_from_its_own_folder(tmp_path):
+def test_a_group_that_spans_sources_takes_each_image_from_its_own_folder(tmp_path):
     visits = [table_beside(tmp_path / str(shade), shade, plant=[1], visit=[-shade]) for shade in [10, 200]]
     grouped = sheaf.Dataset(sheaf.concat(visits), group_by="plant", order_by="visit")
     (batch,) = sheaf.Loader(grouped, 1, decode={"x": sheaf.Image()})

@@ -21,14 +21,14 @@ STORING += ["ROTATE_270"]
 BOXES = [(4, 6, 16, 12), (28, 18, 14, 16)]
 
 
-def stored(picture, orientation):
-    return picture.transpose(PIL.Image.Transpose[STORING[orientation]]) if STORING[orientation] else picture
+def stored(image, orientation):
+    return image.transpose(PIL.Image.Transpose[STORING[orientation]]) if STORING[orientation] else image
 
 
 def with_palette(ids):
-    picture = PIL.Image.fromarray(ids.astype(np.uint8), "P")
-    picture.putpalette(np.random.default_rng(0).integers(0, 256, 768, np.uint8).tobytes())
-    return picture
+    image = PIL.Image.fromarray(ids.astype(np.uint8), "P")
+    image.putpalette(np.random.default_rng(0).integers(0, 256, 768, np.uint8).tobytes())
+    return image
 
 
 def objects():
@@ -42,10 +42,10 @@ def objects():
 def annotated(orientations):
     """Each object is a white channel of the image, which no shear or shift changes."""
     ids = objects()
-    picture = PIL.Image.fromarray(np.uint8(255) * np.dstack([ids == 1, ids == 2, ids == 7]))
+    image = PIL.Image.fromarray(np.uint8(255) * np.dstack([ids == 1, ids == 2, ids == 7]))
     return pa.table(
         {
-            "image": [encoded(stored(picture, turn), orientation=turn) for turn in orientations],
+            "image": [encoded(stored(image, turn), orientation=turn) for turn in orientations],
             "mask": [encoded(with_palette(ids))] * len(orientations),
             "objects": [[{"bbox": box, "category": at} for at, box in enumerate(BOXES)]] * len(orientations),
             "corners": [[(x, y, x + w, y + h) for x, y, w, h in BOXES]] * len(orientations),
@@ -198,10 +198,10 @@ def claiming(height, width):
     ("cell", "message"),
     [
         (None, "expected a mask, found a null"),
-        (encoded(with_palette(objects()))[:-40], "cut off"),
+        (encoded(with_palette(objects()))[:-40], "truncated"),
         (encoded(with_palette(objects()[:30])), "the mask is 30 high and 48 wide, and its image is 40 high"),
-        (claiming(10_000, 12_000), "cannot hold a picture"),
-        (claiming(100_000, 120_000), "passes the limit"),
+        (claiming(10_000, 12_000), "cannot contain an image"),
+        (claiming(100_000, 120_000), "exceeds the limit"),
     ],
     ids=range(5),
 )

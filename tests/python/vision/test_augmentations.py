@@ -13,12 +13,12 @@ from images import decoded, distance, encoded, flat, planes, scene, upright
 from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
-PICTURE = scene(1, 20, 36)
-TENSOR = torch.from_numpy(planes(PICTURE).copy())
+IMAGE = scene(1, 20, 36)
+TENSOR = torch.from_numpy(planes(IMAGE).copy())
 
 
-def drawn(count, picture=PICTURE, **options):
-    return decoded([encoded(picture)] * count, sheaf.Image(**options))["x"]
+def drawn(count, image=IMAGE, **options):
+    return decoded([encoded(image)] * count, sheaf.Image(**options))["x"]
 
 
 def nearest(images, candidates):
@@ -53,10 +53,10 @@ def test_bicubic_floats_stay_between_black_and_white():
 
 @pytest.mark.parametrize("padding", [2, 7])
 def test_padding_is_a_black_border_before_a_random_crop(padding):
-    picture = scene(0, 5, 6)
+    original = scene(0, 5, 6)
     image = sheaf.Image((5, 6), crop="random", padding=padding, flip=0.5, boxes=True)
-    batch = decoded([encoded(picture)] * 300, image)
-    padded = np.pad(planes(picture), [(0, 0), (padding, padding), (padding, padding)])
+    batch = decoded([encoded(original)] * 300, image)
+    padded = np.pad(planes(original), [(0, 0), (padding, padding), (padding, padding)])
     corners = batch["x_box"][:, :2] + padding
     for ours, (top, left), flipped in zip(batch["x"], corners, batch["x_flipped"], strict=True):
         assert np.array_equal(ours[..., ::-1] if flipped else ours, padded[:, top : top + 5, left : left + 6])
@@ -154,7 +154,7 @@ def test_a_recipe_is_the_same_in_every_layout_and_depth():
     assert np.array_equal(drawn(40, size=12, channels="last", **RECIPE).transpose(0, 3, 1, 2), plain)
     assert np.allclose(drawn(40, size=12, dtype="float32", **RECIPE) * 255, plain, atol=1e-3)
     assert np.array_equal(drawn(40, size=12, mode="rgba", **RECIPE)[:, :3], plain)
-    gray = PICTURE.convert("L")
+    gray = IMAGE.convert("L")
     deep = PIL.Image.fromarray(np.asarray(gray).astype(np.uint16) * 257)
     bytes, floats = (drawn(40, each, size=12, mode="gray", dtype="float32", **RECIPE) for each in (gray, deep))
     assert np.median(np.abs(bytes - floats).mean((1, 2, 3))) < 2 / 255
@@ -178,7 +178,7 @@ def test_batches_do_not_depend_on_threads_ranks_or_pickling():
 
 
 def test_the_images_of_a_row_share_their_draws():
-    frames = decoded([[encoded(PICTURE)] * 3] * 8, sheaf.Image(8, **RECIPE))["x"]
+    frames = decoded([[encoded(IMAGE)] * 3] * 8, sheaf.Image(8, **RECIPE))["x"]
     assert (frames == frames[:, :1]).all() and (frames != frames[:1]).any()
 
 
@@ -231,9 +231,9 @@ def test_each_image_covers_the_size_nearest_to_its_shape():
     table = shaped(5)
     for batch in sheaf.Loader(table, 4, bucket="x", decode={"x": sheaf.Image(SIZES)}):
         for ours, row in zip(batch["x"], batch["id"], strict=True):
-            picture, size = upright(table["x"][row].as_py()), SIZES[CHOSEN[row]]
-            scale = max(size[0] / picture.height, size[1] / picture.width)
-            covering = v2.Resize([round(picture.height * scale), round(picture.width * scale)])(picture)
+            image, size = upright(table["x"][row].as_py()), SIZES[CHOSEN[row]]
+            scale = max(size[0] / image.height, size[1] / image.width)
+            covering = v2.Resize([round(image.height * scale), round(image.width * scale)])(image)
             assert distance(ours, v2.CenterCrop(size)(covering)) < 1
     (batch,) = sheaf.Loader(table, 5, decode={"x": sheaf.Image(SIZES, crop="random_resized")})
     assert batch["x_size"].tolist() == [list(SIZES[at]) for at in CHOSEN]
@@ -299,9 +299,9 @@ def test_the_sizes_of_files_come_from_their_headers(tmp_path):
         ({"policy": ("trivial", 2, 3)}, r"\('rand', count, magnitude\)"),
         ({"jitter": -0.1}, "0 or more"),
         ({"jitter": float("nan")}, "0 or more"),
-        ({"jitter": (0, 0, 0, 0.6)}, "half the circle"),
+        ({"jitter": (0, 0, 0, 0.6)}, "hue must be from -0.5 to 0.5"),
         ({"jitter": (0.1, 0.2)}, "brightness, contrast, saturation, hue"),
-        ({"blur": 2}, "blur must be a chance"),
+        ({"blur": 2}, "blur must be a probability"),
         ({"mode": "index", "jitter": 0.1}, "would change the ids"),
         ({"mode": "index", "dtype": "float32"}, "must be an integer"),
         ({"size": SIZES, "resize": 8}, "resize does not go with a list of sizes"),

@@ -16,7 +16,7 @@ import pytest
 import sheaf
 from PIL import Image
 from servers import Web, serving
-from videos import decoded, difference, numbers, picture, write_video
+from videos import decoded, difference, numbered_frame, numbers, write_video
 
 COUNT = 40
 OPEN_GROUPS = {"options": {"x264-params": "open-gop=1:b-adapt=0", "g": "10"}}
@@ -179,7 +179,7 @@ def test_a_clip_is_turned_upright_and_passes_over_sound(tmp_path, name):
         for number in range(6):
             sound = av.AudioFrame.from_ndarray(np.sin(np.arange(1600, dtype="f4"))[None], "fltp", "mono")
             sound.sample_rate, sound.pts, sound.time_base = 48000, 1600 * number, Fraction(1, 48000)
-            file.mux(audio.encode(sound) + stream.encode(av.VideoFrame.from_ndarray(picture(number))))
+            file.mux(audio.encode(sound) + stream.encode(av.VideoFrame.from_ndarray(numbered_frame(number))))
         file.mux(audio.encode() + stream.encode())
     assert difference(clip_of(path, frames=6), np.rot90(decoded(path), axes=(2, 3))) < 2
 
@@ -345,9 +345,9 @@ def test_bad_videos_are_errors_that_say_where_or_are_masked(video, tmp_path, cap
         (b"", "no MP4, MOV, MKV, WebM or AVI"),
         (f"ffconcat version 1.0\nfile {tmp_path}/a.mp4\n".encode(), "no MP4"),
         (f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{tmp_path}/a.mp4\n#EXT-X-ENDLIST\n".encode(), "no MP4"),
-        (whole[:-200], "cut short"),
-        (mkv[:-500], "cut short"),
-        (avi[:-2000], "cut short"),
+        (whole[:-200], "truncated"),
+        (mkv[:-500], "truncated"),
+        (avi[:-2000], "truncated"),
         (mkv[:4] + bytes(100), "damaged"),
         (sound_only(tmp_path / "b.mp4"), "no video track"),
         (sound_only(tmp_path / "b.mkv"), "no video track"),

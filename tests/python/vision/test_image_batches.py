@@ -1,4 +1,4 @@
-"""Where pictures come from, and how they go with lists, windows, packs, ranks, resuming and keeping."""
+"""Where images come from, and how they go with lists, windows, packs, ranks, resuming and keeping."""
 
 import itertools
 import pickle
@@ -23,10 +23,10 @@ def levels(values):
 
 
 def write_files(folder, count=3):
-    (folder / "pictures").mkdir(parents=True)
+    (folder / "images").mkdir(parents=True)
     for n in range(count):
-        (folder / f"pictures/{n}.jpg").write_bytes(flat(n + 1))  # The suffix lies.
-    return [f"pictures/{n}.jpg" for n in range(count)]
+        (folder / f"images/{n}.jpg").write_bytes(flat(n + 1))  # The suffix lies.
+    return [f"images/{n}.jpg" for n in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_a_missing_or_damaged_file_is_named_or_masked(tmp_path):
     paths = write_files(tmp_path)
     (tmp_path / paths[1]).unlink()
     (tmp_path / paths[2]).write_bytes(flat(1)[:40])
-    with pytest.raises(FileNotFoundError, match=r"'x', row 1.*pictures/1\.jpg"):
+    with pytest.raises(FileNotFoundError, match=r"'x', row 1.*images/1\.jpg"):
         decoded(paths, Image(root=tmp_path))
-    with pytest.raises(ValueError, match=r"'x', row 0.*pictures/2\.jpg.*cut off"):
+    with pytest.raises(ValueError, match=r"'x', row 0.*images/2\.jpg.*truncated"):
         decoded(paths[2:], Image(root=tmp_path))
     assert decoded(paths, Image(root=tmp_path, damaged="mask"))["x_mask"].tolist() == [True, False, False]
 
 
-def test_remote_pictures_are_fetched_once_when_kept_and_never_when_skipped(monkeypatch):
+def test_remote_images_are_fetched_once_when_kept_and_never_when_skipped(monkeypatch):
     asked = []
 
     class Counting(Web):
@@ -112,7 +112,7 @@ def test_remote_pictures_are_fetched_once_when_kept_and_never_when_skipped(monke
         ({"y": [b""]}, "decode names 'x', which is not a column"),
     ],
 )
-def test_a_column_that_holds_no_pictures_is_refused_at_once(data, words):
+def test_a_column_that_holds_no_images_is_refused_at_once(data, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(pa.table(data), 1, decode={"x": Image()})
 
@@ -135,13 +135,13 @@ def test_nested_columns_patterns_and_casts():
         (Pad(length=2, keep="end"), [[2, 3], [4, 0], [0, 0]], [[1, 1], [1, 0], [0, 0]]),
     ],
 )
-def test_lists_of_pictures_are_padded_and_masked(pad, expected, mask):
+def test_lists_of_images_are_padded_and_masked(pad, expected, mask):
     batch = decoded([[flat(1), flat(2), flat(3)], [flat(4)], None], Image(), pad=pad)
     assert (levels(batch["x"]), batch["x_mask"].tolist()) == (expected, mask)
     assert (batch["x_size"] == np.where(np.array(expected)[..., None], [4, 6], 0)).all()
 
 
-def test_a_lists_pictures_share_one_crop_and_flip_and_columns_do_not():
+def test_a_lists_images_share_one_crop_and_flip_and_columns_do_not():
     clips = [[SCENES["x"][0].as_py()] * 3] * 16
     (batch,) = sheaf.Loader(pa.table({"x": clips, "y": clips}), 16, decode={"*": AUGMENT})
     assert batch["x"].shape == (16, 3, 3, 8, 8) and (batch["x"] == batch["x"][:, :1]).all()
@@ -162,7 +162,7 @@ def test_a_column_that_windows_leave_out_cannot_be_decoded():
         sheaf.Loader(pa.table({"x": [[flat(1)]], "y": [[1]]}), 1, windows=Windows({"y": [0]}), decode={"x": Image()})
 
 
-def test_packs_and_buckets_carry_their_rows_pictures():
+def test_packs_and_buckets_carry_their_rows_images():
     table = pa.table({"x": [flat(1), flat(2), flat(3)], "tokens": [[1, 1, 1], [2], [3, 3]]})
     (batch,) = sheaf.Loader(table, 2, pack=sheaf.Pack(3, strategy="concat"), decode={"x": Image(2, boxes=True)})
     assert (levels(batch["x"]), batch["x_mask"].tolist()) == ([[1, 0], [2, 3]], [[True, False], [True, True]])
@@ -210,7 +210,7 @@ def test_keeping_changes_no_value(tmp_path, image):
     assert_same_batches(two_epochs(memory=size // 2, cache=cache), never_kept)
 
 
-def test_pictures_are_kept_as_far_as_memory_allows_and_in_the_cache_beyond(tmp_path):
+def test_images_are_kept_as_far_as_memory_allows_and_in_the_cache_beyond(tmp_path):
     def kept(name, **options):
         paths = write_files(tmp_path / name, 20)
         data = sheaf.Dataset({"x": paths}, cache=options.pop("cache", None))

@@ -1,4 +1,4 @@
-"""Cells that are not whole pictures give an error with their place, or are masked. None ends the process."""
+"""Cells that are not whole images give an error with their place, or are masked. None ends the process."""
 
 import random
 import struct
@@ -55,11 +55,11 @@ BAD = {
     "null": (None, "null.*damaged='mask'"),
     "empty": (b"", "empty"),
     "text": (b"<html>\x1b[0m 404", r'start "<html>\\x1b'),
-    "cut jpeg": (WHOLE["jpeg"][:-40], "JPEG picture is cut off"),
-    "cut png": (WHOLE["png"][:-40], "PNG picture is cut off"),
-    "cut webp": (WHOLE["webp"][:-40], "WebP picture is cut off"),
-    "cut jpeg, filled with zeros": (WHOLE["jpeg"][:-40] + bytes(400), "JPEG picture is cut off"),
-    **{f"cut {format}": (encoded(SMALL, format)[:-40], f"{format} picture is") for format in ["GIF", "BMP", "TIFF"]},
+    "cut jpeg": (WHOLE["jpeg"][:-40], "JPEG image is truncated"),
+    "cut png": (WHOLE["png"][:-40], "PNG image is truncated"),
+    "cut webp": (WHOLE["webp"][:-40], "WebP image is truncated"),
+    "cut jpeg, filled with zeros": (WHOLE["jpeg"][:-40] + bytes(400), "JPEG image is truncated"),
+    **{f"cut {format}": (encoded(SMALL, format)[:-40], f"{format} image is") for format in ["GIF", "BMP", "TIFF"]},
     "AVIF": (encoded(SMALL, "AVIF"), "format AVIF, which is not"),
     **{f"huge {format}": (claiming(format, 60_000), r"2\^28 pixels") for format in ["JPEG", "PNG", "WEBP"]},
     **{f"large {format}": (claiming(format, 16_000), "bytes cannot hold") for format in ["JPEG", "PNG"]},
@@ -105,7 +105,7 @@ def test_a_file_that_lacks_only_its_closing_mark_is_decoded(name, zeros):
 
 def test_a_progressive_jpeg_that_lacks_its_last_scan_is_cut_off():
     data = WHOLE["progressive jpeg"]
-    with pytest.raises(ValueError, match="cut off"):
+    with pytest.raises(ValueError, match="truncated"):
         decoded([data[: data.rindex(b"\xff\xc4")]], Image())
 
 
@@ -118,13 +118,13 @@ print([int(batch["x"][0, 0, 0, 0]) for _ in range(2) for batch in loader])
 """
 
 
-def test_pictures_that_the_cache_has_no_room_for_are_decoded_again(tmp_path):
+def test_images_that_the_cache_has_no_room_for_are_decoded_again(tmp_path):
     pq.write_table(pa.table({"x": [flat(level) for level in range(20)]}), tmp_path / "rows.parquet")
     command = [sys.executable, "-c", WITH_A_FULL_DISK, tmp_path / "rows.parquet", tmp_path / "cache"]
     assert subprocess.check_output(command, text=True).strip() == str(list(range(20)) * 2)
 
 
-def test_a_picture_smaller_than_a_random_crop_names_the_cure():
+def test_an_image_smaller_than_a_random_crop_names_the_cure():
     with pytest.raises(ValueError, match=r"row 0.*4 high and 6 wide.*resize="):
         decoded([flat(1)], Image(5, crop="random"))
 

@@ -1,4 +1,4 @@
-"""Folders of pictures as rows, held against torchvision and datasets."""
+"""Folders of images as rows, held against torchvision and datasets."""
 
 import json
 from pathlib import Path
@@ -126,13 +126,13 @@ def test_metadata_gives_the_rows_that_datasets_gives(suffix):
     ours = sheaf.Dataset("photos", format="images", split="test")
     assert ours.schema.names == theirs.column_names
     assert ours[:]["text"] == list(theirs["text"])
-    assert levels(ours, "image") == [picture.getpixel((0, 0)) for picture in theirs["image"]]
+    assert levels(ours, "image") == [image.getpixel((0, 0)) for image in theirs["image"]]
 
     assert levels(sheaf.Dataset("photos", split="train"), "file_name") == [50, 51]
     assert levels(sheaf.Dataset(["photos/train", "photos/test"]), "file_name") == [50, 51, 200, 201]
 
 
-def test_one_metadata_file_serves_all_splits_and_names_several_pictures():
+def test_one_metadata_file_serves_all_splits_and_names_several_images():
     touch("photos", "train/a.png", "train/mask.png", "test/a.png")
     rows = [
         {"file_name": "test/a.png", "mask_file_name": None, "view_file_names": []},

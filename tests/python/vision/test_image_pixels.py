@@ -1,4 +1,4 @@
-"""Decoded, resized and cropped pictures against Pillow and torchvision."""
+"""Decoded, resized and cropped images against Pillow and torchvision."""
 
 import pickle
 import random
@@ -44,7 +44,7 @@ FILES = LOSSLESS | LOSSY
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", FILES)
-def test_a_picture_decodes_as_pillow_does(name, mode):
+def test_an_image_decodes_as_pillow_does(name, mode):
     assert distance(decoded([FILES[name]], Image(mode=mode))["x"][0], upright(FILES[name], mode)) <= (name in LOSSY)
 
 
@@ -138,7 +138,7 @@ def test_sixteen_bits_are_scaled():
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_crop_has_the_pixels_of_the_whole_picture(name):
+def test_a_crop_has_the_pixels_of_the_whole_image(name):
     whole = decoded([FILES[name]], Image())["x"][0]
     batch = decoded([FILES[name]] * 24, Image((9, 14), crop="random", boxes=True))
     for ours, (top, left, height, width) in zip(batch["x"], batch["x_box"], strict=True):
@@ -155,11 +155,11 @@ def test_any_options_equal_pillow(seed):
     image = Image(size, resize=resize, crop=crop, flip=0.5, mode=mode, boxes=True)
     batch = decoded([data] * 3, image, seed=seed)
 
-    picture = v2.Resize(resize)(upright(data, mode)) if resize else upright(data, mode)
+    original = v2.Resize(resize)(upright(data, mode)) if resize else upright(data, mode)
     for ours, (top, left, height, width), flipped in zip(batch["x"], batch["x_box"], batch["x_flipped"], strict=True):
-        part = picture.crop((left, top, left + width, top + height))
+        part = original.crop((left, top, left + width, top + height))
         if crop == "center":
-            assert part.tobytes() == (v2.CenterCrop(size)(picture) if size else picture).tobytes()
+            assert part.tobytes() == (v2.CenterCrop(size)(original) if size else original).tobytes()
         part = part.resize(size[::-1], BILINEAR) if crop == "random_resized" else part
         assert distance(ours[..., ::-1] if flipped else ours, part) <= 1
 
@@ -178,10 +178,10 @@ def test_a_large_jpeg_is_near_pillows_full_decode(sampling, orientation, side):
 
 @pytest.mark.parametrize("shape", [(30, 40), (8, 90)])
 def test_random_boxes_have_torchvisions_distribution(shape):
-    count, picture = 3000, scene(0, *shape, "L")
-    batch = decoded([encoded(picture)] * count, Image(1, crop="random_resized", flip=0.3, mode="gray", boxes=True))
+    count, image = 3000, scene(0, *shape, "L")
+    batch = decoded([encoded(image)] * count, Image(1, crop="random_resized", flip=0.3, mode="gray", boxes=True))
     torch.manual_seed(0)
-    theirs = np.array([v2.RandomResizedCrop.get_params(picture, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(count)])
+    theirs = np.array([v2.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(count)])
     for ours, expected in zip(batch["x_box"].T, theirs.T, strict=True):
         shares = [np.bincount(values, minlength=91).cumsum() / count for values in (ours, expected)]
         assert np.abs(shares[0] - shares[1]).max() < 0.05
@@ -199,12 +199,12 @@ def test_floats_are_normalised_for_each_channel(dtype, channels):
 
 
 @pytest.mark.parametrize("channels", ["first", "last"])
-def test_pictures_of_any_size_are_padded_with_zeros(channels):
-    pictures = [scene(0, 5, 9), scene(1, 8, 3), scene(2, 1, 1)]
-    batch = decoded(list(map(encoded, pictures)), Image(flip=1, dtype="float32", mean=1, channels=channels))
+def test_images_of_any_size_are_padded_with_zeros(channels):
+    images = [scene(0, 5, 9), scene(1, 8, 3), scene(2, 1, 1)]
+    batch = decoded(list(map(encoded, images)), Image(flip=1, dtype="float32", mean=1, channels=channels))
     expected = np.zeros((3, 3, 8, 9), np.float32)
-    for slot, picture in zip(expected, pictures, strict=True):
-        slot[:, : picture.height, : picture.width] = planes(picture)[..., ::-1] / 255 - 1
+    for slot, image in zip(expected, images, strict=True):
+        slot[:, : image.height, : image.width] = planes(image)[..., ::-1] / 255 - 1
     assert batch["x_size"].tolist() == [[5, 9], [8, 3], [1, 1]]
     assert (batch["x"] == (expected if channels == "first" else expected.transpose(0, 2, 3, 1))).all()
 
@@ -215,12 +215,12 @@ def test_pictures_of_any_size_are_padded_with_zeros(channels):
         ({"size": 0}, "size must be at least 1"),
         ({"size": (1, 2, 3)}, r"size must be an integer or \(height, width\)"),
         ({"size": 1.5}, "size must be an integer"),
-        ({"resize": 2**20}, r"resize passes the limit"),
+        ({"resize": 2**20}, r"resize exceeds the limit"),
         ({"crop": "random"}, "crop needs size"),
         ({"crop": "middle"}, "crop must be one of"),
         ({"scale": (1, 0.5)}, "scale"),
         ({"ratio": (0, 1)}, "ratio"),
-        ({"flip": 2}, "flip must be a chance"),
+        ({"flip": 2}, "flip must be a probability"),
         ({"mode": "RGB"}, "'rgb', 'gray', 'rgba'"),
         ({"dtype": "int32"}, "uint8 or a float"),
         ({"mean": 0.5}, "mean needs a float dtype"),
@@ -256,7 +256,7 @@ def test_an_image_prints_and_pickles():
 
 
 def test_an_image_neither_prints_nor_pickles_the_secrets_of_its_root():
-    image = Image(8, root="http://reader:sesame@127.0.0.1:9/pictures?signature=sesame")
+    image = Image(8, root="http://reader:sesame@127.0.0.1:9/images?signature=sesame")
     assert "sesame" not in repr(image) and b"sesame" not in pickle.dumps(image)
     assert pickle.loads(pickle.dumps(image)) == image
 

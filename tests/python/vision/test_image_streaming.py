@@ -1,4 +1,4 @@
-"""Pictures that are many times `memory`: well shuffled, and read from their files about once."""
+"""Images that are many times `memory`: well shuffled, and read from their files about once."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ DECODE = {"image": sheaf.Image(1)}
 
 @pytest.fixture(scope="module")
 def table():
-    """Sorted by label. Bytes after a picture's end make it large and still quick to decode."""
+    """Sorted by label. Bytes after an image's end make it large and still quick to decode."""
     rng, label = np.random.default_rng(0), np.arange(ROWS) // 30
     cells = [{"bytes": flat(row % 251, 1, 1) + rng.bytes(20_000), "path": f"{row}.png"} for row in range(ROWS)]
     return pa.table({"id": np.arange(ROWS), "image": cells, "label": label})
@@ -24,7 +24,7 @@ def table():
 @pytest.mark.parametrize(
     "written", [{"row_group_size": 100}, {"row_group_size": 100, "compression": "none", "use_dictionary": False}, {}]
 )
-def test_streamed_pictures_are_well_mixed_and_read_at_most_twice(tmp_path, monkeypatch, table, written):
+def test_streamed_images_are_well_mixed_and_read_at_most_twice(tmp_path, monkeypatch, table, written):
     sent = []
 
     class Counting(Web):

@@ -20,7 +20,7 @@ from images import encoded
 from PIL import Image
 from programs import run
 from servers import S3, Web, serving
-from videos import CAMERAS, TASKS, check_windows, numbers, picture, write_lerobot, write_video
+from videos import CAMERAS, TASKS, check_windows, numbered_frame, numbers, write_lerobot, write_video
 
 LENGTHS = [7, 3, 12, 5]
 TOP, WRIST = CAMERAS
@@ -319,9 +319,9 @@ def test_a_folder_that_is_no_root_says_so(written):
         sheaf.lerobot("lerobot/pusht")
 
 
-def test_cameras_that_are_stored_as_pictures_decode_alike(root):
+def test_cameras_that_are_stored_as_images_decode_alike(root):
     def png(number):
-        Image.fromarray(picture(number)).save(file := io.BytesIO(), "PNG")
+        Image.fromarray(numbered_frame(number)).save(file := io.BytesIO(), "PNG")
         return {"bytes": file.getvalue(), "path": "frame_000000.png"}
 
     shutil.rmtree(root / "videos")

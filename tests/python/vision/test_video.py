@@ -12,7 +12,7 @@ import pytest
 import sheaf
 from PIL import Image
 from servers import Web, serving
-from videos import decoded, difference, numbers, picture, write_video
+from videos import decoded, difference, numbered_frame, numbers, write_video
 
 COUNT = 60
 FASTSTART = {"muxer": {"movflags": "faststart"}}
@@ -181,7 +181,7 @@ def test_fragments_whose_video_follows_their_audio_are_read(tmp_path, flag):
         for number in range(20):
             sound = av.AudioFrame.from_ndarray(np.sin(np.arange(1600, dtype="f4"))[None], "fltp", "mono")
             sound.sample_rate, sound.pts, sound.time_base = 48000, 1600 * number, Fraction(1, 48000)
-            file.mux(audio.encode(sound) + video.encode(av.VideoFrame.from_ndarray(picture(number))))
+            file.mux(audio.encode(sound) + video.encode(av.VideoFrame.from_ndarray(numbered_frame(number))))
         file.mux(audio.encode() + video.encode())
     with av.open(str(path)) as file:
         times = np.array([frame.time for frame in file.decode(video=0)])
@@ -263,8 +263,8 @@ def test_a_cache_does_not_outlive_its_video(tmp_path):
         (None, FileNotFoundError, "cannot be read"),
         (lambda _: b"", sheaf.errors.DamagedFileError, "no MP4"),
         (lambda _: b"version https://git-lfs.github.com/spec/v1\n" * 3, sheaf.errors.DamagedFileError, "no MP4"),
-        (lambda whole: whole[:500], sheaf.errors.DamagedFileError, "cut short"),
-        (lambda whole: whole[:-3000], sheaf.errors.DamagedFileError, "cut short"),
+        (lambda whole: whole[:500], sheaf.errors.DamagedFileError, "truncated"),
+        (lambda whole: whole[:-3000], sheaf.errors.DamagedFileError, "truncated"),
         (lambda whole: whole[:-3000] + bytes(3000), sheaf.errors.DamagedFileError, "damaged"),
     ],
 )
