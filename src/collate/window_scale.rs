@@ -141,6 +141,8 @@ impl Sums {
                 }
             }
         }
+        // Without this the compiler vectorises across the three sums, and not across the accumulators.
+        let [counts, totals, squares] = std::hint::black_box([counts, totals, squares]);
         let sum = |[a, b, c, d, e, f, g, h]: [f64; ACCUMULATORS]| ((a + e) + (c + g)) + ((b + f) + (d + h));
         let mut sums = Self { origin, count: sum(counts), total: sum(totals), squares: sum(squares) };
         for (at, &value) in values.iter().enumerate().skip(values.len() - rest.len()) {
