@@ -154,10 +154,9 @@ impl Totals {
         let numbers: Vec<_> = numbers.iter().map(|column| column.as_primitive::<Float64Type>()).collect();
         self.sums.resize(numbers.len(), Sum::default());
         for (sum, column) in self.sums.iter_mut().zip(&numbers) {
-            match column.null_count() {
-                0 => sum.add_all(column.values()),
-                _ => column.iter().flatten().for_each(|value| sum.add(value, 1.0)),
-            }
+            // The CSV decoder leaves a zero under each null.
+            sum.add_all(column.values());
+            sum.count -= column.null_count() as f64;
         }
         self.nulls.resize(batch.num_columns(), 0);
         self.nulls.iter_mut().zip(batch.columns()).for_each(|(nulls, column)| *nulls += column.null_count());

@@ -5,17 +5,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
-use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
 use super::doubts::{CellKind, CellKinds, Pairs};
 use super::plain::Plain;
-use super::rows::ColumnCells;
 use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
 use crate::error::Result;
-use crate::memory::{SHORT_BYTES, append_start};
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
 use crate::time_text::{Moment, Moments, ShortYears, moment_array};
@@ -113,38 +110,46 @@ impl NumberFormats {
 }
 
 impl Cells {
-    /// `cell` gives each of `count` cells, and `first_byte` the first byte of one for less, if it can.
-    pub fn of<'a>(
-        count: usize,
-        cell: impl Fn(usize) -> (&'a str, FileLine),
-        first_byte: impl Fn(usize) -> Option<u8>,
-    ) -> Self {
+    /// `line` returns the line of a row.
+    pub fn of_strings(strings: &StringArray, line: impl Fn(usize) -> FileLine) -> Self {
         let mut seen = Self::default();
-        let mut is_text = false;
-        let mut passed = 0;
-        for number in 0..count {
-            // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
-            if is_text && matches!(first_byte(number).map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
-                passed += 1;
-                continue;
-            }
-            seen.kinds.add_more(CellKind::Text, std::mem::take(&mut passed));
-            let (cell, file_line) = cell(number);
-            seen.add(trimmed(cell), file_line);
-            is_text = seen.as_numbers.neither
-                && seen.as_moments.neither
-                && seen.short_years.has_misfit()
-                && seen.kinds.is_plainly_text();
+        let mut rows = 0..strings.len();
+        while !seen.is_certainly_text()
+            && let Some(row) = rows.next()
+        {
+            seen.add(trimmed(strings.value(row)), line(row));
         }
-        seen.kinds.add_more(CellKind::Text, passed);
+        // From here on only nulls need a closer look, and none starts with a digit or with a letter other than n.
+        let mut texts = 0;
+        for row in rows {
+            let cell = strings.value(row);
+            let first = *cell.as_bytes().first().unwrap_or(&b'0');
+            if first.is_ascii_digit() | (first.is_ascii_alphabetic() & (first | 0x20 != b'n')) {
+                texts += u64::from(!cell.is_empty());
+            } else {
+                seen.add(trimmed(cell), line(row));
+            }
+        }
+        seen.kinds.add_more(CellKind::Text, texts);
         seen
     }
 
-    /// The same as [`Self::of`] all the cells, from a few. `cell` gives that of a row.
+    /// The same as [`Self::of_strings`], from a few examples. `cell` returns the cell of a row.
     pub fn of_plain<'a>(plain: &Plain, cell: impl Fn(usize) -> (&'a str, FileLine)) -> Self {
-        let mut seen = Self::of(plain.examples.len(), |number| cell(plain.examples[number]), |_| None);
+        let mut seen = Self::default();
+        for (cell, file_line) in plain.examples.iter().map(|&row| cell(row)) {
+            seen.add(trimmed(cell), file_line);
+        }
         seen.kinds.add_more(plain.kind, (plain.count() - plain.examples.len()) as u64);
         seen
+    }
+
+    fn is_certainly_text(&self) -> bool {
+        self.as_numbers.neither
+            && self.as_moments.neither
+            && self.not_address
+            && self.short_years.has_misfit()
+            && self.kinds.is_plainly_text()
     }
 
     fn add(&mut self, cell: &str, file_line: FileLine) {
@@ -211,26 +216,6 @@ impl Cells {
         self.formats.merge(later.formats);
         self.is_formatted |= later.is_formatted;
     }
-}
-
-/// The cells as text, of which the empty ones are null.
-pub(super) fn text_array(cells: ColumnCells, is_padded: bool) -> StringArray {
-    let mut text = Vec::with_capacity(cells.clone().bytes().map(|(_, len)| len).sum::<usize>() + SHORT_BYTES);
-    let mut offsets = Vec::with_capacity(cells.len() + 1);
-    let mut has_empty = false;
-    offsets.push(0);
-    let mut add = |bytes: &[u8], len: usize| {
-        has_empty |= len == 0;
-        append_start(&mut text, bytes, len);
-        offsets.push(text.len() as i32);
-    };
-    match is_padded {
-        true => cells.map(trimmed).for_each(|cell| add(cell.as_bytes(), cell.len())),
-        false => cells.bytes().for_each(|(bytes, len)| add(bytes, len)),
-    }
-    let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());
-    // SAFETY: each value is a whole `str`, and there is a null bit for each.
-    unsafe { StringArray::new_unchecked(OffsetBuffer::new(offsets.into()), text.into(), nulls) }
 }
 
 /// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.

@@ -11,15 +11,16 @@ mod plain;
 mod rows;
 mod scanner;
 mod spelling;
+mod strings;
 mod types;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
-use self::cells::{Cells, convert, convert_year_first, text_array};
+use self::cells::{Cells, convert, convert_year_first};
 use self::dialect::Dialect;
 use self::doubts::{AS_TEXT, Lines, Stray};
 use self::footer::without_last_rows;
@@ -29,6 +30,7 @@ use self::plain::Plain;
 use self::rows::{Rows, line_breaks};
 use self::scanner::CsvScanner;
 use self::spelling::{is_null, is_value, trimmed};
+use self::strings::{string_array, string_arrays};
 use self::types::Typing;
 use super::blocks::{NOT_UTF8, Splitter, Text, TextBlock};
 use super::file_line::{Example, FileLine};
@@ -75,10 +77,16 @@ pub(super) struct Survey {
     ends: BTreeMap<usize, [u64; 2]>,
 }
 
-/// The rows of a block, and the values of those of its columns that are plain.
+/// One column of a block: parsed if its cells are all plain values, and otherwise copied.
+enum Column {
+    Plain(Plain),
+    Strings(StringArray),
+}
+
+/// The rows and columns of a block.
 pub(super) struct Contents {
     rows: Rows,
-    plain: Vec<Option<Plain>>,
+    columns: Vec<Column>,
     /// For each column, whether one of the user's words for null took the place of text.
     has_null_words: Vec<bool>,
 }
@@ -222,11 +230,14 @@ impl Grammar for Csv<'_> {
             });
         }
         let plain = Plain::of_each_column(&rows, block, layout.names.len());
-        Ok(Contents { rows, plain, has_null_words })
+        let others: Vec<usize> = (0..plain.len()).filter(|&place| plain[place].is_none()).collect();
+        let mut strings = string_arrays(&rows, block, &others, layout.is_padded()).into_iter().map(Column::Strings);
+        let columns = plain.into_iter().filter_map(|plain| plain.map(Column::Plain).or_else(|| strings.next()));
+        Ok(Contents { rows, columns: columns.collect(), has_null_words })
     }
 
     fn survey(&self, layout: &CsvLayout, block: &TextBlock, contents: &Contents, file: usize) -> Result<Survey> {
-        let Contents { rows, plain, has_null_words } = contents;
+        let Contents { rows, columns, has_null_words } = contents;
         let mut lines = Lines::default();
         let mut previous = block.line_before.max(layout.line);
         lines.add_quoted_breaks(block, layout, file);
@@ -236,17 +247,14 @@ impl Grammar for Csv<'_> {
                 lines.add_lone_cell(&row.joined(), file_line, std::mem::replace(&mut previous, row.line));
             }
         }
-        let all = plain.iter().enumerate().map(|(place, plain)| {
+        let all = columns.iter().enumerate().map(|(place, column)| {
             let cell = |number: usize| {
                 let row = rows.row(block, number);
                 (row.cell(place), FileLine { file, line: row.line })
             };
-            let mut cells = match plain {
-                Some(plain) => Cells::of_plain(plain, cell),
-                None => Cells::of(rows.len(), cell, |number| {
-                    let (bytes, len) = rows.bytes_from(block, number, place);
-                    bytes[..len].first().copied()
-                }),
+            let mut cells = match column {
+                Column::Plain(plain) => Cells::of_plain(plain, cell),
+                Column::Strings(strings) => Cells::of_strings(strings, |number| cell(number).1),
             };
             cells.is_formatted |= has_null_words[place];
             cells
@@ -270,19 +278,15 @@ impl Grammar for Csv<'_> {
                 continue;
             }
             let is_named = !given.is_empty() || !layout.has_header;
-            let first_file = file;
-            let lacking_file = None;
-            let repeated = None;
-            let second_reading = false;
             columns.push(ColumnSurvey {
                 name,
                 is_named,
                 cells,
-                first_file,
-                lacking_file,
+                first_file: file,
+                lacking_file: None,
                 rows,
-                repeated,
-                second_reading,
+                repeated: None,
+                second_reading: false,
                 is_year_first: false,
                 undecoded: undecoded(in_row),
             });
@@ -366,7 +370,7 @@ impl Grammar for Csv<'_> {
         let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
         let written = columns().map(|(column, array)| match places.get(&column.name) {
             Some(&place) if is_changed((column, array)) => {
-                (&column.name, Arc::new(text_array(rows.column(block, place), layout.has_padded_header)) as _)
+                (&column.name, Arc::new(string_array(&rows, block, place, layout.has_padded_header)) as _)
             }
             _ => (&column.name, array.clone()),
         });
@@ -377,7 +381,7 @@ impl Grammar for Csv<'_> {
         &self,
         layout: &CsvLayout,
         block: &TextBlock,
-        Contents { rows, plain, .. }: &Contents,
+        Contents { rows, columns, .. }: &Contents,
         survey: &Survey,
         schema: &SchemaRef,
     ) -> Result<RecordBatch> {
@@ -387,18 +391,25 @@ impl Grammar for Csv<'_> {
         let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
         let as_fraction = self.csv.percent_as_fraction == Some(true);
         let cells = |place: usize| rows.column(block, place);
+        let strings = |place: usize| match &columns[place] {
+            Column::Strings(strings) => strings.clone(),
+            Column::Plain(_) => string_array(rows, block, place, layout.is_padded()),
+        };
         let array = |(column, field): (&ColumnSurvey, &Arc<Field>)| match (places.get(&column.name), field.data_type())
         {
             (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, rows.len())),
-            (Some(&place), DataType::Utf8) => Ok(Arc::new(text_array(cells(place), layout.is_padded())) as _),
+            (Some(&place), DataType::Utf8) => Ok(Arc::new(strings(place)) as _),
             (Some(&place), lists @ DataType::List(_)) => {
                 let lines: Vec<u64> = rows.iter(block).map(|row| row.line).collect();
-                let parsed = parse_lists(&text_array(cells(place), layout.is_padded()), lists, &lines);
+                let parsed = parse_lists(&strings(place), lists, &lines);
                 parsed.map_err(|error| error.in_column(&column.name))
             }
             (Some(&place), data_type) if column.is_year_first => convert_year_first(cells(place), data_type),
             (Some(&place), data_type) => {
-                let known = plain[place].as_ref().and_then(|plain| plain.to_array(data_type, column.second_reading));
+                let known = match &columns[place] {
+                    Column::Plain(plain) => plain.to_array(data_type, column.second_reading),
+                    Column::Strings(_) => None,
+                };
                 known.map_or_else(|| convert(cells(place), data_type, column.second_reading, as_fraction), Ok)
             }
         };

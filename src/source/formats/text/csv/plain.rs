@@ -22,8 +22,6 @@ use crate::time_text::plain_day;
 
 /// Cells of one form tell the same of their column. See [`signed`].
 const FORMS: usize = 6;
-/// So many rows are parsed one column after another, while their text is in the nearest cache.
-const TILE_ROWS: usize = 128;
 
 /// The cells of one column of one block.
 pub(super) struct Plain {
@@ -131,9 +129,9 @@ impl Plain {
     /// None for a column unless its cells that are not null are all plain, and of one kind.
     pub fn of_each_column(rows: &Rows, block: &TextBlock, columns: usize) -> Vec<Option<Self>> {
         let mut builders: Vec<_> = (0..columns).map(|place| PlainBuilder::new(rows, block, place)).collect();
-        for start in (0..rows.len()).step_by(TILE_ROWS) {
+        for tile in rows.tiles() {
             for (place, builder) in builders.iter_mut().enumerate() {
-                builder.take_if(|it| it.add(rows, block, place, start..rows.len().min(start + TILE_ROWS)).is_none());
+                builder.take_if(|it| it.add(rows, block, place, tile.clone()).is_none());
             }
         }
         builders.into_iter().map(|builder| builder.map(PlainBuilder::finish)).collect()

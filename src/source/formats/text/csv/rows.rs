@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::marks::{VECTOR_BYTES, WORD_BYTES, bytes_at, marks, vector_marks};
 
+/// So many rows are read one column after another, while their text is in the CPU's nearest cache.
+const TILE_ROWS: usize = 128;
+
 /// Where the cells of a block's rows lie.
 pub struct Rows {
     /// Places in the block's text, which goes on with `rewritten`. A block is far shorter than 2 GiB.
@@ -163,6 +166,10 @@ impl Rows {
         self.rows.len()
     }
 
+    pub(super) fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.len()).step_by(TILE_ROWS).map(|start| start..self.len().min(start + TILE_ROWS))
+    }
+
     /// `block` is the one that was split.
     #[inline(always)]
     pub(super) fn row<'a>(&'a self, block: &'a TextBlock, number: usize) -> Row<'a> {
@@ -275,14 +282,6 @@ pub(super) struct ColumnCells<'a> {
     block: &'a TextBlock,
     place: usize,
     unread: Range<usize>,
-}
-
-impl<'a> ColumnCells<'a> {
-    /// [`Rows::bytes_from`] of each.
-    #[inline(always)]
-    pub fn bytes(self) -> impl Iterator<Item = (&'a [u8], usize)> {
-        self.unread.map(move |number| self.rows.bytes_from(self.block, number, self.place))
-    }
 }
 
 impl<'a> Iterator for ColumnCells<'a> {
