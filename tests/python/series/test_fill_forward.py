@@ -89,3 +89,11 @@ def test_a_column_with_no_time_axis_names_the_step_that_gives_it_one():
         data.stack("x", ["a", "b"]).fill_forward("x")
     with pytest.raises(TypeError, match="one value a series"):
         data.group_by("k").fill_forward("k")
+
+
+def test_lists_of_lists_need_a_spec_to_be_filled_by_position():
+    rows = {"x": [[[0.0, 0.0], None], [[1.0, None], [None, 2.0]]]}
+    with pytest.raises(sheaf.SheafError, match=r"row 1.*give the column a spec"):
+        Dataset(rows).fill_forward("x")[:]
+    filled = Dataset(rows, spec={"x": sheaf.Spec((None, 2), "float32")}).fill_forward("x")
+    assert pa.table(filled)["x"].to_pylist() == [[[0, 0], [0, 0]], [[1, None], [1, 2]]]

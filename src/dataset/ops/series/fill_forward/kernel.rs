@@ -16,7 +16,7 @@ use crate::column::item_field;
 use crate::dataset::fixed_width::take_values;
 use crate::dataset::lengths::checked_length;
 use crate::dataset::nested::{ListLevel, child, retyped, with_field};
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The last real value of each lane before some time step, from which a slice of a series is filled.
 #[derive(Clone)]
@@ -72,6 +72,14 @@ pub(super) fn filled_list(
     let lengths: Vec<usize> = level.sizes().collect();
     let steps = time_steps(list, path)?;
     let (values, width) = flattened(&steps)?;
+    if let Some(gap) = first_list_with_gap(&values)? {
+        let error = error!(
+            Value,
+            "a time step's list has a null or NaN, and only vectors of a fixed size are filled by position; give the \
+             column a spec such as Spec((None, 3), 'float32') for 3 values per time step"
+        );
+        return Err(error.at_row(containing(lengths.iter().copied(), gap / width) as u64));
+    }
     let Some(values) = filled(&values, width, &lengths, limit, carry)? else {
         return Ok((field.clone(), list.clone()));
     };
@@ -84,6 +92,28 @@ pub(super) fn filled_list(
         false => level.around(item, items)?,
     };
     Ok((retyped(field, list.data_type().clone()), list))
+}
+
+/// If `values` are lists of numbers, the index of the first that contains a null or NaN.
+fn first_list_with_gap(values: &ArrayRef) -> Result<Option<usize>> {
+    let Some(level) = ListLevel::of(values) else { return Ok(None) };
+    let items = level.shown_items()?;
+    let gap = match items.data_type().is_numeric() {
+        true => (!&real_values(&items)).set_indices().next(),
+        false => first_list_with_gap(&items)?,
+    };
+    Ok(gap.map(|item| containing(level.sizes(), item)))
+}
+
+/// The index of the list that contains `item`, among consecutive lists of these sizes.
+fn containing(sizes: impl Iterator<Item = usize>, item: usize) -> usize {
+    let mut end = 0;
+    sizes
+        .take_while(|size| {
+            end += size;
+            end <= item
+        })
+        .count()
 }
 
 /// The elements of `steps`, and how many each time step has.
