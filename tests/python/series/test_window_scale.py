@@ -84,3 +84,10 @@ def test_errors():
         batch_of({"x": [list("abc")]}, "mean")
     with pytest.raises(TypeError, match="cast it to a float"):
         batch_of({"x": [[1, 2, 3]]}, "mean", cast={"x": "int32"})
+
+
+@pytest.mark.parametrize("scale", [None, "mean"])
+def test_edge_padding_does_not_copy_the_future_into_an_empty_past(scale):
+    windows = Windows.forecast("x", past=2, future=1, min_past=0, scale=scale)
+    (batch,) = Loader({"x": [[1.0, 9.0]]}, 8, windows=windows, pad=Pad(fill="edge"))
+    assert batch["past_x"].tolist() == [[0, 0], [1, 1]] and batch["past_x_mask"].sum(1).tolist() == [0, 1]
