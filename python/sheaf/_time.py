@@ -13,7 +13,7 @@ from sheaf._types import ColumnPath, ColumnPaths
 from sheaf.errors import SheafTypeError
 
 Feature: TypeAlias = Literal["minute", "hour", "weekday", "day", "day_of_year", "week", "month", "quarter", "year"]
-Every: TypeAlias = str | int | datetime.timedelta
+Every: TypeAlias = str | int | datetime.timedelta | np.timedelta64
 Duplicates: TypeAlias = Literal["error", "first", "last", "sum", "mean", "keep"]
 Round: TypeAlias = Literal["down"]
 Cut: TypeAlias = str | datetime.date | np.datetime64 | int | float
@@ -183,9 +183,16 @@ def age_as_text(within: object) -> str:
 
 
 def interval_as_text(every: object, option: str, least: int = 1) -> str:
+    if isinstance(every, datetime.timedelta | np.timedelta64) and not every and least == 0:
+        return "0"
+    if isinstance(every, np.timedelta64):
+        numpy_unit, multiple = np.datetime_data(every.dtype)
+        length = every.astype(np.int64) * multiple
+        # A timedelta has no months, years or nanoseconds.
+        if numpy_unit in ("Y", "M") or (numpy_unit == "ns" and length % 1000):
+            return f"{length}{'mo' if numpy_unit == 'M' else numpy_unit}"
+        every = every.astype("timedelta64[us]").item()
     if isinstance(every, datetime.timedelta):
-        if not every and least == 0:
-            return "0"
         # Whole days follow the calendar, as they do when they are written as text.
         for unit, name in [("days", "d"), ("seconds", "s"), ("milliseconds", "ms"), ("microseconds", "us")]:
             count, rest = divmod(every, datetime.timedelta(**{unit: 1}))

@@ -46,10 +46,11 @@ impl<'a> Rows<'a> {
         self.locations.iter().zip(self.picks).enumerate().map(run).collect()
     }
 
-    /// How many time steps of a windowed list of length `len` are not hidden by the holdout.
+    /// How many time steps of a windowed list of length `len` are not hidden by the holdout or by `split_time`.
     #[inline]
     pub fn visible(&self, pick: u32, len: usize, known: bool) -> usize {
-        let Some(anchors) = self.layout.anchors().filter(|anchors| anchors.holdout > 0) else { return len };
+        let hiding = self.layout.anchors().filter(|anchors| anchors.holdout > 0 || self.layout.has_uncut_lists);
+        let Some(anchors) = hiding else { return len };
         if known && anchors.sample == Sample::Next {
             return len.saturating_sub(anchors.holdout);
         }

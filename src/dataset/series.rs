@@ -9,6 +9,7 @@ use super::exec::{RowMap, SeriesSlice, SeriesSlices};
 use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
+use super::operator::Operator;
 use super::scan::{DEFAULT_MEMORY, PIECE_BYTES, share, with_ranges};
 use super::time::{Grid, Spans};
 use crate::column::{Names, field_at, prune};
@@ -158,6 +159,12 @@ impl Dataset {
 
     pub(crate) fn has_history(&self) -> bool {
         self.info().series.as_ref().is_some_and(|series| series.has_history)
+    }
+
+    /// Whether `split_time` has removed later time steps from the series.
+    pub(crate) fn ends_at_a_cut(&self) -> bool {
+        matches!(self.operator(), Operator::SplitTime(cuts) if !cuts.is_last())
+            || (self.is_grouped() && self.parents().iter().any(Self::ends_at_a_cut))
     }
 
     /// Whether the list at `path` has an item for each time step of a series.

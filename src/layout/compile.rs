@@ -34,6 +34,7 @@ impl Layout {
             followers: Vec::new(),
             generated: Vec::new(),
             scaled_targets: Vec::new(),
+            has_uncut_lists: false,
             outputs: Vec::new(),
             measured: None,
             also_measured: Vec::new(),

@@ -88,6 +88,8 @@ pub(crate) struct Layout {
     pub followers: Vec<Following>,
     pub generated: Vec<Generated>,
     pub scaled_targets: Vec<ScaledTarget>,
+    /// Whether a windowed list continues past the cut of `split_time`, so that windows must end with the first span.
+    pub has_uncut_lists: bool,
     /// Each column's arrays in order, and then the generated arrays.
     pub outputs: Vec<Output>,
     /// The column whose lengths the plan needs.

@@ -118,6 +118,24 @@ impl Dataset {
         })
     }
 
+    /// Whether a leaf's values depend on the statistics that a `scale` fits.
+    pub(crate) fn depends_on_scale(&self, path: &Names) -> bool {
+        self.depends_on_fit(path, false, false)
+    }
+
+    /// Rejects this table for an as-of join to series that are split by time, if it is scaled by all of its rows.
+    pub(in crate::dataset) fn check_unscaled_for_as_of(&self) -> Result<()> {
+        let leaves = leaf_paths(self.info().schema.fields());
+        let Some(leaf) = leaves.iter().find(|leaf| !self.is_part() && self.depends_on_scale(leaf)) else {
+            return Ok(());
+        };
+        let error = error!(
+            Value,
+            "scale in the other dataset of an as-of join would be fitted on the held-out times too; call scale after join"
+        );
+        Err(error.in_column(leaf.join(".")))
+    }
+
     /// Whether a leaf's values, or with `lengths_only` the lengths of its lists, depend on a fitted step.
     fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
         let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
@@ -185,6 +203,9 @@ impl<'a> Refit<'a> {
             }
         }
         let cuts_time = self.holdout > 0 || matches!(self.training.node(), Node::SplitTime(_));
+        if cuts_time && matches!(data.node(), Node::Join(join) if join.as_of.is_some()) {
+            data.inputs()[1].check_unscaled_for_as_of()?;
+        }
         if let Node::WithTime(node) = data.node()
             && cuts_time
             && !data.input().is_grouped()

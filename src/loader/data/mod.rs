@@ -9,6 +9,7 @@ mod parts;
 mod read;
 mod size;
 mod summary;
+mod uncut_lists;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -66,6 +67,7 @@ impl LoaderData {
             ..Options::default()
         };
         let mut layout = Layout::new(&dataset.schema(), &contents)?;
+        layout.has_uncut_lists = uncut_lists::check(&dataset, &layout)?;
         let transforms = options.transforms.open(&dataset, &mut layout)?;
         // An unpadded row can contain a JSON field of mixed types, which an array cannot.
         let fields = layout.wanted.fields();

@@ -100,3 +100,38 @@ def test_an_encoded_key_is_matched_by_value():
 def test_errors(options, words):
     with pytest.raises(sheaf.SheafError, match=words):
         Dataset({"t": [3, 1]}).join({"t": [2], "x": [1]}, **options)[:]
+
+
+@pytest.mark.parametrize(("within", "days"), [(np.timedelta64(36, "h"), 2), (np.timedelta64(0, "D"), 1)])
+def test_within_may_be_a_numpy_interval(within, days):
+    times = np.arange("2024-01-05", "2024-01-09", dtype="datetime64[D]")
+    for same in (within, within.astype("timedelta64[ns]")):
+        assert joined(times, times[:1], within=same) == [0] * days + [None] * (4 - days)
+
+
+def test_the_date_order_of_text_is_that_of_its_whole_column():
+    data = Dataset({"t": ["1/2/2024", "1/20/2024"]}).join({"t": ["13/1/2024", "1/1/2024"], "x": [1, 2]}, as_of="t")
+    assert [data[0]["x"], data[1]["x"]] == [2, 1]
+    assert sheaf.Preparation.from_json(data.preparation.to_json())([{"t": "1/3/2024"}])[0]["x"] == 2
+
+
+def test_text_without_offsets_is_in_the_zone_of_the_other_text():
+    assert joined(["2024-01-02 00:00", "2024-01-02 05:00"], ["2024-01-02 05:00+09:00"]) == [None, 0]
+    assert joined(["2024-01-02 00:00-05:00"], ["2024-01-02 00:00", "2024-01-02 03:00"]) == [0]
+    assert joined(["2024-01-02 00:00+01:00"], ["2024-01-01 22:30Z", "2024-01-01 23:30Z"]) == [0]
+
+
+def test_a_scaled_time_is_rejected():
+    with pytest.raises(sheaf.SheafError, match="join before scale"):
+        Dataset({"t": [0.0, 10.0]}).scale("t").join({"t": [0.0], "x": [1]}, as_of="t")
+
+
+def test_held_out_times_do_not_reach_the_scale_of_a_joined_column():
+    series = Dataset({"t": [0, 1, 2]}).group_by([], "t")
+    other = Dataset({"t": [0, 1, 2], "x": [1.0, 3.0, 1000.0]})
+    with pytest.raises(sheaf.SheafError, match="call scale after join"):
+        series.join(other.scale("x"), as_of="t").split_time(last=1)
+    for part in series.split_time(last=1):
+        with pytest.raises(sheaf.SheafError, match="call scale after join"):
+            part.join(other.scale("x"), as_of="t")
+    assert series.join(other, as_of="t").scale("x").split_time(last=1)[0][0]["x"].tolist() == [-1, 1]

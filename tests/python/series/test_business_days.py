@@ -109,3 +109,10 @@ def test_rounding_needs_an_interval_and_a_rule_for_duplicates():
         Dataset(rows, order_by="t", every=5, round="up")
     with pytest.raises(ValueError, match="two time steps at 0 after rounding; duplicates="):
         Dataset(rows, order_by="t", every=5, round="down")[0]
+
+
+def test_hours_keep_their_length_across_daylight_saving_as_in_pandas():
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-30 01:10", periods=70, freq="50min", tz="Europe/Berlin"), "x": 1})
+    expected = frame.resample("6h", on="t")["x"].sum()
+    found = lists_of(Dataset(frame).group_by([], "t", every="6h", round="down", duplicates="sum"))
+    assert found == [{"t": expected.index.tolist(), "x": expected.tolist()}]

@@ -145,3 +145,28 @@ def test_the_command_has_each_step(tmp_path):
     (tmp_path / "long.csv").write_text("t,x\n1,1\n3,2\n12,4\n")
     found = run(f"batch {tmp_path}/long.csv --order-by t --every 5 --round down --duplicates sum --json")
     assert json.loads(found)["x"] == [[3, 0, 4]]
+
+
+def with_other_lists():
+    rows = {"x": [[1, 2, 3, 4]], "y": [[4.0, 5.0, 6.0, 700.0]], "features": [[[1, 2, 3, 4], [5, 6, 7, 8]]]}
+    return Dataset(rows, spec={"y": sheaf.Spec((None,), "float32")}).with_time("x", 0, 1)
+
+
+def test_windows_over_other_lists_end_at_the_cut():
+    train, test = with_other_lists().split_time(last=2)
+    windows = Windows({"x": [0], "y": [0, 1], "features": [1]}, time_axis={"features": 1})
+    (batch,) = Loader(train, 8, windows=windows)
+    assert batch["y"].tolist() == [[4, 5], [5, 0]] and batch["features"].tolist() == [[[2, 6]], [[0, 0]]]
+    assert next(iter(Loader(test, 8, windows=windows)))["y"].tolist() == [[6, 700], [700, 0]]
+    (ahead,) = Loader(train, 8, windows=Windows.forecast("x", past=1, future=2, known=["y"], sample="next"))
+    assert ahead["future_y"].tolist() == [[6, 700]]
+
+
+def test_other_lists_give_no_anchors_or_statistics_from_after_the_cut():
+    train, _ = with_other_lists().scale("y").split_time(last=2)
+    with pytest.raises(sheaf.SheafError, match="anchors in its held-out time steps"):
+        Loader(train, 8, windows=Windows.forecast("y", past=1, future=1))
+    with pytest.raises(sheaf.SheafError, match="fitted on its held-out time steps"):
+        Loader(train, 8, windows=Windows.forecast("x", past=1, future=1, observed=["y"]))
+    windows = Windows.forecast("x", past=1, future=1, observed=["y"], holdout=2)
+    assert next(iter(Loader(with_other_lists().scale("y"), 8, windows=windows)))["past_y"].tolist() == [[-1]]

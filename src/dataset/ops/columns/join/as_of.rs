@@ -4,12 +4,14 @@ use std::fmt;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow_array::{Array, ArrayRef, UInt32Array};
+use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use super::key::JoinKey;
-use crate::column::{ColumnPath, Names};
+use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
-use crate::dataset::time::{Clock, Every, Tolerance};
+use crate::dataset::info::is_default;
+use crate::dataset::time::{Clock, Every, TextTimes, Tolerance};
 use crate::dataset::vocabulary::without_nan;
 use crate::error::{Result, bail};
 use crate::source::Missing;
@@ -59,6 +61,25 @@ impl AsOf {
 pub(crate) struct AsOfNode {
     pub time: Names,
     pub within: Option<Within>,
+    /// For times in text: the date order of the first dataset, and the zone if both datasets have text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    format: TextTimes,
+}
+
+impl AsOfNode {
+    pub(super) fn new(data: &Dataset, other: &Dataset, time: Names, within: Option<Within>) -> Result<Self> {
+        let key = JoinKey::new(data, other, &time)?;
+        if data.depends_on_scale(&time) || other.depends_on_scale(&key.theirs) {
+            bail!(Value, "as_of expects times, found scaled values; join before scale");
+        }
+        let format_of = |of: &Dataset, path: &Names| match field_at(of.info().schema.fields(), path) {
+            Some(field) if field.data_type().is_string() => of.text_times(path).map(Option::unwrap_or_default),
+            _ => Ok(TextTimes::default()),
+        };
+        let ours = format_of(data, &time)?;
+        let zone = if key.data_type.is_string() { ours.zone.or(format_of(other, &key.theirs)?.zone) } else { None };
+        Ok(Self { time, within, format: TextTimes { day_first: ours.day_first, zone } })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -81,6 +102,8 @@ pub(super) struct TimeMatcher {
     pub path: Names,
     pub key: JoinKey,
     clock: Clock,
+    /// The date order of our text. The other dataset's text is parsed whole, which determines its order.
+    day_first: Option<bool>,
     tolerance: Option<Tolerance>,
 }
 
@@ -94,9 +117,12 @@ pub(super) struct TimeIndex {
 
 impl TimeMatcher {
     pub fn new(data: &Dataset, other: &Dataset, node: &AsOfNode) -> Result<Self> {
-        let key = JoinKey::new(data, other, &node.time)?;
+        let mut key = JoinKey::new(data, other, &node.time)?;
         if key.codings.iter().any(Option::is_some) {
             bail!(Type, "as_of expects times, found a vocabulary's codes; join before encoding");
+        }
+        if key.data_type.is_string() {
+            key.data_type = DataType::Timestamp(TimeUnit::Microsecond, node.format.zone.as_deref().map(Into::into));
         }
         let clock = Clock::of(&key.data_type)?;
         let tolerance = match node.within {
@@ -104,12 +130,12 @@ impl TimeMatcher {
             Some(Within::Float(distance)) => Some(Tolerance::of_number(&clock, distance)?),
             None => None,
         };
-        Ok(Self { path: node.time.clone(), key, clock, tolerance })
+        Ok(Self { path: node.time.clone(), key, clock, day_first: node.format.day_first, tolerance })
     }
 
     /// The ticks of either dataset's `times`, and which of them are null or NaN.
-    fn ticks(&self, times: &ArrayRef) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
-        let mut times = self.key.conform(times)?;
+    fn ticks(&self, times: &ArrayRef, day_first: Option<bool>) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
+        let mut times = self.key.conform_in_order(times, day_first)?;
         if times.data_type().is_floating() {
             times = without_nan(&times)?;
         }
@@ -118,7 +144,7 @@ impl TimeMatcher {
 
     /// Sorts the other dataset's rows. `numbers` has the number of each row's key, which is below `keys`.
     pub fn sort(&self, numbers: &[u32], keys: usize, times: &ArrayRef) -> Result<TimeIndex> {
-        let (ticks, nulls) = self.ticks(times)?;
+        let (ticks, nulls) = self.ticks(times, None)?;
         let timed_rows = || (0..numbers.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
         let mut starts = vec![0; keys + 1];
         timed_rows().for_each(|row| starts[numbers[row] as usize + 1] += 1);
@@ -136,7 +162,7 @@ impl TimeMatcher {
 
     /// The other dataset's row for each of our `times`, or null. `numbers` has each one's key, if there are keys.
     pub fn find(&self, index: &TimeIndex, numbers: Option<&UInt32Array>, times: &ArrayRef) -> Result<UInt32Array> {
-        let (ticks, nulls) = self.ticks(times)?;
+        let (ticks, nulls) = self.ticks(times, self.day_first)?;
         let nulls = NullBuffer::union(nulls.as_ref(), numbers.and_then(|numbers| numbers.nulls()));
         let mut rows = vec![0; ticks.len()];
         let mut previous = None;

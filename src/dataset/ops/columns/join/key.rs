@@ -67,8 +67,15 @@ impl JoinKey {
 
     /// Converts either dataset's keys to the common type. A date becomes its midnight in the other side's zone.
     pub fn conform(&self, keys: &ArrayRef) -> Result<ArrayRef> {
+        self.conform_in_order(keys, None)
+    }
+
+    /// Like [`Self::conform`], for dates in text whose order of day and month may be known.
+    pub fn conform_in_order(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
         let keys = match (keys.data_type(), &self.data_type) {
-            (text, to) if text.is_string() && is_instant(to) => &TextTimes::beside(to).parse(keys)?,
+            (text, to) if text.is_string() && is_instant(to) => {
+                &TextTimes { day_first, ..TextTimes::beside(to) }.parse(keys)?
+            }
             (DataType::Date32 | DataType::Date64, to @ DataType::Timestamp(_, Some(_))) => {
                 &Clock::of(to)?.midnights(keys)?
             }

@@ -80,7 +80,12 @@ impl Dataset {
         else {
             bail!(Value, "as_of is one column, but '{}' matches several", as_of.time)
         };
-        let node = Join { on, missing: as_of.missing, as_of: Some(AsOfNode { time, within: as_of.within }) };
+        if self.ends_at_a_cut() || self.has_history() {
+            other.check_unscaled_for_as_of()?;
+        }
+        let matching = AsOfNode::new(self, other, time.clone(), as_of.within);
+        let matching = matching.map_err(|error| error.in_column(time.join(".")))?;
+        let node = Join { on, missing: as_of.missing, as_of: Some(matching) };
         Self::new(node, vec![self.clone(), other.clone()])
     }
 }
@@ -95,7 +100,7 @@ pub(crate) struct Join {
 
 impl Join {
     pub(in crate::dataset) fn describe(&self) -> String {
-        let as_of = self.as_of.as_ref().map(|AsOfNode { time, within }| {
+        let as_of = self.as_of.as_ref().map(|AsOfNode { time, within, .. }| {
             let within = within.map(|within| format!(", within={within}")).unwrap_or_default();
             format!(", as_of='{}'{within}", time.join("."))
         });
