@@ -313,7 +313,7 @@ pub(crate) fn all_paths(fields: &Fields) -> Vec<Names> {
 }
 
 /// The position of each field, by name. If two fields share a name, the first is used.
-pub(crate) fn places_by_name(fields: &Fields) -> HashMap<String, usize> {
+pub(crate) fn positions_by_name(fields: &Fields) -> HashMap<String, usize> {
     fields.iter().enumerate().rev().map(|(place, field)| (field.name().clone(), place)).collect()
 }
 
@@ -339,7 +339,7 @@ pub(crate) struct FieldIndex<'a> {
 
 impl<'a> FieldIndex<'a> {
     pub fn new(fields: &'a Fields) -> Self {
-        Self { fields, places: places_by_name(fields) }
+        Self { fields, places: positions_by_name(fields) }
     }
 
     /// The position of a column that is known to exist.

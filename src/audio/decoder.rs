@@ -11,7 +11,7 @@ use super::options::{Audio, AudioCrop, AudioFeatures, MAX_SAMPLES, samples_in};
 use super::resample::{Resampler, is_cacheable, resampled_len};
 use crate::decode::{Cell, CellColumn, Cells, Damaged, DecodedCache, Decoder, Outputs, Segment, Slot};
 use crate::error::{Result, bail};
-use crate::memory::{Remembered, typed_mut};
+use crate::memory::{MemoMap, typed_mut};
 use crate::random::Random;
 use crate::tensor::DType;
 
@@ -29,7 +29,7 @@ pub struct ClipDecoder {
     audio: Audio,
     extractor: Option<Extractor>,
     /// Keyed by the file's sample rate.
-    resamplers: Remembered<u32, Arc<Resampler>>,
+    resamplers: MemoMap<u32, Arc<Resampler>>,
     indexes: Indexes,
     cache: ClipCache,
     /// Whether every file is needed from start to end.
@@ -56,7 +56,7 @@ impl Decoder for Audio {
         let state = ClipDecoder {
             audio: self.clone(),
             extractor: Extractor::new(self),
-            resamplers: Remembered::default(),
+            resamplers: MemoMap::default(),
             indexes: Indexes::new(column.resources.cache.clone()),
             cache: column.resources.decoded_cache(),
             reads_whole_files: self.fixed_samples().is_none() && !column.has_segments(),

@@ -74,7 +74,7 @@ pub use time::{Every, Round};
 pub use vocabulary::{Vocabulary, Word};
 
 use crate::error::Result;
-use crate::memory::{Remembered, Threads};
+use crate::memory::{MemoMap, Threads};
 use crate::source::{Source, Table};
 use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
@@ -121,7 +121,7 @@ struct LazyRows {
     group_index: OnceLock<Arc<groups::GroupIndex>>,
     timelines: OnceLock<series::Timelines>,
     /// Keyed by the cuts of `split_time`, whose parts share them.
-    cuts: Remembered<String, ops::series::FoundCuts>,
+    cuts: MemoMap<String, ops::series::FoundCuts>,
     lineage: OnceLock<fit::Lineage>,
 }
 

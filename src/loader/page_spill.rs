@@ -20,7 +20,7 @@ use super::lock;
 use crate::dataset::{Dataset, clipped};
 use crate::error::{Result, error};
 use crate::layout::Layout;
-use crate::memory::{PerProcess, give_back_freed};
+use crate::memory::{PerProcess, trim_heap};
 use crate::ranges::merge_near;
 use crate::source::{Cache, Section, Table, total_bytes};
 use crate::spec::SpecType;
@@ -133,7 +133,7 @@ impl PageSpill {
                 None => {
                     chunks.extend(self.spill(contents, table, &page, schema)?);
                     // Otherwise the small copies that remain would keep the freed pages between them resident.
-                    give_back_freed();
+                    trim_heap();
                 }
             }
         }

@@ -11,7 +11,7 @@ use super::epoch_work::{EpochWork, Pool};
 use super::lock;
 use crate::collate::Batch;
 use crate::error::{Error, Result};
-use crate::memory::{Threads, give_back_freed};
+use crate::memory::{Threads, trim_heap};
 
 /// Batches are collated in jobs of about this size, so that the consumer is rarely woken.
 const JOB_BYTES: usize = 5 << 19;
@@ -164,7 +164,7 @@ impl Scheduler {
             let load = move |work: &EpochWork| {
                 if is_streamed && !freed.is_empty() {
                     drop(freed);
-                    give_back_freed();
+                    trim_heap();
                 }
                 work.load(number)
             };

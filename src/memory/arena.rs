@@ -14,7 +14,7 @@ use crate::error::Result;
 
 const MAX_SLAB_BYTES: usize = 256 << 20;
 
-/// Allocates [`Plot`]s from a few large slabs.
+/// Allocates [`ArenaBytes`] from a few large slabs.
 pub(crate) struct Arena {
     /// None if the arena allocates recycled blocks instead.
     slab_bytes: Option<usize>,
@@ -36,14 +36,14 @@ impl Arena {
     }
 
     /// Allocates `len` zeroed bytes.
-    pub fn take(&self, len: usize) -> Result<Plot> {
+    pub fn take(&self, len: usize) -> Result<ArenaBytes> {
         let Some(slab_bytes) = self.slab_bytes else {
             let mut block = Block::recycled(len)?;
             block.fill(0);
-            return Ok(Plot(Backing::Block(block)));
+            return Ok(ArenaBytes(Backing::Block(block)));
         };
         if len >= slab_bytes / 2 {
-            return Ok(Plot(Backing::Slab { slab: Arc::new(Region::new(len)?), offset: 0, len }));
+            return Ok(ArenaBytes(Backing::Slab { slab: Arc::new(Region::new(len)?), offset: 0, len }));
         }
         let mut open = self.open.lock().expect("nothing panics under this lock");
         let (slab, offset) = match open.take() {
@@ -51,19 +51,19 @@ impl Arena {
             _ => (Arc::new(Region::new(slab_bytes)?), 0),
         };
         *open = Some((slab.clone(), (offset + len).next_multiple_of(ALIGNMENT)));
-        Ok(Plot(Backing::Slab { slab, offset, len }))
+        Ok(ArenaBytes(Backing::Slab { slab, offset, len }))
     }
 }
 
 /// An exclusively owned allocation from an [`Arena`].
-pub(crate) struct Plot(Backing);
+pub(crate) struct ArenaBytes(Backing);
 
 enum Backing {
     Slab { slab: Arc<Region>, offset: usize, len: usize },
     Block(Block),
 }
 
-impl Plot {
+impl ArenaBytes {
     /// Hands the first `len` bytes to Arrow, with no copy.
     pub fn freeze(self, len: usize) -> Buffer {
         assert!(len <= self.len());
@@ -77,7 +77,7 @@ impl Plot {
     }
 }
 
-impl Deref for Plot {
+impl Deref for ArenaBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -91,7 +91,7 @@ impl Deref for Plot {
     }
 }
 
-impl DerefMut for Plot {
+impl DerefMut for ArenaBytes {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             // SAFETY: as above, and allocations never overlap.

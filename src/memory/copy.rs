@@ -12,7 +12,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_array::OffsetSizeTrait;
 use arrow_schema::{DataType, FieldRef, UnionMode};
 
-use super::{Arena, Plot, typed, typed_mut};
+use super::{Arena, ArenaBytes, typed, typed_mut};
 use crate::column::item_field;
 use crate::error::{Error, Result};
 use crate::panics::catch_decoder_panic;
@@ -31,7 +31,7 @@ pub(crate) trait Original: Sized {
     fn buffers(&self) -> usize;
 
     /// A copy of a byte range of a buffer, or an error if the buffer is too short.
-    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<Plot>;
+    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<ArenaBytes>;
 
     fn child(&self, index: usize) -> Self;
 
@@ -128,14 +128,17 @@ pub(crate) fn is_valid_text<O: OffsetSizeTrait>(offsets: &[O], bytes: &[u8]) -> 
 }
 
 /// Copies the bits at `rows` of a buffer. `bytes` copies a byte range of that buffer.
-pub(crate) fn copy_bits(rows: Range<usize>, bytes: impl FnOnce(Range<usize>) -> Result<Plot>) -> Result<BooleanBuffer> {
+pub(crate) fn copy_bits(
+    rows: Range<usize>,
+    bytes: impl FnOnce(Range<usize>) -> Result<ArenaBytes>,
+) -> Result<BooleanBuffer> {
     let bits = frozen(bytes(rows.start / 8..rows.end.div_ceil(8))?);
     Ok(BooleanBuffer::new(bits, rows.start % 8, rows.len()))
 }
 
-fn frozen(plot: Plot) -> Buffer {
-    let len = plot.len();
-    plot.freeze(len)
+fn frozen(allocation: ArenaBytes) -> Buffer {
+    let len = allocation.len();
+    allocation.freeze(len)
 }
 
 fn scaled<A: Original>(rows: &Range<usize>, by: usize) -> Result<Range<usize>> {
@@ -162,15 +165,15 @@ impl<A: Original> Copying<'_, A> {
             return Ok((Buffer::from_vec(vec![O::default()]), 0..0));
         }
         let range = scaled::<A>(&(self.rows.start..self.rows.end + 1), size_of::<O>())?;
-        let mut plot = self.array.bytes(0, range, self.arena)?;
-        let offsets = typed_mut::<O>(&mut plot);
+        let mut allocation = self.array.bytes(0, range, self.arena)?;
+        let offsets = typed_mut::<O>(&mut allocation);
         let first = offsets[0];
         let last = offsets[self.rows.len()];
         if first < O::default() || !offsets.is_sorted() {
             return Err(A::invalid("its offsets are not ascending"));
         }
         offsets.iter_mut().for_each(|offset| *offset = *offset - first);
-        Ok((frozen(plot), first.as_usize()..last.as_usize()))
+        Ok((frozen(allocation), first.as_usize()..last.as_usize()))
     }
 
     fn text<O: OffsetSizeTrait>(&self) -> Result<Vec<Buffer>> {
@@ -197,7 +200,7 @@ impl<A: Original> Copying<'_, A> {
             *view = old.with_offset(old.offset - spans[old.buffer_index as usize].start as u32).as_u128();
         }
         let text = spans.into_iter().zip(1..).map(|(span, buffer)| self.array.bytes(buffer, span, &scratch));
-        std::iter::once(Ok(views)).chain(text).map(|plot| plot.map(frozen)).collect()
+        std::iter::once(Ok(views)).chain(text).map(|allocation| allocation.map(frozen)).collect()
     }
 
     fn list<O: OffsetSizeTrait>(

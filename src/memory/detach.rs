@@ -10,7 +10,7 @@ use arrow::buffer::NullBuffer;
 use arrow_array::{Array, RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::DataType;
 
-use super::{Arena, Original, Plot, copy_array, copy_bits};
+use super::{Arena, ArenaBytes, Original, copy_array, copy_bits};
 use crate::error::{Error, Result, error};
 
 const COPIED_BYTES: usize = 256 << 10;
@@ -44,13 +44,13 @@ struct Foreign<'a> {
     dictionaries: &'a Dictionaries,
 }
 
-fn copy_of(bytes: &[u8], range: Range<usize>, arena: &Arena) -> Result<Plot> {
+fn copy_of(bytes: &[u8], range: Range<usize>, arena: &Arena) -> Result<ArenaBytes> {
     let bytes = if range.is_empty() { Some(&[][..]) } else { bytes.get(range) };
     let bytes = bytes.ok_or_else(|| Foreign::invalid("a buffer is too short"))?;
-    let mut plot = arena.take(bytes.len())?;
+    let mut allocation = arena.take(bytes.len())?;
     // One large copy would bypass the CPU cache, where the kernel has just zeroed each page.
-    plot.chunks_mut(COPIED_BYTES).zip(bytes.chunks(COPIED_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
-    Ok(plot)
+    allocation.chunks_mut(COPIED_BYTES).zip(bytes.chunks(COPIED_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
+    Ok(allocation)
 }
 
 impl Original for Foreign<'_> {
@@ -72,7 +72,7 @@ impl Original for Foreign<'_> {
         self.data.buffers().len()
     }
 
-    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<ArenaBytes> {
         copy_of(&self.data.buffers()[buffer], range, arena)
     }
 

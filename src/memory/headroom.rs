@@ -49,7 +49,7 @@ pub(crate) fn zeros<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
 }
 
 /// Returns freed memory to the system. glibc retains it per thread, which over many pools adds up to more than a pool.
-pub(crate) fn give_back_freed() {
+pub(crate) fn trim_heap() {
     // SAFETY: it only touches memory that is free.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     unsafe {

@@ -9,7 +9,7 @@ use twox_hash::XxHash64;
 
 use super::input::Input;
 use crate::error::Result;
-use crate::memory::Remembered;
+use crate::memory::MemoMap;
 use crate::source::Cache;
 
 /// Scanning a file of up to this size costs about as much as reading its header.
@@ -27,7 +27,7 @@ pub(super) struct Index {
 
 #[derive(Default)]
 pub(in crate::audio) struct Indexes {
-    known: Remembered<u64, Arc<Mutex<Option<Arc<Index>>>>>,
+    known: MemoMap<u64, Arc<Mutex<Option<Arc<Index>>>>>,
     cache: Cache,
 }
 

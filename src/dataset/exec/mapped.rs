@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::column::{places_by_name, prune};
+use crate::column::{positions_by_name, prune};
 use crate::dataset::scan::{
     PIECE_BYTES, bytes_of, count_rows, has_text, in_pieces, locate, nth_row, total_rows, with_rows,
 };
@@ -120,7 +120,7 @@ impl<M: Mapping> Mapped<M> {
     ///
     /// If most columns pass through, those stay as they were read. Splitting them too would decode their pages twice.
     fn consumed_columns(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
-        let positions = places_by_name(wanted.fields());
+        let positions = positions_by_name(wanted.fields());
         let is_changed =
             |field: &&FieldRef| positions.get(field.name()).is_none_or(|&at| wanted.fields()[at] != **field);
         let changed = Vec::from_iter(needed.fields().iter().filter(is_changed).map(|field| vec![field.name().clone()]));
@@ -156,7 +156,7 @@ fn slices(chunk: &RecordBatch, bytes: u64) -> Vec<RecordBatch> {
 
 /// Zips two reads of the same rows into chunks with the columns of both, in the order of `wanted`.
 fn side_by_side(both: [Vec<RecordBatch>; 2], wanted: &Schema) -> Result<Vec<RecordBatch>> {
-    let positions = places_by_name(wanted.fields());
+    let positions = positions_by_name(wanted.fields());
     let [mut left, mut right] = both.map(|chunks| chunks.into_iter().filter(|own| own.num_rows() > 0).peekable());
     let mut joined = Vec::new();
     while let Some(rows) = left.peek().zip(right.peek()).map(|(left, right)| left.num_rows().min(right.num_rows())) {
@@ -213,7 +213,7 @@ impl<M: Mapping> Table for Mapped<M> {
 
     fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let needed = self.mapping.needed(self.inner.schema(), wanted);
-        let positions = places_by_name(needed.fields());
+        let positions = positions_by_name(needed.fields());
         let position =
             |field: &FieldRef| positions.get(field.name()).copied().filter(|&at| needed.fields()[at] == *field);
         match wanted

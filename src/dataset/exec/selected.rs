@@ -13,7 +13,7 @@ use crate::dataset::scan::{
 };
 use crate::dataset::selection::Selection;
 use crate::error::Result;
-use crate::memory::Remembered;
+use crate::memory::MemoMap;
 use crate::source::{RowSource, Section, Sizing, Table, fixed_bytes, sampled_ratio, total_bytes};
 
 /// Reading through a gap of this size costs less than seeking past it.
@@ -29,7 +29,7 @@ pub(in crate::dataset) struct Selected {
     selection: Arc<Selection>,
     /// For each set of columns, the size of a selected row relative to an average row. None if sampling would be
     /// expensive.
-    ratios: Option<Remembered<Fields, f64>>,
+    ratios: Option<MemoMap<Fields, f64>>,
 }
 
 /// Inner rows to read at once, and the largest gap that is read through.
@@ -45,7 +45,7 @@ impl Selected {
 
     /// Enables sampling to estimate the size of the selected rows. A few rows of the inner table must be cheap to read.
     pub fn sampled(self) -> Self {
-        Self { ratios: Some(Remembered::default()), ..self }
+        Self { ratios: Some(MemoMap::default()), ..self }
     }
 
     /// The sections of the selected rows, if each is `ratio` times as large as an average row of its section.

@@ -19,7 +19,7 @@ use super::stored::StoredSchema;
 use crate::column::{FieldIndex, Names, innermost};
 use crate::error::{Result, error};
 use crate::meaning::Meaning;
-use crate::memory::{Remembered, Threads};
+use crate::memory::{MemoMap, Threads};
 use crate::source::{Source, check};
 
 /// A dataset's column steps, with their fitted statistics and vocabularies. It excludes filters, splits, weights and
@@ -45,7 +45,7 @@ struct Prepared {
     /// The steps applied to an empty table with all the training columns.
     whole: Dataset,
     /// The same for each set of input columns seen so far, so that a request does not bind the steps again.
-    bound: Remembered<Fields, Dataset>,
+    bound: MemoMap<Fields, Dataset>,
 }
 
 fn no_rows(schema: SchemaRef) -> Result<Dataset> {
@@ -70,7 +70,7 @@ impl Dataset {
 impl Preparation {
     fn new(steps: Steps) -> Result<Self> {
         let whole = steps.apply(&no_rows(steps.columns.clone())?)?;
-        Ok(Self(Arc::new(Prepared { steps, whole, bound: Remembered::default() })))
+        Ok(Self(Arc::new(Prepared { steps, whole, bound: MemoMap::default() })))
     }
 
     /// The names of the input columns. Any other column is dropped.

@@ -11,7 +11,7 @@ use crate::collate::{Chunks, SourceOf, measure_cells, stamp_cells};
 use crate::dataset::{combined_hash, locate, pieces, scan, stable_hash};
 use crate::error::Result;
 use crate::layout::Decoded;
-use crate::memory::give_back_freed;
+use crate::memory::trim_heap;
 
 /// The length of every row, as the decoder of `column` measures its cell.
 ///
@@ -61,6 +61,6 @@ fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Re
         Ok(())
     })?;
     // Pools are read on other threads, which would not reuse this memory.
-    give_back_freed();
+    trim_heap();
     Ok(all)
 }

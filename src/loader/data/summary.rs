@@ -7,7 +7,7 @@ use crate::collate::Chunks;
 use crate::dataset::{once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Form, Overflow, Sample, Strategy};
-use crate::memory::give_back_freed;
+use crate::memory::trim_heap;
 use crate::plan::{DataSummary, OrderVersion, Unit};
 
 impl LoaderData {
@@ -37,7 +37,7 @@ impl LoaderData {
             if sized.streamed {
                 // The earlier passes ran on other threads than those that load pools, so their memory would not be
                 // reused.
-                give_back_freed();
+                trim_heap();
             }
             Ok(Arc::new(summary))
         })

@@ -30,7 +30,7 @@ use super::schema::size::decoded_bytes;
 use super::storage::location::DataLocation;
 use crate::column::field_at;
 use crate::error::{Result, bail};
-use crate::memory::{Arena, Remembered, try_map};
+use crate::memory::{Arena, MemoMap, try_map};
 use crate::panics::catch_bug;
 
 /// A chunk has some hundred bytes of overhead for each column, so a read of many sections concatenates the tiny ones.
@@ -107,7 +107,7 @@ pub(crate) struct Files {
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
     format_1_fingerprint: OnceLock<u64>,
-    measured: Remembered<(Fields, u64), Vec<Section>>,
+    measured: MemoMap<(Fields, u64), Vec<Section>>,
 }
 
 impl Files {
@@ -138,7 +138,7 @@ impl Files {
             fingerprint: provenance.fingerprint.map(OnceLock::from).unwrap_or_default(),
             provenance,
             format_1_fingerprint: OnceLock::new(),
-            measured: Remembered::default(),
+            measured: MemoMap::default(),
         }
     }
 

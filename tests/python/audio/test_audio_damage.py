@@ -41,7 +41,7 @@ BAD = {
     "cut M4A": (M4A[:-100], "truncated|damaged"),
     "garbled FLAC": (patched(FLAC, 500, bytes(20)), "damaged"),
     "understated FLAC": (flac_claiming(5000), "more audio than its header states"),
-    "two streams": (OGG + encoded(WAVE, format="OGG"), "several streams"),
+    "two streams": (OGG + encoded(WAVE, format="OGG"), "several chained streams"),
     "days": (DAYS, "1194 hours"),
     "channels": (CHANNELS, "channel"),
     "rate": (patched(WAV, 24, (2**31).to_bytes(4, "little")), "samples a second"),

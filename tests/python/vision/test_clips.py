@@ -342,9 +342,9 @@ def test_bad_videos_are_errors_that_say_where_or_are_masked(video, tmp_path, cap
     (tmp_path / "a.mp4").write_bytes(whole)
     cases = [
         (None, "found a null"),
-        (b"", "no MP4, MOV, MKV, WebM or AVI"),
-        (f"ffconcat version 1.0\nfile {tmp_path}/a.mp4\n".encode(), "no MP4"),
-        (f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{tmp_path}/a.mp4\n#EXT-X-ENDLIST\n".encode(), "no MP4"),
+        (b"", "not an MP4, MOV, MKV, WebM or AVI"),
+        (f"ffconcat version 1.0\nfile {tmp_path}/a.mp4\n".encode(), "not an MP4"),
+        (f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{tmp_path}/a.mp4\n#EXT-X-ENDLIST\n".encode(), "not an MP4"),
         (whole[:-200], "truncated"),
         (mkv[:-500], "truncated"),
         (avi[:-2000], "truncated"),

@@ -62,7 +62,7 @@ BAD = {
     **{f"cut {format}": (encoded(SMALL, format)[:-40], f"{format} image is") for format in ["GIF", "BMP", "TIFF"]},
     "AVIF": (encoded(SMALL, "AVIF"), "format AVIF, which is not"),
     **{f"huge {format}": (claiming(format, 60_000), r"2\^28 pixels") for format in ["JPEG", "PNG", "WEBP"]},
-    **{f"large {format}": (claiming(format, 16_000), "bytes cannot hold") for format in ["JPEG", "PNG"]},
+    **{f"large {format}": (claiming(format, 16_000), "bytes cannot contain") for format in ["JPEG", "PNG"]},
 }
 
 

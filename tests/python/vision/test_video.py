@@ -261,8 +261,8 @@ def test_a_cache_does_not_outlive_its_video(tmp_path):
     ("contents", "error", "words"),
     [
         (None, FileNotFoundError, "cannot be read"),
-        (lambda _: b"", sheaf.errors.DamagedFileError, "no MP4"),
-        (lambda _: b"version https://git-lfs.github.com/spec/v1\n" * 3, sheaf.errors.DamagedFileError, "no MP4"),
+        (lambda _: b"", sheaf.errors.DamagedFileError, "not an MP4"),
+        (lambda _: b"version https://git-lfs.github.com/spec/v1\n" * 3, sheaf.errors.DamagedFileError, "not an MP4"),
         (lambda whole: whole[:500], sheaf.errors.DamagedFileError, "truncated"),
         (lambda whole: whole[:-3000], sheaf.errors.DamagedFileError, "truncated"),
         (lambda whole: whole[:-3000] + bytes(3000), sheaf.errors.DamagedFileError, "damaged"),

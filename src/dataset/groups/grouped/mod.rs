@@ -24,7 +24,7 @@ use crate::dataset::scan::{
     DEFAULT_MEMORY, PIECE_BYTES, each_piece, push_range, ranges_of, share, total_rows, with_rows,
 };
 use crate::error::{Result, error};
-use crate::memory::{Remembered, try_map};
+use crate::memory::{MemoMap, try_map};
 use crate::panics::catch_bug;
 use crate::ranges::merge_near;
 use crate::source::{RowSource, Section, Sizing, Table};
@@ -41,7 +41,7 @@ pub(in crate::dataset) struct Grouped {
     /// The first group of each section, and then the number of groups.
     cuts: Vec<usize>,
     /// The sorted rows of each group that is read in slices, or None if they are already in order.
-    long_groups: Remembered<u64, Option<Arc<Taken>>>,
+    long_groups: MemoMap<u64, Option<Arc<Taken>>>,
     /// The memory budget of the latest `materialize` call.
     memory: AtomicU64,
 }
@@ -67,7 +67,7 @@ impl Grouped {
         let sizes = Sizes::of(&*rows, &leaf_paths(schema.fields()), Sizing::Stated).expect("stated sizes read nothing");
         Self {
             cuts: section_starts(&sizes, &group_index.offsets),
-            long_groups: Remembered::default(),
+            long_groups: MemoMap::default(),
             memory: DEFAULT_MEMORY.into(),
             flat,
             rows,

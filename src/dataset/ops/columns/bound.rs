@@ -9,7 +9,7 @@ use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
 use super::cached::{CachedTable, RowWarning};
-use crate::column::{FieldIndex, Names, field_at, places_by_name, prune};
+use crate::column::{FieldIndex, Names, field_at, positions_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
 use crate::dataset::info::DatasetInfo;
@@ -78,7 +78,7 @@ impl Dataset {
         let made = Arc::new(Schema::new(made));
         check(made.fields(), "")?;
         let removed = self.expand(&step.removes(), name)?;
-        let made_positions = places_by_name(made.fields());
+        let made_positions = positions_by_name(made.fields());
         let mut bound = BoundStep {
             step,
             read,
@@ -114,7 +114,7 @@ impl BoundStep {
         leaves.retain(|leaf| !(1..=leaf.len()).any(|end| removed.contains(&leaf[..end])));
         let kept = prune(before, &leaves);
         let mut added: Vec<FieldRef> = self.made.fields().to_vec();
-        let [in_before, in_kept] = [before, &kept].map(|schema| places_by_name(schema.fields()));
+        let [in_before, in_kept] = [before, &kept].map(|schema| positions_by_name(schema.fields()));
         added.retain(|field| !in_before.contains_key(field.name()));
         let mut fields = Vec::new();
         for name in before.fields().iter().map(|field| field.name()) {

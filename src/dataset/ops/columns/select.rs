@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::column::{ColumnPath, Names, PathIndex, all_paths, places_by_name, prune};
+use crate::column::{ColumnPath, Names, PathIndex, all_paths, positions_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::Mapping;
@@ -91,7 +91,7 @@ impl Select {
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Renaming>)> {
         inputs[0].check_has(self.picks.iter().map(|(_, path)| path), "select")?;
         let (schema, sources) = renamed_schema(&inputs[0].info().schema, &self.picks)?;
-        let renaming = Arc::new(Renaming { positions: places_by_name(schema.fields()), sources });
+        let renaming = Arc::new(Renaming { positions: positions_by_name(schema.fields()), sources });
         Ok((inputs[0].info().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
     }
 }
@@ -117,7 +117,7 @@ pub(crate) fn picks(
 fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef, Vec<Names>)> {
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
-    let positions = places_by_name(kept.fields());
+    let positions = positions_by_name(kept.fields());
     let mut fields = Vec::<FieldRef>::new();
     let mut sources = Vec::new();
     let mut columns_kept = HashSet::new();
@@ -161,7 +161,7 @@ impl Mapping for Renaming {
     }
 
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let positions = places_by_name(chunk.schema_ref().fields());
+        let positions = positions_by_name(chunk.schema_ref().fields());
         let rename = |field: &FieldRef| {
             let path = self.source(std::slice::from_ref(field.name()));
             lift(chunk.column(positions[&path[0]]), &path[1..], field.data_type())

@@ -19,7 +19,7 @@ use super::declared::{check_declared_len, declared_len};
 use super::index::damaged;
 use super::layout::{ArrayLocation, BatchLayout, FieldNode};
 use crate::error::{Error, Result, error};
-use crate::memory::{Arena, Original, Plot, copy_bits};
+use crate::memory::{Arena, ArenaBytes, Original, copy_bits};
 use crate::panics::catch_decoder_panic;
 use crate::source::storage::blob::Access;
 
@@ -69,7 +69,7 @@ impl<'a> BatchBody<'a> {
     }
 
     /// The decompressed bytes at `range` of the buffer that is stored at `location` in the file.
-    fn bytes(&self, location: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+    fn bytes(&self, location: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<ArenaBytes> {
         if range.is_empty() {
             return arena.take(0);
         }
@@ -77,12 +77,12 @@ impl<'a> BatchBody<'a> {
         let Some(codec) = self.layout.compression else {
             check_len(location.end - location.start)?;
             let start = location.start + range.start as u64;
-            let mut plot = arena.take(range.len())?;
+            let mut allocation = arena.take(range.len())?;
             match &self.fetched {
-                Some(_) => plot.copy_from_slice(&self.read(start..start + range.len() as u64)?),
-                None => self.access.read_into(start, &mut plot)?,
+                Some(_) => allocation.copy_from_slice(&self.read(start..start + range.len() as u64)?),
+                None => self.access.read_into(start, &mut allocation)?,
             }
-            return Ok(plot);
+            return Ok(allocation);
         };
         let stored = self.read(location.clone())?;
         let compressed_bytes =
@@ -90,13 +90,13 @@ impl<'a> BatchBody<'a> {
         let declared_size = declared_len(&stored);
         check_len(declared_size.unwrap_or(compressed_bytes.len() as u64))?;
         check_declared_len(declared_size.unwrap_or(0))?;
-        let mut plot = arena.take(range.len())?;
+        let mut allocation = arena.take(range.len())?;
         match declared_size.map(|len| len as usize) {
-            None => plot.copy_from_slice(&compressed_bytes[range]),
-            Some(len) if len == range.len() => decompress(codec, compressed_bytes, &mut plot)?,
-            Some(len) => decompress_range(codec, compressed_bytes, (range.start as u64, len as u64), &mut plot)?,
+            None => allocation.copy_from_slice(&compressed_bytes[range]),
+            Some(len) if len == range.len() => decompress(codec, compressed_bytes, &mut allocation)?,
+            Some(len) => decompress_range(codec, compressed_bytes, (range.start as u64, len as u64), &mut allocation)?,
         }
-        Ok(plot)
+        Ok(allocation)
     }
 }
 
@@ -168,7 +168,7 @@ impl Original for StoredArray<'_> {
         self.stored.buffers.len()
     }
 
-    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<ArenaBytes> {
         self.body.bytes(&self.stored.buffers[buffer], range, arena)
     }
 

@@ -86,9 +86,12 @@ impl Assembly<'_> {
         let buffer = match self.last_offsets.take() {
             Some((last, buffer)) if buffer.len() == len && last == offsets => buffer,
             _ => {
-                let mut plot = self.arena.take(len)?;
-                typed_mut(&mut plot).iter_mut().zip(&offsets).for_each(|(out, &at)| *out = O::usize_as(at as usize));
-                plot.freeze(len)
+                let mut allocation = self.arena.take(len)?;
+                typed_mut(&mut allocation)
+                    .iter_mut()
+                    .zip(&offsets)
+                    .for_each(|(out, &at)| *out = O::usize_as(at as usize));
+                allocation.freeze(len)
             }
         };
         self.last_offsets = Some((offsets, buffer.clone()));

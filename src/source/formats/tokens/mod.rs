@@ -151,12 +151,12 @@ impl FileReader for TokenFile {
         let ranges: Vec<Range<u64>> = bounds.iter().map(|own| self.ids.bytes_of(own[0]..own[own.len() - 1])).collect();
         let ranges: Vec<Range<u64>> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
         let size = ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize;
-        let mut plot = arena.take(size)?;
+        let mut allocation = arena.take(size)?;
         let access = self.ids.blob.open()?;
         let fetched = if matches!(access, Access::Remote(_)) { access.read_ranges(&ranges)? } else { Vec::new() };
         let mut at = 0;
         for (index, range) in ranges.iter().enumerate() {
-            let out = &mut plot[at..][..(range.end - range.start) as usize];
+            let out = &mut allocation[at..][..(range.end - range.start) as usize];
             at += out.len();
             match fetched.get(index) {
                 Some(bytes) => out.copy_from_slice(bytes),
@@ -168,7 +168,7 @@ impl FileReader for TokenFile {
         let lengths = bounds.iter().flat_map(|own| own.windows(2).map(|pair| (pair[1] - pair[0]) as usize));
         let storage = self.ids.dtype.storage();
         let values =
-            ArrayData::builder(storage.clone()).len(size / self.ids.dtype.width()).add_buffer(plot.freeze(size));
+            ArrayData::builder(storage.clone()).len(size / self.ids.dtype.width()).add_buffer(allocation.freeze(size));
         let item = Field::new_list_field(storage, true).into();
         let lists = ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), make_array(values.build()?), None)?;
         Ok(vec![RecordBatch::try_new(self.schema.clone(), vec![Arc::new(lists)])?])

@@ -20,7 +20,7 @@ use crate::dataset::nested::{ReplaceDepth, column, leaf_paths, outermost_list, r
 use crate::dataset::series::Series;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
-use crate::memory::Remembered;
+use crate::memory::MemoMap;
 use crate::source::Table;
 
 /// A slice of a long series is filled from a checkpoint at most this many time steps before it.
@@ -163,7 +163,7 @@ impl Filling {
         let series =
             own.is_grouped().then(|| Ok::<_, crate::Error>((own.series().clone(), own.timelines()?.lengths.clone())));
         let filled =
-            FilledSeries { filling: self.clone(), series: series.transpose()?, checkpoints: Remembered::default() };
+            FilledSeries { filling: self.clone(), series: series.transpose()?, checkpoints: MemoMap::default() };
         Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(filled)))
     }
 
@@ -192,7 +192,7 @@ struct FilledSeries {
     /// The series and their lengths. None for plain lists, which are never read in slices.
     series: Option<(Series, Arc<[u32]>)>,
     /// By row and column, the carry at each multiple of [`CHECKPOINT_STEPS`] after the start.
-    checkpoints: Remembered<(u64, usize), Arc<[Carry]>>,
+    checkpoints: MemoMap<(u64, usize), Arc<[Carry]>>,
 }
 
 impl FilledSeries {

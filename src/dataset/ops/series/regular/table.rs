@@ -17,7 +17,7 @@ use crate::dataset::scan::{locate, share, with_ranges};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::TimeSpan;
 use crate::error::Result;
-use crate::memory::Remembered;
+use crate::memory::MemoMap;
 use crate::source::{Section, Sizing, Table};
 
 /// A long series has a checkpoint about every this many time steps.
@@ -36,7 +36,7 @@ pub(super) struct RegularSeries {
     before: Timelines,
     lengths: Arc<[u32]>,
     /// The checkpoints of each series that is read in slices. The last checkpoint is the end of the series.
-    checkpoints: Remembered<u64, Arc<[Checkpoint]>>,
+    checkpoints: MemoMap<u64, Arc<[Checkpoint]>>,
     pub scattered: Option<ScatteredSeries>,
 }
 
@@ -44,7 +44,7 @@ impl RegularSeries {
     /// `lengths` are the output lengths of the series of `data`.
     pub fn new(rules: Arc<Rules>, series: &Series, data: &Dataset, lengths: Arc<[u32]>) -> Result<Self> {
         let before = data.timelines()?.clone();
-        Ok(Self { rules, series: series.clone(), before, lengths, checkpoints: Remembered::default(), scattered: None })
+        Ok(Self { rules, series: series.clone(), before, lengths, checkpoints: MemoMap::default(), scattered: None })
     }
 
     /// The output length of one series, found by reading it in slices.

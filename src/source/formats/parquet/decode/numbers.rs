@@ -15,7 +15,7 @@ use super::kernels;
 use super::plain::Plain;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::{Arena, Block, Plot, typed, typed_mut};
+use crate::memory::{Arena, ArenaBytes, Block, typed, typed_mut};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
@@ -37,7 +37,7 @@ pub fn decoder<'a>(
 
 /// Memory for decoded values, all of which must be written.
 enum Output {
-    Lasting(Plot),
+    Lasting(ArenaBytes),
     Recycled(Block),
 }
 
@@ -48,14 +48,14 @@ impl Output {
 
     fn bytes(&mut self) -> &mut [u8] {
         match self {
-            Self::Lasting(plot) => plot,
+            Self::Lasting(allocation) => allocation,
             Self::Recycled(block) => block,
         }
     }
 
     fn freeze(self, len: usize) -> Buffer {
         match self {
-            Self::Lasting(plot) => plot.freeze(len),
+            Self::Lasting(allocation) => allocation.freeze(len),
             Self::Recycled(block) => block.freeze().slice_with_length(0, len),
         }
     }

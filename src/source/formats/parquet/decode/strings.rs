@@ -19,7 +19,7 @@ use super::indices::Indices;
 use super::shape::spread_offsets;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::{Outsized, SHORT_BYTES, append_start, is_valid_text, reserve};
+use crate::memory::{LargeBytes, SHORT_BYTES, append_start, is_valid_text, reserve};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
@@ -43,7 +43,7 @@ pub fn decoder<'a>(chunk: &'a ColumnChunk) -> Option<Box<dyn ValueDecoder + 'a>>
 struct Strings<'a, T: ByteArrayType> {
     chunk: &'a ColumnChunk<'a>,
     /// The bytes of the dictionary's entries, and where each starts and ends.
-    dictionary: Option<(Outsized, Vec<[u32; 2]>)>,
+    dictionary: Option<(LargeBytes, Vec<[u32; 2]>)>,
     bytes: Vec<u8>,
     offsets: Vec<T::Offset>,
     /// Whether the values have overflowed the offset type. No more are decoded after that.
@@ -144,7 +144,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             places.push([start as u32, entries.len() as u32]);
         }
         body.skip(body.remaining())?;
-        self.dictionary = Some((Outsized::new(entries), places));
+        self.dictionary = Some((LargeBytes::new(entries), places));
         Ok(())
     }
 
@@ -176,7 +176,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             return Err(damaged("a string is not valid UTF-8"));
         }
         let offsets = OffsetBuffer::new(offsets.into());
-        let bytes = Outsized::new(bytes).freeze();
+        let bytes = LargeBytes::new(bytes).freeze();
         // SAFETY: the last offset is the length of the bytes, there is one more than null bits, and text is valid.
         Ok(Some(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, bytes, nulls) })))
     }

@@ -9,15 +9,15 @@ use crate::error::Result;
 
 /// No lock is held while a value is computed, since a waiting rayon thread may steal a job that needs the same value.
 /// So two threads may both compute it. A forked child starts with an empty map.
-pub(crate) struct Remembered<K: Send, T: Send>(PerProcess<Mutex<HashMap<K, T>>>);
+pub(crate) struct MemoMap<K: Send, T: Send>(PerProcess<Mutex<HashMap<K, T>>>);
 
-impl<K: Send, T: Send> Default for Remembered<K, T> {
+impl<K: Send, T: Send> Default for MemoMap<K, T> {
     fn default() -> Self {
         Self(PerProcess::new())
     }
 }
 
-impl<K: Eq + Hash + Send, T: Clone + Send> Remembered<K, T> {
+impl<K: Eq + Hash + Send, T: Clone + Send> MemoMap<K, T> {
     pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<T> {
         let known = self.0.get_or_make(|| Ok(Mutex::default()))?;
         let lock = || known.lock().unwrap_or_else(PoisonError::into_inner);

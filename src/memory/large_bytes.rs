@@ -1,6 +1,6 @@
 //! Large heap buffers that would exceed the budget if the allocator retained them after they are freed.
 //!
-//! glibc keeps up to twice the largest allocation at the end of each thread's heap, even through `give_back_freed`.
+//! glibc keeps up to twice the largest allocation at the end of each thread's heap, even through `trim_heap`.
 
 use std::ops::Deref;
 use std::ptr::NonNull;
@@ -12,12 +12,12 @@ use super::budget::Budget;
 use super::region::HUGE_PAGE;
 
 /// A buffer that returns its pages to the system on drop, if it is a large share of the budget for reading.
-pub(crate) struct Outsized {
+pub(crate) struct LargeBytes {
     bytes: Vec<u8>,
     releases_pages: bool,
 }
 
-impl Outsized {
+impl LargeBytes {
     pub fn new(bytes: Vec<u8>) -> Self {
         let releases_pages = bytes.len() >= HUGE_PAGE && bytes.len() as u64 > Budget::current().reading() / 2;
         Self { bytes, releases_pages }
@@ -35,7 +35,7 @@ impl Outsized {
     }
 }
 
-impl Deref for Outsized {
+impl Deref for LargeBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -44,7 +44,7 @@ impl Deref for Outsized {
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-impl Drop for Outsized {
+impl Drop for LargeBytes {
     fn drop(&mut self) {
         use super::region::WHOLE_PAGES;
         if self.releases_pages {
