@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from pyiceberg import types
 from pyiceberg.conversions import from_bytes
 from pyiceberg.io import FileIO, InputFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadataUtil
 from pyiceberg.table.name_mapping import MappedField
@@ -23,7 +24,7 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform
 
-from sheaf.errors import SheafValueError
+from sheaf.errors import DamagedFileError, SheafError, SheafValueError
 
 _CONCURRENT_READS = 16
 _SMALL_OFFSETS = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
@@ -75,7 +76,9 @@ class Planner:
         }
         for path, field in _scalar_fields(schema.fields):
             for kind, values in self._logged_values(field, files, needs_statistics):
-                columns[json.dumps([kind, *path])] = values
+                # Writers differ on whether a field counts as null where its struct is.
+                if kind != "nulls" or len(path) == 1:
+                    columns[json.dumps([kind, *path])] = values
         declared = pa.Table.from_batches([], pa.schema([self._arrow_field(field) for field in schema.fields]))
         has_snapshots_schema = schema.schema_id == written_with.schema_id
         return Plan(snapshot.snapshot_id if snapshot else None, has_snapshots_schema, declared, pa.table(columns))
@@ -90,10 +93,8 @@ class Planner:
         """The live data and delete files, oldest first."""
         storage = _Storage(self._read)
         # Format 1 has no sequence numbers, but lists the newest manifest first.
-        manifests = reversed(snapshot.manifests(storage))
-        entries = [
-            one for some in threads.map(lambda own: own.fetch_manifest_entry(storage), manifests) for one in some
-        ]
+        manifests = reversed(_manifests(snapshot, storage))
+        entries = [one for some in threads.map(lambda own: _live_entries(own, storage), manifests) for one in some]
         for file in (entry.data_file for entry in entries):
             if file.content == DataFileContent.EQUALITY_DELETES:
                 raise SheafValueError(
@@ -192,6 +193,35 @@ class Planner:
         if self._stored_names is not None:
             metadata["sheaf:stored_names"] = json.dumps(self._stored_names.get(field.field_id, []))
         return pa.field(field.name, arrow_type, field.optional, metadata)
+
+
+@contextmanager
+def _parsing(location: str) -> Iterator[None]:
+    """Names the file in pyiceberg's errors, which can be of any class."""
+    try:
+        yield
+    except SheafError:
+        raise
+    except Exception as error:
+        raise DamagedFileError(f"its file {location.rpartition('/')[2]} is damaged: {error}") from error
+
+
+# pyiceberg can take a truncated Avro file for a shorter one, so these two check what they read against its count.
+def _manifests(snapshot: Snapshot, storage: FileIO) -> list[ManifestFile]:
+    with _parsing(snapshot.manifest_list):
+        manifests = snapshot.manifests(storage)
+        if not manifests and snapshot.summary and int(snapshot.summary.get("total-data-files") or 0) > 0:
+            raise EOFError("it lists no manifests, but the snapshot has data files")
+    return manifests
+
+
+def _live_entries(manifest: ManifestFile, storage: FileIO) -> list[ManifestEntry]:
+    with _parsing(manifest.manifest_path):
+        entries = manifest.fetch_manifest_entry(storage)
+        expected = (manifest.added_files_count or 0) + (manifest.existing_files_count or 0)
+        if len(entries) < expected:
+            raise EOFError(f"it lists {len(entries)} of its {expected} files")
+    return entries
 
 
 def _sequence_number(entry: ManifestEntry) -> int:

@@ -83,6 +83,9 @@ class SheafBugError(SheafError, RuntimeError):
 
 def _wrap_cause(cause: BaseException, message: str) -> SheafError:
     """Wraps an exception from a user's function in a `SheafError` that also has its built-in class."""
+    # It has two built-in classes.
+    if isinstance(cause, DamagedFileError):
+        return DamagedFileError(message)
     # These have different constructor arguments, or would silently end an epoch.
     unfit = (UnicodeError, ExceptionGroup, StopIteration, StopAsyncIteration)
     for kind in type(cause).__mro__:

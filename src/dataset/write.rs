@@ -44,7 +44,8 @@ impl From<ParquetError> for Error {
 impl Dataset {
     /// Streams the rows to a local Parquet file, with their vocabularies, scales and other column metadata.
     ///
-    /// The write is atomic, and replaces any existing file. Overwriting a file that the dataset reads is an error.
+    /// The write is atomic, and replaces any existing file. Overwriting a file that the dataset reads is an error,
+    /// and so is a path inside a Delta or Iceberg table.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?.encode(["user.country"], &sheaf::Vocabulary::auto())?;
@@ -87,6 +88,14 @@ impl Dataset {
         }
         if crate::source::Format::of_file(path).is_some_and(|format| format != crate::source::Format::Parquet) {
             bail!(Value, "write creates a Parquet file, but this suffix is for another format; use .parquet");
+        }
+        // The table would ignore a new file until a cleanup deletes it, and be damaged by a replaced one.
+        if let Some(table) = crate::source::table_containing(path) {
+            bail!(
+                Value,
+                "write cannot change the Delta or Iceberg table '{}'; write to a path outside its folder",
+                table.display()
+            );
         }
         let Ok(target) = path.canonicalize() else { return Ok(()) };
         let is_read = self.fold(|_| false, &mut |data, inputs: Vec<bool>| {

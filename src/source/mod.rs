@@ -3,9 +3,9 @@
 //! Each module uses only those to its left:
 //!
 //! ```text
-//! request   schema   rows          storage    formats   find    foreign            files
-//! options   types    FileReader,   local or   Parquet,  which   other libraries'   all of them
-//!                    Table         remote     Arrow,    files   column types       as one table
+//! request   schema   rows          storage    formats   lake      find    foreign            files
+//! options   types    FileReader,   local or   Parquet,  Delta,    which   other libraries'   all of them
+//!                    Table         remote     Arrow,    Iceberg   files   column types       as one table
 //!                                  bytes      text
 //! ```
 
@@ -34,7 +34,7 @@ pub(crate) use self::files::notes::NOTE_PREFIX;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::files::opened::Opened;
 pub(crate) use self::formats::spill::Spill;
-pub(crate) use self::lake::Lake;
+pub(crate) use self::lake::{Lake, table_containing};
 pub(crate) use self::request::options::OpenOptions;
 pub(crate) use self::request::specs::DeclaredSpecs;
 pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};

@@ -8,6 +8,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::Fields;
+use serde_json::Value;
 
 use super::folder::TableFolder;
 use super::snapshot::{DataFile, Deletions, LoggedValues, Snapshot};
@@ -66,7 +67,7 @@ pub(super) fn metadata_number(path_in_table: &str) -> Option<u64> {
     number_in_name(path_in_table.strip_prefix("metadata/")?)
 }
 
-fn number_in_name(name: &str) -> Option<u64> {
+pub(super) fn number_in_name(name: &str) -> Option<u64> {
     let stem = without_compression(name).strip_suffix(METADATA_SUFFIX).filter(|stem| !stem.contains('/'))?;
     stem.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
 }
@@ -86,6 +87,11 @@ fn metadata_json(file: &FoundFile) -> Result<Vec<u8>> {
     read.map(|_| json).map_err(|error| error.in_file(&file.name))
 }
 
+fn table_uuid(metadata: &FoundFile) -> Result<Value> {
+    let table: Value = serde_json::from_slice(&metadata_json(metadata)?).unwrap_or_default();
+    Ok(table["table-uuid"].clone())
+}
+
 /// Only a catalog knows for certain which metadata file is current, so a folder that leaves it ambiguous is an error.
 fn current_metadata(folder: &TableFolder) -> Result<&FoundFile> {
     let numbered: Vec<(u64, &FoundFile)> =
@@ -101,13 +107,15 @@ fn current_metadata(folder: &TableFolder) -> Result<&FoundFile> {
     }
     let newest = numbered.iter().max_by_key(|(number, _)| *number);
     let &(last, file) = newest.ok_or_else(|| error!(NotFound, "this Iceberg table has no metadata file"))?;
-    // Two first files are left by a table that was dropped and created again.
-    if [0, last].iter().any(|&number| numbered.iter().filter(|(other, _)| *other == number).count() > 1) {
+    let &(first, oldest) = numbered.iter().min_by_key(|(number, _)| *number).expect("there is a newest");
+    // A table that was dropped and created again leaves two first files, or a gap if the old one deleted its own.
+    let is_repeated = |number: u64| numbered.iter().filter(|(other, _)| *other == number).count() > 1;
+    let has_gap = last - first >= numbered.len() as u64;
+    if is_repeated(0) || is_repeated(last) || (has_gap && table_uuid(oldest)? != table_uuid(file)?) {
         bail!(
             Value,
             "several metadata files of this Iceberg table may be the current one; pass the table from its catalog, or \
-             a metadata file such as '{}'",
-            file.name
+             the path of its current metadata file"
         );
     }
     Ok(file)

@@ -15,16 +15,17 @@ mod reader;
 mod snapshot;
 
 use std::cmp::Ordering;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use twox_hash::XxHash64;
 
 use self::folder::TableFolder;
 pub use self::iceberg::{IcebergPlan, IcebergRequest, set_iceberg_planner};
 use self::mapping::Mapping;
 use self::reader::LiveRows;
-use self::snapshot::{Snapshot, without_storage_details};
+use self::snapshot::{FIELD_ID, Snapshot, without_storage_details};
 use super::digest::hash_all;
 use super::formats::fragment::Fragment;
 use super::formats::parquet::{ParquetFile, SharedFooters};
@@ -33,7 +34,7 @@ use super::request::options::OpenOptions;
 use super::rows::table::Statistics;
 use super::storage::listing::{FoundFile, Listing, PlaceKind};
 use super::storage::remote::{DiskCache, RemoteFile};
-use crate::column::{Names, all_paths, prune};
+use crate::column::{Names, innermost, prune};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::try_map;
 use crate::panics::catch_bug;
@@ -55,6 +56,18 @@ impl LakeFormat {
             _ => None,
         })
     }
+}
+
+/// The folder of the Delta or Iceberg table that a local file is in, or would be in once it is created.
+pub(crate) fn table_containing(file: &Path) -> Option<PathBuf> {
+    let is_table = |folder: &&Path| {
+        let mut metadata = folder.join("metadata").read_dir().into_iter().flatten().flatten();
+        folder.join("_delta_log").is_dir()
+            || metadata.any(|entry| iceberg::number_in_name(&entry.file_name().to_string_lossy()).is_some())
+    };
+    let file = std::path::absolute(file).ok()?;
+    let existing = file.ancestors().skip(1).find_map(|folder| folder.canonicalize().ok())?;
+    existing.ancestors().find(is_table).map(Path::to_owned)
 }
 
 /// Identifies the version of a table that a dataset reads.
@@ -140,13 +153,11 @@ impl Lake {
 
     /// A hash of the version, its columns and its selected files. A copy of the table has the same hash.
     pub(in crate::source) fn fingerprint(&self) -> u64 {
-        let hash = |text: &str| XxHash64::oneshot(0, text.as_bytes());
-        let columns = all_paths(&self.snapshot.fields).into_iter().map(|path| hash(&path.join(".")));
         let files = self.selected.iter().map(|&index| &self.snapshot.files[index]).flat_map(|file| {
             let name = file.location.rsplit('/').next().unwrap_or_default();
-            [hash(name), file.size, file.deletions.as_ref().map_or(0, |deletions| deletions.count)]
+            [hash_text(name), file.size, file.deletions.as_ref().map_or(0, |deletions| deletions.count)]
         });
-        hash_all([self.snapshot.id as u64].into_iter().chain(columns).chain(files))
+        hash_all([self.snapshot.id as u64, hash_columns(&self.snapshot.fields)].into_iter().chain(files))
     }
 
     /// Reads the footers and deletion vectors of the selected files. Their readers have the `wanted` columns, or all.
@@ -206,6 +217,21 @@ struct OpenedFile {
     remote: Option<Arc<RemoteFile>>,
     parquet: ParquetFile,
     deleted: Vec<u64>,
+}
+
+fn hash_text(text: &str) -> u64 {
+    XxHash64::oneshot(0, text.as_bytes())
+}
+
+/// Field ids count, since Iceberg can drop a column and add another of the same name within one snapshot.
+fn hash_columns(fields: &Fields) -> u64 {
+    hash_all(fields.iter().flat_map(|field| {
+        let children = match innermost(field.data_type()) {
+            DataType::Struct(children) => hash_columns(children),
+            _ => 0,
+        };
+        [hash_text(field.name()), field.metadata().get(FIELD_ID).map_or(0, |id| hash_text(id)), children]
+    }))
 }
 
 /// The error for a `version` that the table does not have.

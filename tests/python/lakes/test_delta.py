@@ -288,6 +288,17 @@ def test_options_that_do_not_apply_are_errors(history):
             sheaf.Dataset(source, version=0)
 
 
+def test_write_does_not_change_a_table():
+    commit(protocol(), metadata(field("id", "long")), add("a.parquet", {"id": [1]}))
+    Path("link").symlink_to("table")
+    for path in ["table/a.parquet", "table/b.parquet", "table/new/b.parquet", "link/b.parquet"]:
+        with pytest.raises(ValueError, match=r"cannot change the Delta or Iceberg table '.*/table'"):
+            sheaf.Dataset({"id": [2]}).write(path)
+    assert sorted(path.name for path in Path("table").iterdir()) == ["_delta_log", "a.parquet"]
+    write_deltalake("table", sheaf.Dataset({"id": [2]}), mode="append")
+    assert read("table")["id"].to_pylist() == [1, 2]
+
+
 def test_the_command_takes_a_version(history):
     assert (
         run_command(["sheaf", "write", str(history), "--version", "0", "--columns", "id", "--out", "out.parquet"]) == 0

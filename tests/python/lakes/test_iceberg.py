@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from lake_tables import batches, by_id, commit_iceberg_file, iceberg_table, position_deletes, puffin_deletes, read
+from pyiceberg.manifest import DataFile
 from pyiceberg.types import LongType, StringType
 from servers import S3, serving
+from sheaf.errors import DamagedFileError
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -190,12 +192,68 @@ def test_files_of_a_table_are_read_directly_only_while_they_are_live():
             sheaf.Dataset(source)
 
 
-def test_the_folder_of_a_table_that_was_created_twice_is_ambiguous():
-    iceberg_table(IDS).append(pa.table({"id": [1]}))
+@pytest.mark.parametrize("deleted", [[], ["00000", "00001"]])
+def test_the_folder_of_a_table_that_was_created_twice_is_ambiguous(deleted):
+    dropped = iceberg_table(IDS)
+    dropped.append(pa.table({"id": [1]}))
+    dropped.append(pa.table({"id": [2]}))
+    for number in deleted:
+        next(Path("table/metadata").glob(f"{number}-*.json")).unlink()
     again = iceberg_table(IDS)
-    with pytest.raises(ValueError, match="several metadata files"):
+    with pytest.raises(ValueError, match="several metadata files") as error:
         sheaf.Dataset("table")
+    assert Path(dropped.metadata_location).name not in str(error.value)
     assert len(sheaf.Dataset(again)) == 0
+
+
+def test_a_column_that_is_dropped_and_added_again_is_other_data():
+    table = iceberg_table(pa.schema({"id": pa.int64(), "x": pa.int64()}))
+    table.append(pa.table({"id": [1, 2], "x": [1, 2]}))
+    assert len(read(table, where="x + 0 > 1", cache="cache")) == 1
+    state = sheaf.Loader(table, 1).state_dict()
+    with table.update_schema() as schema:
+        schema.delete_column("x")
+    with table.update_schema() as schema:
+        schema.add_column("x", LongType())
+    assert len(read(table, where="x + 0 > 1", cache="cache")) == 0
+    with pytest.raises(ValueError, match="open it with version="):
+        sheaf.Loader(table, 1).load_state_dict(state)
+
+
+def test_a_nested_null_count_may_leave_out_the_rows_whose_struct_is_null():
+    rows = pa.table({"id": [1, 2], "user": [{"score": 0.5}, None]})
+    written = iceberg_table(rows.schema)
+    written.append(rows)
+    (task,) = written.scan().plan_files()
+    kept = ["content", "file_path", "file_format", "partition", "record_count", "file_size_in_bytes"]
+    nulls = {written.schema().find_field("user.score").field_id: 0}
+    file = DataFile.from_args(null_value_counts=nulls, **{name: getattr(task.file, name) for name in kept})
+    file.spec_id = 0
+    Path("other").mkdir()
+    table = iceberg_table(rows.schema, "other")
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as snapshot:
+        snapshot.append_data_file(file)
+    assert read(table, where="user.score IS NULL")["id"].to_pylist() == [2]
+
+
+@pytest.mark.parametrize("pattern", ["snap-*.avro", "*-m0.avro"])
+def test_a_truncated_manifest_is_an_error_that_names_it(pattern):
+    table = iceberg_table(IDS)
+    table.append(pa.table({"id": [1]}))
+    (file,) = Path("table/metadata").glob(pattern)
+    contents = file.read_bytes()
+    # The header and each block end with the same 16 bytes.
+    header_end = contents.index(contents[-16:]) + 16
+    for size in [0, header_end]:
+        file.write_bytes(contents[:size])
+        with pytest.raises(DamagedFileError, match=file.name):
+            sheaf.Dataset(table)
+
+
+def test_write_does_not_change_a_table():
+    iceberg_table(IDS)
+    with pytest.raises(ValueError, match="outside its folder"):
+        sheaf.Dataset({"id": [1]}).write("table/data/more.parquet")
 
 
 def test_the_extra_is_named_if_pyiceberg_is_missing(history, monkeypatch):
