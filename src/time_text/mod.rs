@@ -6,7 +6,7 @@ mod periods;
 mod short_years;
 mod zone;
 
-pub(crate) use self::short_years::{ShortYears, YearPlace};
+pub(crate) use self::short_years::{ShortYears, YearPosition};
 pub(crate) use column::{Moments, moment_array, parse_column};
 pub(crate) use moment::{Moment, plain_day};
 pub(crate) use zone::Offsets;

@@ -9,7 +9,7 @@ use super::moment::Moment;
 const MONTH_DAYS: u32 = 28;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum YearPlace {
+pub(crate) enum YearPosition {
     First,
     Last,
     Ambiguous,
@@ -56,21 +56,21 @@ impl ShortYears {
     }
 
     /// The year is assumed to be last, unless the last parts look more like days than the first parts do.
-    pub fn year_place(&self) -> YearPlace {
+    pub fn year_position(&self) -> YearPosition {
         let ends_months = |parts: u128| parts.trailing_zeros() >= MONTH_DAYS && parts.ilog2() <= 31;
         let bounds_months = |parts: u128| parts == 1 << 1 || ends_months(parts);
         let span = |parts: u128| parts.ilog2() - parts.trailing_zeros();
         let Self { firsts, lasts, .. } = *self;
         if !self.fits() || firsts == 1 << 1 {
-            YearPlace::Last
+            YearPosition::Last
         } else if lasts.count_ones() >= MONTH_DAYS && firsts.count_ones() < MONTH_DAYS {
-            YearPlace::First
+            YearPosition::First
         } else if !ends_months(firsts)
             && (span(lasts) > 2 * span(firsts) || (bounds_months(lasts) && firsts.trailing_zeros() > 9))
         {
-            YearPlace::Ambiguous
+            YearPosition::Ambiguous
         } else {
-            YearPlace::Last
+            YearPosition::Last
         }
     }
 }

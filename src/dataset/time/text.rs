@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::column;
 use crate::dataset::scan::{pieces, scan};
 use crate::error::{Result, error};
-use crate::time_text::{Moment, Moments, ShortYears, YearPlace, parse_column};
+use crate::time_text::{Moment, Moments, ShortYears, YearPosition, parse_column};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -120,7 +120,7 @@ impl Dataset {
             evidence.merge(other);
             Ok(())
         })?;
-        if evidence.short_years.year_place() != YearPlace::Last {
+        if evidence.short_years.year_position() != YearPosition::Last {
             let error = error!(Value, "its years have two digits, and may come first; give the column a type of dates");
             return Err(error.in_column(path.join(".")));
         }

@@ -148,5 +148,5 @@ def test_regular_json_is_read_as_any_other(tmp_path):
 def test_a_malformed_value_among_regular_rows_is_refused(tmp_path, value):
     usual = {"[": "[1]", '"': '"a"', "t": "true"}.get(value[0], "1.5")
     (tmp_path / "a.jsonl").write_text("".join(f'{{"x":{each}}}\n' for each in [usual, usual, value, usual]))
-    with pytest.raises(sheaf.SheafError, match="line 3 is cut short or is not valid JSON"):
+    with pytest.raises(sheaf.SheafError, match="line 3 is truncated or is not valid JSON"):
         read(tmp_path / "a.jsonl")

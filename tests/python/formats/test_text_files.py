@@ -219,9 +219,9 @@ def test_a_fraction_on_the_last_line_makes_the_column_float(read):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"x": 1}\n{"x": [1, 2\n{"x": 3}\n', "line 2 is cut short"),
-        ('{"x": 1}\n{"x": "a', "line 2 is cut short"),
-        ('[{"x": 1},\n{"x": 2}', "cut short"),
+        ('{"x": 1}\n{"x": [1, 2\n{"x": 3}\n', "line 2 is truncated"),
+        ('{"x": 1}\n{"x": "a', "line 2 is truncated"),
+        ('[{"x": 1},\n{"x": 2}', "truncated"),
         ("{\"x\": 1}\n\n{'x': 2}\n", "line 3 .*not valid JSON"),
         ("[1, 2]\n", "line 1: expected a JSON object"),
         (

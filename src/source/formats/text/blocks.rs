@@ -1,4 +1,4 @@
-//! Cuts a file of text into blocks of whole records.
+//! Splits a text file into blocks of whole records.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
 use crate::source::formats::compression::decompressed;
 use crate::source::formats::wrong_type;
@@ -15,27 +15,32 @@ use crate::source::storage::blob::Blob;
 use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
-/// How much is read at a time, and so how much [`Text::start`] gives.
+/// The size of each read, and so of the slice that [`Text::start`] returns.
 const BUFFER_BYTES: usize = 64 << 10;
-/// A record that is longer than this is measured before any more of it is held.
-const TRUSTED_BYTES: usize = 8 << 20;
+/// A longer record is measured before any more of it is buffered.
+const MAX_UNMEASURED_BYTES: usize = 8 << 20;
 
-/// Stands for each byte that is not UTF-8, where those are [marked](Splitter::marking_bad_bytes).
+/// Replaces each byte that is not UTF-8, when [marking](Splitter::marking_bad_bytes) is on.
 pub(super) const NOT_UTF8: char = '\x1a';
+
+/// `as_latin1` is the `format` argument that would read the file as Latin-1.
+pub(super) fn not_utf8(line: u64, as_latin1: &str) -> Error {
+    error!(Value, "line {line} is not UTF-8 text; name its encoding, such as {as_latin1}")
+}
 
 /// Finds where records end, without parsing them.
 pub(super) trait Scanner: Clone + Send {
-    /// How many of `bytes` finish the current record, if they do. It goes on from where it last stopped.
+    /// The number of `bytes` that complete the current record, if it ends in them. Resumes where the last call stopped.
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>>;
 
-    /// Between records, gives `found` the end and the line of those at the start of `bytes` that are quick to find.
-    /// It stops at the first that ends at `enough` or later.
+    /// A fast path between records: calls `found` with the end and line of each simple record at the start of `bytes`.
+    /// Stops at the first record that ends at or after `enough`.
     fn find_plain_ends(&mut self, _bytes: &[u8], _enough: usize, _found: impl FnMut(usize, u64)) {}
 
     /// Checks that the text may end here.
     fn finish(&self) -> Result<()>;
 
-    /// The line that it has reached, from 1.
+    /// The current line, counted from 1.
     fn line(&self) -> u64;
 }
 
@@ -45,9 +50,9 @@ pub(super) struct TextBlock {
     pub text: String,
     /// Where each record ends, and its last line.
     pub ends: Vec<(usize, u64)>,
-    /// The last line of the block before it.
+    /// The last line of the previous block.
     pub line_before: u64,
-    /// The first line with a byte that [`NOT_UTF8`] stands for.
+    /// The first line in which a byte was replaced by [`NOT_UTF8`].
     pub bad_line: Option<u64>,
 }
 
@@ -63,10 +68,10 @@ impl TextBlock {
 pub(super) struct Text {
     blob: Arc<dyn Blob>,
     encoding: Option<&'static Encoding>,
-    /// The argument that would read it as Latin-1.
+    /// The `format` argument that would read the file as Latin-1.
     as_latin1: String,
     reader: BufReader<Box<dyn Read + Send>>,
-    /// How much of it has been consumed.
+    /// The number of bytes consumed.
     position: u64,
 }
 
@@ -105,7 +110,7 @@ impl Text {
     }
 }
 
-/// UTF-16 shows by its zeros: each ASCII character has one, and always on the same side.
+/// Detects UTF-16 by its zero bytes: each ASCII character has one, always on the same side.
 fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
     let (units, _) = start.as_chunks::<2>();
     let zeros = [0, 1].map(|side| units.iter().filter(|unit| unit[side] == 0).count());
@@ -117,18 +122,18 @@ fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
 pub(super) struct Splitter<S> {
     text: Text,
     scanner: S,
-    /// A second reader, which runs ahead through long records.
-    scout: Option<Text>,
+    /// A second reader, which reads ahead to measure long records.
+    lookahead: Option<Text>,
     marks_bad_bytes: bool,
     done: bool,
 }
 
 impl<S: Scanner> Splitter<S> {
     pub fn new(text: Text, scanner: S) -> Self {
-        Self { text, scanner, scout: None, marks_bad_bytes: false, done: false }
+        Self { text, scanner, lookahead: None, marks_bad_bytes: false, done: false }
     }
 
-    /// Leaves bytes that are not UTF-8 to the caller, who may not need the part that they are in.
+    /// Marks bytes that are not UTF-8 instead of failing, since they may be in a column that is never read.
     pub fn marking_bad_bytes(self) -> Self {
         Self { marks_bad_bytes: true, ..self }
     }
@@ -162,13 +167,13 @@ impl<S: Scanner> Splitter<S> {
             checked += cause.valid_up_to();
             let line = *bad_line.get_or_insert_with(|| line_at(&bytes, checked));
             if !self.marks_bad_bytes {
-                bail!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1);
+                return Err(not_utf8(line, &self.text.as_latin1));
             }
             bytes[checked] = NOT_UTF8 as u8;
         }
-        // SAFETY: it has just been validated.
+        // SAFETY: the bytes have just been validated.
         let text = unsafe { String::from_utf8_unchecked(bytes) };
-        // The decoder writes U+FFFD for bytes that mean nothing. Of its encodings, only UTF-16 has that character.
+        // The decoder writes U+FFFD for invalid bytes. Of its encodings, only UTF-16 can contain that character.
         if let Some(encoding) = self.text.encoding.filter(|&encoding| encoding != UTF_16LE && encoding != UTF_16BE)
             && let Some(at) = text.find(char::REPLACEMENT_CHARACTER)
         {
@@ -198,30 +203,31 @@ impl<S: Scanner> Splitter<S> {
             if end.is_some() {
                 return Ok(());
             }
-            if bytes.len() - start > TRUSTED_BYTES && !std::mem::replace(&mut is_measured, true) {
+            if bytes.len() - start > MAX_UNMEASURED_BYTES && !std::mem::replace(&mut is_measured, true) {
                 bytes.reserve_exact(self.measure_rest(bytes.len() - start)?);
             }
         }
     }
 
-    /// The bytes that remain of a record, of which `held` have been read.
-    fn measure_rest(&mut self, held: usize) -> Result<usize> {
-        let scout = match &mut self.scout {
-            Some(scout) => scout,
+    /// The remaining length of a record, of which `buffered` bytes have been read.
+    fn measure_rest(&mut self, buffered: usize) -> Result<usize> {
+        let lookahead = match &mut self.lookahead {
+            Some(lookahead) => lookahead,
             none => none.insert(Text::open(&self.text.blob, self.text.encoding, String::new())?),
         };
-        let behind = self.text.position - scout.position;
-        scout.position += io::copy(&mut scout.reader.by_ref().take(behind), &mut io::sink()).map_err(unreadable)?;
+        let behind = self.text.position - lookahead.position;
+        lookahead.position +=
+            io::copy(&mut lookahead.reader.by_ref().take(behind), &mut io::sink()).map_err(unreadable)?;
         let mut scanner = self.scanner.clone();
         let mut rest = 0;
         loop {
-            let ahead = scout.peek()?;
+            let ahead = lookahead.peek()?;
             let end = scanner.find_end(ahead)?;
             let len = end.unwrap_or(ahead.len());
-            scout.consume(len);
+            lookahead.consume(len);
             rest += len;
-            // A record also holds the line break before or after it.
-            if held + rest > MAX_LINE_BYTES + 2 {
+            // A record also contains the line break before or after it.
+            if buffered + rest > MAX_LINE_BYTES + 2 {
                 bail!(Limit, "line {}: a line or a row is longer than the limit of 256 MiB", self.scanner.line());
             }
             if end.is_some() || len == 0 {

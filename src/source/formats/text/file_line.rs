@@ -1,4 +1,4 @@
-//! A line of a file, for errors and warnings to name.
+//! A line of a file, for errors and warnings.
 
 use crate::error::{Error, error};
 use crate::source::storage::listing::FoundFile;
@@ -16,8 +16,8 @@ impl FileLine {
         error!(Value, "line {}: {message}", self.line).in_file(&files[self.file].name)
     }
 
-    pub fn warning(self, files: &[&FoundFile], cause: impl std::fmt::Display, cure: &str) -> Warning {
-        Warning::new(WarningKind::Data, format_args!("line {}: {cause}", self.line), cure)
+    pub fn warning(self, files: &[&FoundFile], cause: impl std::fmt::Display, hint: &str) -> Warning {
+        Warning::new(WarningKind::Data, format_args!("line {}: {cause}", self.line), hint)
             .in_file(&files[self.file].name)
     }
 }

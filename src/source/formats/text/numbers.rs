@@ -1,4 +1,4 @@
-//! Numbers in text, and the one type that holds all those of a column.
+//! Numbers in text, and the type that fits all the numbers of a column.
 
 use std::borrow::Cow;
 
@@ -11,16 +11,16 @@ pub(super) struct Numbers {
     negative: bool,
     past_int64: bool,
     past_uint64: bool,
-    /// An integer that a float would change.
+    /// Whether an integer cannot be represented exactly as a float.
     inexact: bool,
 }
 
 impl Numbers {
-    /// Notes a valid number as Rust spells it.
+    /// Records a valid number in Rust's syntax.
     #[inline]
     pub fn add(&mut self, number: &[u8]) {
         let digits = &number[usize::from(matches!(number, [b'-' | b'+', ..]))..];
-        // Beside a fraction, only a long integer matters.
+        // Once there is a fraction, only a long integer can affect the type.
         if (self.fraction && digits.len() <= 15) || !digits.iter().all(u8::is_ascii_digit) {
             self.fraction = true;
             return;
@@ -49,7 +49,7 @@ impl Numbers {
         self.inexact |= other.inexact;
     }
 
-    /// The type that holds them all without loss, if there is one.
+    /// The type that represents all the numbers without loss, if there is one.
     pub fn data_type(self) -> Option<DataType> {
         match self {
             Self { fraction: false, past_int64: false, .. } => Some(DataType::Int64),
@@ -59,8 +59,8 @@ impl Numbers {
     }
 }
 
-/// A cell's number as Rust spells it, where `mark` comes before the fraction and the other mark, a space
-/// or an apostrophe may come between thousands. Zeros in front, as in `007`, make it no number.
+/// Rewrites a number in Rust's syntax. `mark` is the decimal mark. The other mark, a space or an apostrophe may
+/// separate thousands. A cell with leading zeros, such as `007`, is not a number.
 pub(super) fn plain_number(cell: &str, mark: char) -> Option<Cow<'_, str>> {
     let unsigned = cell.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(cell);
     if !unsigned.starts_with(|first: char| first.is_ascii_digit() || first == mark) {

@@ -1,4 +1,4 @@
-//! A row that holds the sums of the others, as spreadsheets put below a table or above it.
+//! Detects a row of totals, which spreadsheets put below or above a table.
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
@@ -11,7 +11,7 @@ use crate::source::storage::listing::FoundFile;
 
 /// A total may be followed by an average, or by a note.
 const LAST_ROWS: usize = 3;
-/// With fewer rows than this, a sum with no label may well be chance.
+/// With fewer rows than this, an unlabelled sum may be a coincidence.
 const MIN_UNLABELLED_ROWS: u64 = 8;
 
 const WORDS: [&str; 26] = [
@@ -60,20 +60,20 @@ fn is_note(cell: &str) -> bool {
     cell.starts_with(['©', '*']) || start.is_some_and(|start| NOTES.contains(&start.as_str()))
 }
 
-/// The place of the last digit of a number, up to 1.
-fn last_place(value: f64) -> f64 {
+/// The unit of a number's last digit, such as 0.01 for 2.35. At most 1.
+fn last_digit_unit(value: f64) -> f64 {
     0.1f64.powi(value.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32))
 }
 
-/// Looks at the rows of each file in turn.
+/// Checks the rows of each file in turn.
 #[derive(Default)]
 pub struct Totals {
     options: CsvOptions,
     file: usize,
     rows: u64,
-    /// For each column of numbers.
+    /// One per numeric column.
     sums: Vec<Sum>,
-    /// For each column.
+    /// One per column.
     nulls: Vec<usize>,
     first: Option<Row>,
     last: Vec<Row>,
@@ -84,7 +84,7 @@ pub struct Totals {
 struct Total {
     file: usize,
     row: u64,
-    /// How many rows are left from it on, unless it is above the others.
+    /// The number of rows from this one to the end. None if it is the first row.
     rows_to_end: Option<usize>,
     is_note: bool,
 }
@@ -98,7 +98,7 @@ struct Sum {
 }
 
 impl Sum {
-    /// A `times` of -1 takes the value out again.
+    /// A `times` of -1 removes the value.
     fn add(&mut self, value: f64, times: f64) {
         self.total += times * value;
         self.magnitude += times * value.abs();
@@ -106,7 +106,7 @@ impl Sum {
         self.nonzero += times * f64::from(value != 0.0);
     }
 
-    /// In several sums at once, which do not wait for each other.
+    /// Uses several independent accumulators, so that the additions overlap.
     fn add_all(&mut self, values: &[f64]) {
         let (blocks, rest) = values.as_chunks::<4>();
         let mut totals = [0.0; 4];
@@ -128,11 +128,11 @@ impl Sum {
 struct Row {
     numbers: Vec<Option<f64>>,
     is_labelled: bool,
-    /// Whether it has a cell of text or an empty one, where a label could stand.
+    /// Whether the row has a text cell or an empty one, where a label could go.
     has_room: bool,
-    /// The columns of text or dates in which it has nothing.
+    /// The text or date columns that are null in this row.
     empty_labels: Vec<usize>,
-    /// Whether it has only a note, such as the source, in the first of several cells.
+    /// Whether the row's only value is a note, such as the source, in the first of several cells.
     is_note: bool,
 }
 
@@ -169,7 +169,7 @@ impl Totals {
             };
             let mut texts = batch.columns().iter().filter_map(|column| column.as_string_opt::<i32>());
             Row {
-                empty_labels: (0..batch.num_columns()).filter(|&place| is_empty_label(batch.column(place))).collect(),
+                empty_labels: (0..batch.num_columns()).filter(|&index| is_empty_label(batch.column(index))).collect(),
                 is_note: lone_text.is_some_and(|column| is_note(column.value(at))),
                 numbers: numbers.iter().map(|column| column.is_valid(at).then(|| column.value(at))).collect(),
                 is_labelled: texts.any(|column| is_total_label(column.value(at))),
@@ -214,7 +214,7 @@ impl Totals {
         for (row, number) in self.last.iter().rev().zip((0..self.rows).rev()) {
             before = without(&before, row);
             let is_last = number + 1 == self.rows;
-            let lacks_label = is_last && row.empty_labels.iter().any(|&place| self.nulls[place] == 1);
+            let lacks_label = is_last && row.empty_labels.iter().any(|&index| self.nulls[index] == 1);
             only_notes &= row.is_note;
             if only_notes
                 || row.is_labelled_total(&before)
@@ -237,30 +237,35 @@ impl Totals {
 }
 
 impl Row {
+    /// Each non-null number, with the sum of its column.
+    fn with_sums<'a>(&'a self, sums: &'a [Sum]) -> impl Iterator<Item = (f64, &'a Sum)> {
+        self.numbers.iter().zip(sums).filter_map(|(value, sum)| Some(((*value)?, sum)))
+    }
+
     /// A total may be rounded, may be an average, and may follow subtotals, which count each row again.
     fn is_labelled_total(&self, others: &[Sum]) -> bool {
         let is_near = |value: f64, expected: f64| (value - expected).abs() < 0.002 * expected.abs();
         let is_sum = |(value, sum): (f64, &Sum)| {
-            // Each of the rows may have been rounded on its own.
-            let slack = (last_place(value) * (sum.count + 1.0) / 2.0).min(0.05 * value.abs());
+            // Each row may have been rounded separately.
+            let slack = (last_digit_unit(value) * (sum.count + 1.0) / 2.0).min(0.05 * value.abs());
             let is_rounded = (value - sum.total).abs() < slack;
             sum.nonzero >= 2.0
                 && (is_rounded || is_near(value, sum.total) || (sum.count >= 4.0 && is_near(value, sum.total / 2.0)))
         };
-        // An ordinary row is often near the mean in some column, so that must hold in all.
+        // An ordinary row is often near the mean in some column, so require that in every column.
         let is_mean = |(value, sum): (f64, &Sum)| sum.count >= 4.0 && is_near(value, sum.total / sum.count);
-        let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
+        let filled = || self.with_sums(others);
         self.is_labelled && (filled().any(is_sum) || (filled().next().is_some() && filled().all(is_mean)))
     }
 
     fn has_only_sums(&self, others: &[Sum]) -> bool {
-        let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
+        let filled = || self.with_sums(others);
         filled().any(|(_, sum)| sum.nonzero >= 2.0)
             && filled().all(|(value, sum)| (value - sum.total).abs() <= 1e-6 * value.abs())
     }
 
     fn is_bare_total(&self, others: &[Sum]) -> bool {
-        let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
+        let filled = || self.with_sums(others);
         let matches = |&(value, sum): &(f64, &Sum)| {
             let stands_out = sum.nonzero >= 3.0 && value.abs() * sum.count > 4.0 * sum.magnitude;
             stands_out && (value - sum.total).abs() < 1e-6 * value.abs()

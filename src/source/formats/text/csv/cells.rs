@@ -1,4 +1,4 @@
-//! What the cells of one column allow it to be, and their conversion once that is settled.
+//! Infers the possible types of one column's cells, and converts them once the type is resolved.
 
 use std::net::Ipv4Addr;
 use std::str::FromStr;
@@ -9,26 +9,26 @@ use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
-use super::doubts::{CellKind, CellKinds, Pairs};
+use super::ambiguity::{CellKind, CellKinds, CommaPairs};
 use super::plain::Plain;
-use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
+use super::syntax::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, parse_bool, trimmed};
 use crate::error::Result;
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
 use crate::time_text::{Moment, Moments, ShortYears, moment_array};
 
-/// Two ways to read a column: with a decimal point or a comma, or with months or days first.
+/// Two ways to parse a column: with a decimal point or comma, or with the month or the day first.
 #[derive(Clone, Default)]
-pub(super) struct Readings {
-    /// A cell that fits neither.
+pub(super) struct Interpretations {
+    /// Whether a cell fits neither.
     pub neither: bool,
-    /// The first cell that fits only that reading.
+    /// For each interpretation, the first cell that fits only that one.
     pub only: [Option<Example>; 2],
     /// The first cell that fits both, with different values.
     pub differs: Option<Example>,
 }
 
-impl Readings {
+impl Interpretations {
     fn add<T: PartialEq>(&mut self, values: &[Option<T>; 2], cell: &str, file_line: FileLine) {
         let first = match values {
             [None, None] => return self.neither = true,
@@ -50,7 +50,7 @@ impl Readings {
         }
     }
 
-    /// The one reading that every cell fits, if only one does.
+    /// The interpretation that every cell fits, if there is exactly one.
     pub fn proven(&self) -> Option<bool> {
         (!self.neither && self.only[0].is_some() != self.only[1].is_some()).then_some(self.only[1].is_some())
     }
@@ -59,30 +59,30 @@ impl Readings {
 #[derive(Clone, Default)]
 pub(super) struct Cells {
     pub has_values: bool,
-    pub not_truth: bool,
-    pub as_numbers: Readings,
+    pub not_bool: bool,
+    pub as_numbers: Interpretations,
     pub numbers: [Numbers; 2],
-    pub as_moments: Readings,
+    pub as_moments: Interpretations,
     pub moments: Moments,
     pub short_years: ShortYears,
-    pub pairs: Pairs,
-    /// Whether a cell is no IP address. Some of those look like numbers with dots between thousands.
+    pub pairs: CommaPairs,
+    /// Whether a cell is not an IP address. Some addresses look like numbers with dots between thousands.
     pub not_address: bool,
     /// The first cell that is not null.
     pub first: Option<Example>,
     pub kinds: CellKinds,
     pub formats: NumberFormats,
-    /// Whether a cell is a number or a null only once its formatting is undone.
+    /// Whether a cell is a number or a null only once its formatting is removed.
     pub is_formatted: bool,
 }
 
-/// What stands around the numbers of a column.
+/// The symbols around the numbers of a column.
 #[derive(Clone, Default)]
 pub(super) struct NumberFormats {
     pub percent: Option<Example>,
     /// The first cell with each of the first two currencies.
     pub currencies: Vec<(char, Example)>,
-    /// Whether there is a number that could not be a pair, as `(1,5)` could.
+    /// Whether there is a number that could not also be a tuple, as `(1,5)` could.
     pub has_no_pair: bool,
 }
 
@@ -161,7 +161,7 @@ impl Cells {
         self.first.get_or_insert_with(|| Example { file_line, cell: cell.chars().take(40).collect() });
         self.not_address = self.not_address || cell.parse::<Ipv4Addr>().is_err();
         self.short_years.add(cell);
-        self.not_truth = self.not_truth || truth(cell).is_none();
+        self.not_bool = self.not_bool || parse_bool(cell).is_none();
         if !self.as_numbers.neither {
             let mut plain = MARKS.map(|mark| plain_number(cell, mark));
             if plain.iter().any(Option::is_some) {
@@ -195,7 +195,7 @@ impl Cells {
             _ if self.kinds.is_plainly_text() => CellKind::Text,
             _ if number_in(cell).is_some() => CellKind::Number,
             _ if Moment::parse(cell).is_some() => CellKind::Date,
-            _ if truth(cell).is_some() => CellKind::Truth,
+            _ if parse_bool(cell).is_some() => CellKind::Bool,
             _ if is_code(cell) => CellKind::Code,
             _ => CellKind::Text,
         }
@@ -203,7 +203,7 @@ impl Cells {
 
     pub fn merge(&mut self, later: Self) {
         self.has_values |= later.has_values;
-        self.not_truth |= later.not_truth;
+        self.not_bool |= later.not_bool;
         self.as_numbers.merge(later.as_numbers);
         self.as_moments.merge(later.as_moments);
         self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
@@ -218,7 +218,7 @@ impl Cells {
     }
 }
 
-/// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.
+/// Converts cells that all fit `data_type`. `second` selects the second of their [`Interpretations`].
 pub(super) fn convert<'a>(
     cells: impl ExactSizeIterator<Item = &'a str>,
     data_type: &DataType,
@@ -227,7 +227,7 @@ pub(super) fn convert<'a>(
 ) -> Result<ArrayRef> {
     let cells = cells.map(|cell| Some(trimmed(cell)).filter(|cell| !is_null(cell)));
     Ok(match data_type {
-        DataType::Boolean => Arc::new(cells.map(|cell| truth(cell?)).collect::<BooleanArray>()),
+        DataType::Boolean => Arc::new(cells.map(|cell| parse_bool(cell?)).collect::<BooleanArray>()),
         DataType::Int64 => {
             Arc::new(array_of::<Int64Type>(cells.map(|cell| number(cell?, second, percent_as_fraction))))
         }
@@ -253,8 +253,8 @@ pub(super) fn convert_year_first<'a>(
 /// The value of a cell that is known to be a number.
 #[inline(always)]
 fn number<T: FromStr>(cell: &str, has_decimal_comma: bool, percent_as_fraction: bool) -> Option<T> {
-    let as_spelled = if has_decimal_comma { None } else { cell.parse().ok() };
-    as_spelled.or_else(|| {
+    let unformatted = if has_decimal_comma { None } else { cell.parse().ok() };
+    unformatted.or_else(|| {
         let mark = MARKS[usize::from(has_decimal_comma)];
         let formatted = || Formatted::of(cell)?.plain(mark, percent_as_fraction).map(Into::into);
         plain_number(cell, mark).or_else(formatted)?.parse().ok()

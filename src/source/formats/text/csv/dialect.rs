@@ -1,24 +1,24 @@
-//! Finds a file's separator.
+//! Detects a file's separator.
 
 use csv_nose::{Quote, SampleSize, Sniffer};
 use memchr::memmem;
 
-use super::spelling::is_value;
+use super::syntax::is_value;
 use crate::source::request::text_options::{CsvOptions, Separator};
 
 pub(super) const SEPARATORS: [u8; 4] = *b",;\t|";
 
-/// How many rows are looked at.
+/// The number of rows sampled.
 pub(super) const SAMPLE_ROWS: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
     pub separator: u8,
-    /// Whether the separator stands twice between cells. No writer of such files quotes them.
+    /// Whether the separator appears twice between cells. No writer of such files quotes cells.
     pub is_doubled: bool,
     /// Whether any run of spaces and tabs is one separator.
     pub is_aligned: bool,
-    /// Whether a space follows each separator, and is no part of the next cell.
+    /// Whether a space follows each separator, and is not part of the next cell.
     pub is_padded: bool,
     pub quotes: bool,
     /// Whether a backslash within quotes makes the next quote or backslash plain text.
@@ -29,7 +29,7 @@ impl Dialect {
     pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
         let mut lines = first_lines(start);
         if lines.len() > 2 && !start.ends_with(b"\n") {
-            // It may be cut short.
+            // The last line may be truncated.
             lines.pop();
         }
         let separator = match options.separator {
@@ -57,7 +57,7 @@ impl Dialect {
         byte == self.separator || (self.is_aligned && byte == b'\t')
     }
 
-    /// How many bytes stand between cells.
+    /// The number of bytes between cells.
     pub fn separator_len(self) -> usize {
         1 + usize::from(self.is_doubled)
     }
@@ -68,7 +68,7 @@ fn first_lines(start: &[u8]) -> Vec<&[u8]> {
     lines.take(SAMPLE_ROWS).collect()
 }
 
-/// Whether rows are an id, `::` and more cells, as MovieLens' are. Names in code and IPv6 addresses have `::` too.
+/// Whether rows are an id, `::` and more cells, as in MovieLens. Names in code and IPv6 addresses contain `::` too.
 fn has_double_colons(lines: &[&[u8]]) -> bool {
     let cells = |line: &[u8]| memmem::find_iter(line, b"::").count() + 1;
     let is_row = |line: &&[u8]| {
@@ -77,11 +77,11 @@ fn has_double_colons(lines: &[&[u8]]) -> bool {
     };
     let Some((first, rest)) = lines.split_first() else { return false };
     let has_usual = SEPARATORS.iter().any(|usual| lines.iter().all(|line| line.contains(usual)));
-    // The first may be a header.
+    // The first line may be a header.
     !has_usual && cells(first) > 2 && if rest.is_empty() { is_row(first) } else { rest.iter().all(is_row) }
 }
 
-/// The parts of a line between the bytes that separate, outside quotes.
+/// Splits a line at the separators that are outside quotes.
 fn cells_of(line: &[u8], separates: impl Fn(u8) -> bool) -> impl Iterator<Item = &[u8]> {
     let mut is_quoted = false;
     line.split(move |&byte| {
@@ -100,7 +100,7 @@ fn is_padded(lines: &[&[u8]], separator: u8) -> bool {
     separator != b' ' && rows.iter().filter(|row| has_padding(row)).count() > 1 && rows[1..].iter().all(has_padding)
 }
 
-/// The cells of each line but the notes, if runs of spaces cut all into as many.
+/// The cells of each line except leading comments, if runs of spaces split every line into the same number.
 fn aligned_cells<'a>(lines: &[&'a [u8]]) -> Option<Vec<Vec<&'a [u8]>>> {
     let cells = |line: &&'a [u8]| cells_of(line, |byte| b" \t".contains(&byte)).filter(|it| !it.is_empty()).collect();
     let rows: Vec<Vec<&[u8]>> = lines.iter().skip_while(|line| line.starts_with(b"#")).map(cells).collect();
@@ -128,42 +128,42 @@ fn has_quoted_names_between_spaces(lines: &[&[u8]]) -> bool {
     !has_usual && names.len() > 1 && names.iter().all(|name| matches!(name, [b'"', .., b'"']))
 }
 
-fn cut<'a>(lines: &[&'a [u8]], separator: u8) -> Vec<Vec<&'a [u8]>> {
+fn split_lines<'a>(lines: &[&'a [u8]], separator: u8) -> Vec<Vec<&'a [u8]>> {
     lines.iter().map(|line| cells_of(line, |byte| byte == separator).collect()).collect()
 }
 
-fn has_value(row: &[&[u8]], place: usize) -> bool {
-    row.get(place).is_some_and(|cell| str::from_utf8(cell).is_ok_and(|cell| is_value(cell.trim().trim_matches('"'))))
+fn has_value(row: &[&[u8]], index: usize) -> bool {
+    row.get(index).is_some_and(|cell| str::from_utf8(cell).is_ok_and(|cell| is_value(cell.trim().trim_matches('"'))))
 }
 
-/// Whether most of the `rows` have a number or a date at `place`.
-fn has_values(rows: &[Vec<&[u8]>], place: usize) -> bool {
-    2 * rows.iter().filter(|row| has_value(row, place)).count() > rows.len()
+/// Whether most of the `rows` have a number or a date at `index`.
+fn has_values(rows: &[Vec<&[u8]>], index: usize) -> bool {
+    2 * rows.iter().filter(|row| has_value(row, index)).count() > rows.len()
 }
 
-/// The separator that cuts all lines alike, and leaves a column of numbers with commas in them.
+/// The separator that splits all lines into the same number of cells, and leaves a column of numbers with commas.
 fn with_decimal_commas(lines: &[&[u8]]) -> Option<u8> {
     SEPARATORS[1..].iter().copied().filter(|one| lines.first().is_some_and(|first| first.contains(one))).find(|&one| {
-        let rows = cut(lines, one);
+        let rows = split_lines(lines, one);
         let width = rows[0].len();
         let data = &rows[usize::from(rows.len() > 1)..];
-        let has_commas = |place: usize| data.iter().any(|row| row[place].contains(&b',') && has_value(row, place));
+        let has_commas = |index: usize| data.iter().any(|row| row[index].contains(&b',') && has_value(row, index));
         width > 1
             && rows.iter().all(|row| row.len() == width)
-            && (0..width).any(|place| has_commas(place) && has_values(data, place))
+            && (0..width).any(|index| has_commas(index) && has_values(data, index))
     })
 }
 
-/// Whether the first line names one column whose cells hold the `separator`, and is no title above a table.
+/// Whether the first line names a single column whose cells contain the `separator`, and is not a table's title.
 fn is_one_column(start: &[u8], lines: &[&[u8]], separator: u8, options: &CsvOptions) -> bool {
     let [name, _, ..] = *lines else { return false };
     let has_several = cells_of(name, |byte| SEPARATORS.contains(&byte)).count() > 1;
     if !b";|".contains(&separator) || has_several || name.starts_with(b"#") || options.skip.is_some() {
         return false;
     }
-    let rows = cut(&lines[1..], separator);
-    let of_values: Vec<usize> = (0..rows[0].len()).filter(|&place| has_values(&rows[1..], place)).collect();
-    let has_own_header = of_values.iter().any(|&place| !has_value(&rows[0], place));
+    let rows = split_lines(&lines[1..], separator);
+    let of_values: Vec<usize> = (0..rows[0].len()).filter(|&index| has_values(&rows[1..], index)).collect();
+    let has_own_header = of_values.iter().any(|&index| !has_value(&rows[0], index));
     let after_name = memmem::find(start, name).map_or(&[][..], |at| &start[at + name.len()..]);
     let stands_apart = after_name.starts_with(b"\n\n") || after_name.starts_with(b"\r\n\r\n");
     let is_word = !name.contains(&b' ');
@@ -175,12 +175,12 @@ fn is_one_column(start: &[u8], lines: &[&[u8]], separator: u8, options: &CsvOpti
 }
 
 fn sniff_separator(start: &[u8]) -> u8 {
-    // The sniffer takes any character that recurs for a separator, even in a file of one column.
+    // The sniffer treats any recurring character as a separator, even in a one-column file.
     let lines = first_lines(start);
     let count = |separator: &u8| lines.iter().filter(|line| line.contains(separator)).count();
     let in_first = |separator: &u8| lines.first().is_some_and(|first| first.contains(separator));
     let likely: Vec<u8> = SEPARATORS.into_iter().filter(|one| in_first(one) || 2 * count(one) > lines.len()).collect();
-    // One that is in a title and in decimals, but not in the header between them, is no separator.
+    // A character that is in a title and in decimals, but not in the header between them, is not a separator.
     let unbroken = |one: &&u8| lines.iter().skip_while(|line| !line.contains(one)).all(|line| line.contains(one));
     match (&likely[..], &likely.iter().filter(unbroken).collect::<Vec<_>>()[..]) {
         ([], _) => return b',',

@@ -1,9 +1,9 @@
-//! Passes over the last rows of a file.
+//! Skips the last rows of a file.
 
 use std::collections::VecDeque;
 
 use crate::source::formats::text::blocks::TextBlock;
-use crate::source::formats::text::grammar::Blocks;
+use crate::source::formats::text::format::Blocks;
 
 /// `blocks` without their last `count` rows, not counting empty ones.
 pub(super) fn without_last_rows(mut blocks: Blocks, count: usize, separator: u8) -> Blocks {

@@ -1,25 +1,25 @@
-//! Tells a header from a first row of data, and finds rows of units under it, by the rows that follow.
+//! Distinguishes a header from a first row of data, and detects rows of units under it, from the rows that follow.
 
 use std::collections::HashSet;
 
 use super::rows::Row;
-use super::spelling::{is_code, is_null, number_in, trimmed, truth};
+use super::syntax::{is_code, is_null, number_in, parse_bool, trimmed};
 use crate::source::request::text_options::CsvOptions;
 use crate::time_text::Moment;
 
-/// A header has no more rows of units or types under it than this.
+/// The most rows of units or types that a header can have under it.
 const MAX_UNIT_ROWS: usize = 3;
-/// Fewer rows than this do not show what range a column has.
+/// Fewer rows than this do not show a column's range.
 const MIN_ROWS_FOR_RANGE: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FirstRow {
-    /// It has names above numbers or dates.
+    /// The row has names above numbers or dates.
     Header,
-    /// Nothing tells, as when all is text. It is then the header.
+    /// There is no evidence, as when every cell is text. The row is then taken as the header.
     Text,
     Data,
-    /// It has numbers that could name the columns.
+    /// The row has numbers that could be column names.
     Ambiguous,
 }
 
@@ -28,15 +28,15 @@ enum Cell {
     Null,
     Number(f64),
     Date,
-    Truth,
+    Bool,
     Text,
 }
 
 impl Cell {
-    fn of(row: Row, place: usize, options: &CsvOptions) -> Self {
-        match trimmed(row.cell(place)) {
+    fn of(row: Row, index: usize, options: &CsvOptions) -> Self {
+        match trimmed(row.cell(index)) {
             cell if is_null(cell) || options.null_words().any(|word| word == cell) => Self::Null,
-            cell if truth(cell).is_some() => Self::Truth,
+            cell if parse_bool(cell).is_some() => Self::Bool,
             cell => match number_in(cell).or_else(|| cell.parse::<u64>().ok().map(|id| id as f64)) {
                 Some(number) => Self::Number(number),
                 None if Moment::parse(cell).is_some() => Self::Date,
@@ -54,9 +54,9 @@ impl Cell {
     }
 }
 
-/// The cells of a column that are not null, if they are values of one kind, but for a stray one in ten.
-fn values_in(rows: &[Row], place: usize, options: &CsvOptions) -> Option<Vec<Cell>> {
-    let cells = rows.iter().map(|&row| Cell::of(row, place, options)).filter(|cell| *cell != Cell::Null);
+/// The non-null cells of a column, if at least nine in ten are values of one kind.
+fn values_in(rows: &[Row], index: usize, options: &CsvOptions) -> Option<Vec<Cell>> {
+    let cells = rows.iter().map(|&row| Cell::of(row, index, options)).filter(|cell| *cell != Cell::Null);
     let mut cells: Vec<Cell> = cells.collect();
     let count = cells.len();
     let usual = *cells.iter().rfind(|cell| **cell != Cell::Text)?;
@@ -65,21 +65,21 @@ fn values_in(rows: &[Row], place: usize, options: &CsvOptions) -> Option<Vec<Cel
 }
 
 pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
-    let cell = |place: usize| Cell::of(first, place, options);
-    let recurs = |place: usize| rest.iter().any(|row| trimmed(row.cell(place)) == trimmed(first.cell(place)));
-    let filled: Vec<usize> = (0..first.len()).filter(|&place| cell(place) != Cell::Null).collect();
-    let texts: Vec<usize> = filled.iter().copied().filter(|&place| cell(place) == Cell::Text).collect();
+    let cell = |index: usize| Cell::of(first, index, options);
+    let recurs = |index: usize| rest.iter().any(|row| trimmed(row.cell(index)) == trimmed(first.cell(index)));
+    let filled: Vec<usize> = (0..first.len()).filter(|&index| cell(index) != Cell::Null).collect();
+    let texts: Vec<usize> = filled.iter().copied().filter(|&index| cell(index) == Cell::Text).collect();
     if texts.len() == filled.len() {
-        let is_above_values = |&place: &usize| values_in(rest, place, options).is_some();
+        let is_above_values = |&index: &usize| values_in(rest, index, options).is_some();
         return if texts.iter().any(is_above_values) { FirstRow::Header } else { text_row(first, rest, options) };
     }
     // pandas numbers the columns that have no names.
-    if filled.iter().enumerate().all(|(number, &place)| trimmed(first.cell(place)) == number.to_string()) {
-        // As a list of edges does, whose nodes are numbered from 0.
+    if filled.iter().enumerate().all(|(number, &index)| trimmed(first.cell(index)) == number.to_string()) {
+        // An edge list whose nodes are numbered from 0 starts the same way.
         let has_only_ids = rest.iter().all(|row| row.iter().all(|cell| trimmed(cell).parse::<u64>().is_ok()));
-        let goes_on = |next: &str| next == "1" || (next == "0" && first.len() > 1);
-        let counts_on = (first.len() == 1 || has_only_ids) && rest.first().is_some_and(|row| goes_on(row.cell(0)));
-        let is_like_data = filled.len() == first.len() && (counts_on || filled.iter().all(|&place| recurs(place)));
+        let continues = |next: &str| next == "1" || (next == "0" && first.len() > 1);
+        let counts_on = (first.len() == 1 || has_only_ids) && rest.first().is_some_and(|row| continues(row.cell(0)));
+        let is_like_data = filled.len() == first.len() && (counts_on || filled.iter().all(|&index| recurs(index)));
         return if is_like_data && filled.len() < 4 { FirstRow::Ambiguous } else { FirstRow::Header };
     }
     let Evidence { mut names, alike, numbers, outliers, has_years_below, near } =
@@ -102,7 +102,7 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
     if names > 0 {
         let are_names = alike <= names || is_ordered || are_years || are_outliers;
         if are_names { FirstRow::Header } else { FirstRow::Ambiguous }
-    } else if texts.iter().any(|&place| recurs(place)) || numbers.len() < alike {
+    } else if texts.iter().any(|&index| recurs(index)) || numbers.len() < alike {
         FirstRow::Data
     } else if are_years || (counts && numbers.len() > 3) {
         let falls = numbers.len() > 1 && numbers.is_sorted_by(|a, b| a > b);
@@ -115,22 +115,22 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
     }
 }
 
-/// What a first row is that has only text and nulls, and no text above numbers or dates.
+/// Classifies a first row that has only text and nulls, and no text above numbers or dates.
 fn text_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
-    let cell = |place: usize| trimmed(first.cell(place));
-    // A row that is the same in all of several columns may be the header again.
+    let cell = |index: usize| trimmed(first.cell(index));
+    // A row that is identical in all of several columns may be a repeated header.
     let others = || rest.iter().filter(|row| first.len() == 1 || !row.iter().eq(first.iter()));
-    let repeats = |place: usize| others().filter(|row| trimmed(row.cell(place)) == cell(place)).count();
-    let is_of_classes = |place: usize| {
-        let distinct: HashSet<&str> = rest.iter().map(|row| row.cell(place)).collect();
+    let repeats = |index: usize| others().filter(|row| trimmed(row.cell(index)) == cell(index)).count();
+    let is_of_classes = |index: usize| {
+        let distinct: HashSet<&str> = rest.iter().map(|row| row.cell(index)).collect();
         rest.len() < MIN_ROWS_FOR_RANGE || 2 * distinct.len() <= rest.len()
     };
     let (nulls, texts): (Vec<usize>, Vec<usize>) =
-        (0..first.len()).partition(|&place| Cell::of(first, place, options) == Cell::Null);
-    // pandas leaves the name of an index empty, and that has several columns if it has several levels.
+        (0..first.len()).partition(|&index| Cell::of(first, index, options) == Cell::Null);
+    // pandas leaves the name of an index empty, and a multi-level index has several columns.
     let corner = first.iter().take_while(|cell| cell.is_empty()).count();
-    let lacks_value = nulls.iter().any(|&place| place >= corner && values_in(rest, place, options).is_some());
-    let most = texts.iter().filter(|&&place| is_of_classes(place)).map(|&place| repeats(place)).max().unwrap_or(0);
+    let lacks_value = nulls.iter().any(|&index| index >= corner && values_in(rest, index, options).is_some());
+    let most = texts.iter().filter(|&&index| is_of_classes(index)).map(|&index| repeats(index)).max().unwrap_or(0);
     match (most + usize::from(lacks_value), first.len()) {
         (0, _) | (1, 1) => FirstRow::Text,
         (1, _) | (_, 1) => FirstRow::Ambiguous,
@@ -141,27 +141,27 @@ fn text_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
 /// How the cells of a first row compare with the columns of values under them.
 #[derive(Default)]
 struct Evidence {
-    /// How many are of another kind than their column, and how many of the same.
+    /// The number of cells whose kind differs from their column's, and the number whose kind matches.
     names: usize,
     alike: usize,
-    /// The numbers above numbers, and how many lie far from those.
+    /// The numbers that are above numbers, and how many are far outside their column's range.
     numbers: Vec<f64>,
     outliers: usize,
     has_years_below: bool,
-    /// How many are of the size of those below, of which some are whole.
+    /// How many have the same magnitude as their column, where that column has some integers.
     near: usize,
 }
 
 impl Evidence {
-    fn of(first: Row, rest: &[Row], places: &[usize], options: &CsvOptions) -> Self {
+    fn of(first: Row, rest: &[Row], indices: &[usize], options: &CsvOptions) -> Self {
         let mut found = Self::default();
-        for &place in places {
-            let Some(values) = values_in(rest, place, options) else { continue };
-            let cell = Cell::of(first, place, options);
-            let text = trimmed(first.cell(place));
+        for &index in indices {
+            let Some(values) = values_in(rest, index, options) else { continue };
+            let cell = Cell::of(first, index, options);
+            let text = trimmed(first.cell(index));
             if !values[0].is_like(cell) {
                 let is_same_stray = |other: &str| other == text || (is_code(other) && is_code(text));
-                found.names += usize::from(!rest.iter().any(|row| is_same_stray(trimmed(row.cell(place)))));
+                found.names += usize::from(!rest.iter().any(|row| is_same_stray(trimmed(row.cell(index)))));
                 continue;
             }
             found.alike += 1;
@@ -183,18 +183,18 @@ fn is_year(number: f64) -> bool {
     number.fract() == 0.0 && (1800.0..2200.0).contains(&number)
 }
 
-/// How many of the `rows` under a header have only text above the numbers, in a way that one stray cell would not.
+/// The number of `rows` under a header that have only text above numbers, in a way that one stray cell would not.
 pub(super) fn unit_rows(rows: &[Row], options: &CsvOptions) -> usize {
-    let cells = |row: Row<'_>| (0..row.len()).map(|place| Cell::of(row, place, options)).collect::<Vec<_>>();
+    let cells = |row: Row<'_>| (0..row.len()).map(|index| Cell::of(row, index, options)).collect::<Vec<_>>();
     let has_no_value = |row: &&Row| cells(**row).iter().all(|cell| matches!(cell, Cell::Text | Cell::Null));
     let (above, below) = rows.split_at(rows.iter().take(MAX_UNIT_ROWS).take_while(has_no_value).count());
     let is_of_units = |row: &&Row| {
-        let of_values = |place: &usize| values_in(below, *place, options).is_some_and(|values| values.len() > 1);
+        let of_values = |index: &usize| values_in(below, *index, options).is_some_and(|values| values.len() > 1);
         let cells = cells(**row);
         let (over_values, others): (Vec<usize>, Vec<usize>) = (0..row.len()).partition(of_values);
-        match over_values.iter().filter(|&&place| cells[place] == Cell::Text).count() {
+        match over_values.iter().filter(|&&index| cells[index] == Cell::Text).count() {
             0 => false,
-            1 => over_values.len() > 1 && others.iter().all(|&place| cells[place] == Cell::Null),
+            1 => over_values.len() > 1 && others.iter().all(|&index| cells[index] == Cell::Null),
             _ => true,
         }
     };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::dialect::{Dialect, SAMPLE_ROWS};
 use super::header::{FirstRow, first_row, unit_rows};
 use super::rows::{Row, Rows, line_breaks};
-use super::spelling::{is_value, trimmed};
+use super::syntax::{is_value, trimmed};
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::request::text_options::CsvOptions;
@@ -20,20 +20,20 @@ pub struct CsvLayout {
     /// Whether cells are padded with spaces, as those of the header are.
     pub(super) has_padded_header: bool,
     pub(super) has_header: bool,
-    /// How many rows lie above the first that is as wide as most, if the header is not.
+    /// The number of rows above the first row of the usual width, if the header has another width.
     rows_above_table: Option<usize>,
 }
 
-/// No more rows than this stand above a header.
+/// The most title rows that can be above a header.
 const MAX_TITLES: usize = 20;
 
-/// The cells up to the last that is not empty.
+/// The number of cells up to the last non-empty one.
 fn extent(row: Row) -> usize {
     row.len() - row.iter().rev().take_while(|cell| trimmed(cell).is_empty()).count()
 }
 
 impl CsvLayout {
-    /// `names` are those that the user gave the columns.
+    /// `names` are the user's column names.
     pub(super) fn find(
         first: &TextBlock,
         dialect: Dialect,
@@ -86,8 +86,8 @@ impl CsvLayout {
             check_names(names, top, rest, options)?;
         }
         let is_given_header = names.is_some_and(|names| top.iter().map(str::trim).eq(names));
-        let is_unsaid = options.header.is_none() && options.skip != Some(0);
-        if !is_given_header && (is_headless || (is_unsaid && is_data(&rows, titles, dialect, options)?)) {
+        let is_unspecified = options.header.is_none() && options.skip != Some(0);
+        if !is_given_header && (is_headless || (is_unspecified && is_data(&rows, titles, dialect, options)?)) {
             let names = names.map_or_else(|| vec![String::new(); top.len()], <[String]>::to_vec);
             return Ok(headless(names, line_before));
         }
@@ -110,19 +110,19 @@ impl CsvLayout {
         Ok(Self { dialect, names, line, has_padded_header, has_header: true, rows_above_table })
     }
 
-    /// Whether spaces around text are no part of it.
+    /// Whether spaces around text are padding.
     pub(super) fn is_padded(&self) -> bool {
         self.has_padded_header || self.dialect.is_padded
     }
 
-    /// The rows of data, each of which has a cell for each name.
+    /// The data rows, each of which has a cell for each name.
     pub(super) fn rows(&self, block: &TextBlock, options: &CsvOptions) -> Result<Rows> {
         let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
         let start_of_header = self.names.first().and_then(|name| name.bytes().next());
         let is_data = |row: Row| {
             let first = row.cell(0).bytes().next().filter(u8::is_ascii_graphic);
             let line = row.line;
-            // Most rows show by their length and their first byte that none of what follows applies.
+            // The fast path: for most rows, the length and the first byte rule out all the checks below.
             if line > self.line && row.len() == self.names.len() && first.is_some() && first != start_of_header {
                 return Ok(true);
             }
@@ -132,7 +132,7 @@ impl CsvLayout {
                 return Ok(false);
             }
             if extent > self.names.len() || row.len() < if named > 0 { named } else { self.names.len() } {
-                let cure = match self.rows_above_table {
+                let hint = match self.rows_above_table {
                     Some(rows) => {
                         format!("{} if the first rows are a title", options.suggest(&format!("skip={rows}")))
                     }
@@ -143,7 +143,7 @@ impl CsvLayout {
                 };
                 bail!(
                     Damaged,
-                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; pass {cure}, or \
+                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; pass {hint}, or \
                      name another separator= there",
                     self.names.len(),
                     char::from(self.dialect.separator).to_string().repeat(self.dialect.separator_len()),
@@ -158,7 +158,7 @@ impl CsvLayout {
             Ok(true)
         };
         let mut rows = Rows::split(block, self.dialect);
-        rows.keep(block, is_data)?;
+        rows.retain(block, is_data)?;
         if self.names.len() == 1 && options.empty_lines_as_null == Some(true) {
             rows.add_empty_lines(block, block.line_before.max(self.line));
         }
@@ -166,7 +166,7 @@ impl CsvLayout {
     }
 }
 
-/// Whether the row after the `titles` is data. It is an error if it could as well be the header.
+/// Whether the row after the `titles` is data. It is an error if the row could equally be the header.
 fn is_data(rows: &[Row], titles: usize, dialect: Dialect, options: &CsvOptions) -> Result<bool> {
     let top = rows[titles];
     let rest = &rows[titles + 1..];
@@ -197,8 +197,8 @@ fn check_names(names: &[String], top: Row, rest: &[Row], options: &CsvOptions) -
     if !(extent(top)..=top.len()).contains(&names.len()) {
         bail!(Value, "names has {} names, but line {} has {} cells", names.len(), top.line, top.len());
     }
-    let is_in_doubt = options.header.is_none() && !top.iter().map(str::trim).eq(names);
-    if is_in_doubt && first_row(top, rest, options) == FirstRow::Header && !top.iter().all(is_value) {
+    let is_ambiguous = options.header.is_none() && !top.iter().map(str::trim).eq(names);
+    if is_ambiguous && first_row(top, rest, options) == FirstRow::Header && !top.iter().all(is_value) {
         bail!(
             Value,
             "names is for a file with no header, but line {} looks like one; pass {} to replace it, or {} if it is data",
@@ -210,7 +210,7 @@ fn check_names(names: &[String], top: Row, rest: &[Row], options: &CsvOptions) -
     Ok(())
 }
 
-/// How many rows at the start are one cell of text, above wider ones.
+/// The number of leading rows that are a single text cell, above wider rows.
 fn lone_cells(rows: &[Row]) -> usize {
     let titles = rows.iter().position(|row| row.len() > 1 || is_value(row.cell(0).trim()));
     titles.filter(|&titles| 2 * titles <= rows.len() && rows[titles].len() > 1).unwrap_or(0)
@@ -220,19 +220,19 @@ fn line_before(row: Row) -> u64 {
     row.line - 1 - row.iter().map(line_breaks).sum::<u64>()
 }
 
-/// How many cells most rows have.
+/// The commonest number of cells in a row.
 fn usual_len(rows: &[Row]) -> usize {
     let count = |len: usize| rows.iter().filter(|row| row.len() == len).count();
     rows.iter().map(|row| row.len()).max_by_key(|&len| (count(len), len)).unwrap_or(0)
 }
 
-/// Whether an empty line is above the row at `index`, and another row straight below it.
+/// Whether the row at `index` has an empty line above it, and another row directly below it.
 fn starts_table(rows: &[Row], index: usize) -> bool {
     let follows_gap = |index: usize| line_before(rows[index]) > rows[index - 1].line;
     (1..rows.len().saturating_sub(1)).contains(&index) && follows_gap(index) && !follows_gap(index + 1)
 }
 
-/// Whether each row starts with a name that the header has no cell for, as R's `write.table` has it.
+/// Whether each row starts with a name that the header has no cell for, as R's `write.table` writes.
 fn has_row_names(top: Row, rest: &[Row], dialect: Dialect, block: &TextBlock) -> bool {
     let has_one_more = rest.iter().all(|row| row.len() == top.len() + 1);
     if !has_one_more || rest.iter().all(|&row| extent(row) <= top.len()) || top.iter().any(is_value) {
@@ -240,12 +240,12 @@ fn has_row_names(top: Row, rest: &[Row], dialect: Dialect, block: &TextBlock) ->
     }
     let names: HashSet<&str> = rest.iter().map(|row| row.cell(0)).collect();
     let is_quoted = block.records().take(2).all(|(record, _)| record.starts_with('"'));
-    // Between commas, the cell too many may be the fraction of a number.
+    // With commas as separators, the extra cell may be the fraction of a number.
     let is_plain = dialect.separator != b',' && top.len() > 1 && rest[0].iter().any(is_value);
     names.len() == rest.len() && (is_quoted || is_plain)
 }
 
-/// The place of a row that starts a table of its own, with names above numbers or dates, below the first header.
+/// The index of a row below the first header that starts another table, with names above numbers or dates.
 fn later_header(rows: &[Row], titles: usize, options: &CsvOptions) -> Option<usize> {
     (titles + 1..rows.len().min(MAX_TITLES)).filter(|&index| starts_table(rows, index)).find(|&index| {
         let row = rows[index];
@@ -256,7 +256,7 @@ fn later_header(rows: &[Row], titles: usize, options: &CsvOptions) -> Option<usi
     })
 }
 
-/// How many rows at the start are a title or notes.
+/// The number of leading rows that are a title or comments.
 fn title_rows(rows: &[Row], options: &CsvOptions) -> usize {
     let usual = usual_len(rows);
     let kind = |index: usize| rows.get(index).map(|&row| first_row(row, &rows[index + 1..], options));
@@ -265,7 +265,7 @@ fn title_rows(rows: &[Row], options: &CsvOptions) -> usize {
         return others;
     }
     let narrow = narrow_rows(rows, usual);
-    // NumPy writes its header as a note.
+    // NumPy writes its header as a comment.
     let notes = rows.iter().take_while(|row| row.cell(0).starts_with('#')).count();
     if notes > narrow && notes < rows.len() {
         let last = rows[notes - 1];
@@ -273,12 +273,12 @@ fn title_rows(rows: &[Row], options: &CsvOptions) -> usize {
             return notes;
         }
     }
-    // Text with empty cells after it may be a row, if rows with text in that place follow it and no header does.
+    // Text followed by empty cells may be a data row, if later rows have text in that column and no header follows.
     let may_be_rows = narrow > 0 && others == 0 && kind(narrow) == Some(FirstRow::Data);
     if may_be_rows && matches!(kind(0), Some(FirstRow::Data | FirstRow::Ambiguous)) { 0 } else { narrow }
 }
 
-/// How many rows at the start are narrower than the table in the way of a title or a note.
+/// The number of leading rows that are narrower than the table, and look like a title or a comment.
 fn narrow_rows(rows: &[Row], usual: usize) -> usize {
     let width = rows.iter().copied().filter(|row| row.len() == usual).map(extent).max().unwrap_or(0);
     let is_note = |row: Row| row.cell(0).starts_with('#') && row.len() != width;

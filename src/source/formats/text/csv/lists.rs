@@ -1,4 +1,4 @@
-//! Lists in cells, as Python, NumPy, JSON and PostgreSQL print them, for columns that a spec declares so.
+//! Parses lists in cells, as Python, NumPy, JSON and PostgreSQL print them, for columns that a spec declares as lists.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::{ArrayRef, ListArray, StringArray};
 use arrow_schema::{DataType, Field};
 
-use super::spelling::is_null;
+use super::syntax::is_null;
 use crate::DType;
 use crate::column::{innermost, item_field};
 use crate::error::{Result, error};
@@ -17,7 +17,7 @@ use crate::limits::MAX_DEPTH;
 use crate::spec::{Spec, SpecType};
 use crate::type_name::type_name;
 
-/// The type to parse a column with this `spec` as, if it declares lists of something that cells can spell.
+/// The type to parse a column with this `spec` as, if it declares lists of a type that can be parsed from text.
 pub(super) fn list_type(spec: &Spec) -> Option<DataType> {
     let item = match spec.element() {
         SpecType::Text => DataType::Utf8,
@@ -61,7 +61,7 @@ struct Lists<'a> {
     levels: Vec<(Vec<usize>, NullBufferBuilder)>,
     items: StringBuilder,
     item_type: &'a DataType,
-    /// What is left of the current cell.
+    /// The unparsed rest of the current cell.
     rest: &'a str,
 }
 
@@ -124,7 +124,7 @@ impl<'a> Lists<'a> {
             DataType::Boolean => {
                 Some(&*text).filter(|text| ["true", "false", "t", "f", "1", "0"].contains(&&*text.to_lowercase()))
             }
-            // NumPy leaves out the middle of a long array.
+            // NumPy omits the middle of a long array.
             _ => Some(&*text).filter(|text| is_quoted || !(text.is_empty() || text.starts_with("..."))),
         };
         self.items.append_value(valid?);

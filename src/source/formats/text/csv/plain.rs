@@ -1,4 +1,4 @@
-//! Columns of numbers, dates or truth values as programs write them, which one look at each cell both surveys and decodes.
+//! The fast path for columns of plainly written numbers, dates or booleans: one pass both infers and decodes them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use arrow::datatypes::{Date32Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, Float64Array, PrimitiveArray};
 use arrow_schema::DataType;
 
-use super::doubts::CellKind;
+use super::ambiguity::CellKind;
 use super::rows::Rows;
-use super::spelling::{is_null, is_placeholder, trimmed, truth};
+use super::syntax::{is_null, is_placeholder, parse_bool, trimmed};
 use crate::memory::with_best_instructions;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::digits::{
@@ -20,16 +20,16 @@ use crate::source::formats::text::digits::{
 use crate::source::formats::text::numbers::plain_number;
 use crate::time_text::plain_day;
 
-/// Cells of one form tell the same of their column. See [`signed`].
+/// Cells of the same form have the same effect on type inference. See [`signed`].
 const FORMS: usize = 6;
 
 /// The cells of one column of one block.
 pub(super) struct Plain {
     pub kind: CellKind,
-    /// Numbers with a decimal point, days since 1970, or 0 and 1. A float holds these integers exactly.
+    /// Numbers with a decimal point, days since 1970, or 0 and 1. A float represents these integers exactly.
     values: ScalarBuffer<f64>,
     nulls: Option<NullBuffer>,
-    /// The first row of each form, and each row of none, in order.
+    /// The first row of each form, and every row that has no form, in order.
     pub examples: Vec<usize>,
 }
 
@@ -45,16 +45,16 @@ struct PlainBuilder {
 }
 
 impl PlainBuilder {
-    fn new(rows: &Rows, block: &TextBlock, place: usize) -> Option<Self> {
-        let first = rows.column(block, place).map(trimmed).find(|cell| !is_null(cell))?;
+    fn new(rows: &Rows, block: &TextBlock, index: usize) -> Option<Self> {
+        let first = rows.column(block, index).map(trimmed).find(|cell| !is_null(cell))?;
         let kind =
-            [CellKind::Number, CellKind::Date, CellKind::Truth].into_iter().find(|&it| parse(it, first).is_some())?;
+            [CellKind::Number, CellKind::Date, CellKind::Bool].into_iter().find(|&it| parse(it, first).is_some())?;
         let valid = NullBufferBuilder::new(rows.len());
         Some(Self { kind, values: vec![0.0; rows.len()], valid, examples: Vec::new(), is_seen: [false; FORMS] })
     }
 
     /// None if a cell is of another kind.
-    fn add(&mut self, rows: &Rows, block: &TextBlock, place: usize, tile: Range<usize>) -> Option<()> {
+    fn add(&mut self, rows: &Rows, block: &TextBlock, index: usize, tile: Range<usize>) -> Option<()> {
         let text = block.text.as_bytes();
         match self.kind {
             CellKind::Number => with_best_instructions(
@@ -63,7 +63,7 @@ impl PlainBuilder {
                     self.add_by(
                         rows,
                         block,
-                        place,
+                        index,
                         tile,
                         #[inline(always)]
                         |cell| short_number(text, cell),
@@ -71,9 +71,9 @@ impl PlainBuilder {
                 },
             ),
             CellKind::Date => {
-                self.add_by(rows, block, place, tile, |cell| Some((plain_day(text.get(cell)?)?.into(), 0)))
+                self.add_by(rows, block, index, tile, |cell| Some((plain_day(text.get(cell)?)?.into(), 0)))
             }
-            _ => self.add_by(rows, block, place, tile, |cell| match text.get(cell)? {
+            _ => self.add_by(rows, block, index, tile, |cell| match text.get(cell)? {
                 b"true" | b"True" => Some((1.0, 0)),
                 b"false" | b"False" => Some((0.0, 0)),
                 _ => None,
@@ -81,20 +81,20 @@ impl PlainBuilder {
         }
     }
 
-    /// `usual` parses the usual cells from their place in the text.
+    /// `usual` parses the common cells from their range in the text.
     #[inline(always)]
     fn add_by(
         &mut self,
         rows: &Rows,
         block: &TextBlock,
-        place: usize,
+        index: usize,
         tile: Range<usize>,
         usual: impl Fn(Range<usize>) -> Parsed,
     ) -> Option<()> {
         for row in tile {
-            match usual(rows.span(row, place)) {
+            match usual(rows.span(row, index)) {
                 Some((value, form)) if self.is_seen[form] => self.values[row] = value,
-                _ => self.add_cell(row, trimmed(rows.row(block, row).cell(place)))?,
+                _ => self.add_cell(row, trimmed(rows.row(block, row).cell(index)))?,
             }
         }
         Some(())
@@ -126,23 +126,23 @@ impl PlainBuilder {
 }
 
 impl Plain {
-    /// None for a column unless its cells that are not null are all plain, and of one kind.
+    /// A column is None unless all its non-null cells are plain and of one kind.
     pub fn of_each_column(rows: &Rows, block: &TextBlock, columns: usize) -> Vec<Option<Self>> {
-        let mut builders: Vec<_> = (0..columns).map(|place| PlainBuilder::new(rows, block, place)).collect();
+        let mut builders: Vec<_> = (0..columns).map(|index| PlainBuilder::new(rows, block, index)).collect();
         for tile in rows.tiles() {
-            for (place, builder) in builders.iter_mut().enumerate() {
-                builder.take_if(|it| it.add(rows, block, place, tile.clone()).is_none());
+            for (index, builder) in builders.iter_mut().enumerate() {
+                builder.take_if(|it| it.add(rows, block, index, tile.clone()).is_none());
             }
         }
         builders.into_iter().map(|builder| builder.map(PlainBuilder::finish)).collect()
     }
 
-    /// How many cells are not null.
+    /// The number of non-null cells.
     pub fn count(&self) -> usize {
         self.values.len() - self.nulls.as_ref().map_or(0, NullBuffer::null_count)
     }
 
-    /// None if the other blocks have made it another type, or given it the `second` reading.
+    /// None if other blocks have changed the column's type, or selected the `second` interpretation.
     pub fn to_array(&self, data_type: &DataType, second: bool) -> Option<ArrayRef> {
         Some(match (self.kind, data_type, second) {
             (CellKind::Number, DataType::Int64, false) => self.converted::<Int64Type>(|value| value as i64),
@@ -151,9 +151,9 @@ impl Plain {
                 Arc::new(Float64Array::new(self.values.clone(), self.nulls.clone()))
             }
             (CellKind::Date, DataType::Date32, _) => self.converted::<Date32Type>(|days| days as i32),
-            (CellKind::Truth, DataType::Boolean, _) => {
-                let truths = BooleanBuffer::collect_bool(self.values.len(), |row| self.values[row] != 0.0);
-                Arc::new(BooleanArray::new(truths, self.nulls.clone()))
+            (CellKind::Bool, DataType::Boolean, _) => {
+                let bools = BooleanBuffer::collect_bool(self.values.len(), |row| self.values[row] != 0.0);
+                Arc::new(BooleanArray::new(bools, self.nulls.clone()))
             }
             _ => return None,
         })
@@ -170,11 +170,11 @@ fn parse(kind: CellKind, cell: &str) -> Parsed {
     match kind {
         CellKind::Number => number(cell),
         CellKind::Date => Some((plain_day(cell.as_bytes())?.into(), 0)),
-        _ => Some((truth(cell)?.into(), 0)),
+        _ => Some((parse_bool(cell)?.into(), 0)),
     }
 }
 
-/// The value of a number of no form, such as `1e-6` or `inf`, unless it may be an integer that a float would change.
+/// Parses a number that has no form, such as `1e-6` or `inf`, unless it may be an integer that a float would round.
 #[cold]
 fn rare_number(cell: &str) -> Option<f64> {
     plain_number(cell, '.').filter(|number| number.len() <= 15)?.parse().ok()
@@ -191,7 +191,7 @@ struct Unsigned {
 }
 
 /// The value of a number, and its form: whether it is negative, and whether it is an integer of up to 15 digits, a
-/// fraction, or could be either as `1.234` could.
+/// fraction, or ambiguous like `1.234`.
 #[inline(always)]
 fn signed(Unsigned { size, whole, decimals, has_point, starts_with_zero }: Unsigned, is_negative: bool) -> Parsed {
     if (whole == 0) | (starts_with_zero & (whole > 1)) {
@@ -202,7 +202,7 @@ fn signed(Unsigned { size, whole, decimals, has_point, starts_with_zero }: Unsig
     Some((f64::from_bits(size.to_bits() | u64::from(is_negative) << 63), 2 * form + usize::from(is_negative)))
 }
 
-/// As [`number`], for a `cell` of `text` that has a sign and up to eight more characters. It reads them in one load.
+/// As [`number`], for a `cell` of `text` with an optional sign and up to eight more characters, read in one load.
 #[inline(always)]
 fn short_number(text: &[u8], cell: Range<usize>) -> Parsed {
     let last_eight = *text.get(..cell.end)?.last_chunk()?;
@@ -232,7 +232,7 @@ fn short_number(text: &[u8], cell: Range<usize>) -> Parsed {
     signed(Unsigned { size, whole: len - 1 - decimals, decimals, has_point: true, starts_with_zero }, is_negative)
 }
 
-/// An integer, a fraction, or a fraction with an exponent that cannot be mistaken.
+/// Parses an integer, a fraction, or an unambiguous fraction with an exponent.
 #[inline(always)]
 fn number(cell: &str) -> Parsed {
     let unsigned = cell.strip_prefix('-').unwrap_or(cell);

@@ -1,4 +1,4 @@
-//! Cuts the records of a block into cells. The scanner has seen to it that their quotes are in order.
+//! Splits the records of a block into cells. The scanner has already validated their quotes.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -8,21 +8,21 @@ use memchr::{memchr, memmem};
 use super::dialect::Dialect;
 use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
-use crate::source::formats::text::marks::{VECTOR_BYTES, WORD_BYTES, bytes_at, marks, vector_marks};
+use crate::source::formats::text::masks::{VECTOR_BYTES, WORD_BYTES, byte_mask, bytes_at, vector_mask};
 
-/// So many rows are read one column after another, while their text is in the CPU's nearest cache.
+/// This many rows are read column by column, while their text is in the L1 cache.
 const TILE_ROWS: usize = 128;
 
-/// Where the cells of a block's rows lie.
+/// The positions of the cells of a block's rows.
 pub struct Rows {
-    /// Places in the block's text, which goes on with `rewritten`. A block is far shorter than 2 GiB.
+    /// Ranges in the block's text, followed by `rewritten`. A block is far shorter than 2 GiB.
     cells: Vec<Range<u32>>,
     /// The cells that are not simply the text between their quotes.
     rewritten: String,
-    rows: Vec<RowPlace>,
+    rows: Vec<RowSpan>,
 }
 
-struct RowPlace {
+struct RowSpan {
     cells: Range<u32>,
     line: u64,
 }
@@ -45,8 +45,10 @@ impl<'a> Row<'a> {
     /// Empty past the last cell.
     #[inline(always)]
     pub fn cell(self, column: usize) -> &'a str {
-        let Some(place) = self.cells.get(column) else { return "" };
-        let ([text, rewritten], start, end) = (self.texts, place.start as usize, place.end as usize);
+        let Some(span) = self.cells.get(column) else { return "" };
+        let [text, rewritten] = self.texts;
+        let start = span.start as usize;
+        let end = span.end as usize;
         if end <= text.len() { &text[start..end] } else { &rewritten[start - text.len()..end - text.len()] }
     }
 
@@ -54,14 +56,14 @@ impl<'a> Row<'a> {
         (0..self.len()).map(move |column| self.cell(column))
     }
 
-    /// All its cells, end to end.
+    /// All the cells, concatenated.
     pub fn joined(self) -> Cow<'a, str> {
         if self.len() == 1 { self.cell(0).into() } else { self.iter().collect() }
     }
 }
 
 impl Rows {
-    /// Every record of `block` that is more than line breaks.
+    /// Splits every record of `block` that contains more than line breaks.
     pub(super) fn split(block: &TextBlock, dialect: Dialect) -> Self {
         let text = block.text.as_bytes();
         let separator = dialect.separator;
@@ -86,7 +88,7 @@ impl Rows {
             let end = record_end - usize::from(is_break(text[record_end - 1]));
             let first = split.cells.len();
             if is_simple {
-                stops.cut(at..end, &mut split.cells);
+                stops.split_row(at..end, &mut split.cells);
             }
             while !is_simple && at <= end {
                 if has_spaces {
@@ -110,19 +112,19 @@ impl Rows {
                 };
                 at = stop + dialect.separator_len();
             }
-            split.rows.push(RowPlace { cells: first as u32..split.cells.len() as u32, line });
+            split.rows.push(RowSpan { cells: first as u32..split.cells.len() as u32, line });
             at = record_end;
         }
         split
     }
 
-    /// Adds the cell whose quote starts `rest` of a row, and gives its end.
+    /// Adds the quoted cell at the start of the `rest` of a row, and returns its end.
     #[inline(always)]
     fn add_quoted(&mut self, text: &str, rest: Range<usize>, stops: &Stops) -> usize {
         let bytes = &text.as_bytes()[..rest.end];
         let start = rest.start + 1;
-        // Most cells are too short for a call of `memchr` to pay.
-        let quote = match vector_marks(&bytes_at(text.as_bytes(), start), |byte| byte == b'"') {
+        // Most cells are too short for a `memchr` call to pay off.
+        let quote = match vector_mask(&bytes_at(text.as_bytes(), start), |byte| byte == b'"') {
             0 => memchr(b'"', &bytes[start..]).map_or(rest.end, |ahead| start + ahead),
             near => rest.end.min(start + near.trailing_zeros() as usize),
         };
@@ -143,7 +145,7 @@ impl Rows {
         stop
     }
 
-    /// As [`Self::add_quoted`], where a backslash may stand before a quote or a backslash.
+    /// As [`Self::add_quoted`], where a backslash may escape a quote or a backslash.
     #[inline(never)]
     fn add_escaped(&mut self, text: &str, rest: Range<usize>, stops: &Stops) -> usize {
         let first = text.len() + self.rewritten.len();
@@ -173,7 +175,7 @@ impl Rows {
     /// `block` is the one that was split.
     #[inline(always)]
     pub(super) fn row<'a>(&'a self, block: &'a TextBlock, number: usize) -> Row<'a> {
-        let RowPlace { cells, line } = &self.rows[number];
+        let RowSpan { cells, line } = &self.rows[number];
         let cells = &self.cells[cells.start as usize..cells.end as usize];
         Row { texts: [&block.text, &self.rewritten], cells, line: *line }
     }
@@ -182,23 +184,23 @@ impl Rows {
         (0..self.len()).map(move |number| self.row(block, number))
     }
 
-    /// The cell at `place` of each row.
-    pub(super) fn column<'a>(&'a self, block: &'a TextBlock, place: usize) -> ColumnCells<'a> {
-        ColumnCells { rows: self, block, place, unread: 0..self.len() }
+    /// The cell at `index` in each row.
+    pub(super) fn column<'a>(&'a self, block: &'a TextBlock, index: usize) -> ColumnCells<'a> {
+        ColumnCells { rows: self, block, index, unread: 0..self.len() }
     }
 
-    /// Where the cell at `place` of a row lies. It is in the block's own text if it ends within that.
+    /// The range of the cell at `index` in a row. It is in the block's own text if it ends within that text.
     #[inline(always)]
-    pub(super) fn span(&self, number: usize, place: usize) -> Range<usize> {
+    pub(super) fn span(&self, number: usize, index: usize) -> Range<usize> {
         let cells = &self.rows[number].cells;
-        let at = cells.start as usize + place;
+        let at = cells.start as usize + index;
         if at < cells.end as usize { self.cells[at].start as usize..self.cells[at].end as usize } else { 0..0 }
     }
 
-    /// The bytes from the cell at `place` of a row on, and how many of them are its own.
+    /// The bytes starting at the cell at `index` in a row, and the cell's length.
     #[inline(always)]
-    pub(super) fn bytes_from<'a>(&'a self, block: &'a TextBlock, number: usize, place: usize) -> (&'a [u8], usize) {
-        let span = self.span(number, place);
+    pub(super) fn bytes_from<'a>(&'a self, block: &'a TextBlock, number: usize, index: usize) -> (&'a [u8], usize) {
+        let span = self.span(number, index);
         let text = block.text.as_bytes();
         let bytes = if span.end <= text.len() {
             &text[span.start..]
@@ -209,7 +211,7 @@ impl Rows {
     }
 
     /// Keeps the rows that are `wanted`.
-    pub(super) fn keep(&mut self, block: &TextBlock, wanted: impl Fn(Row) -> Result<bool>) -> Result<()> {
+    pub(super) fn retain(&mut self, block: &TextBlock, wanted: impl Fn(Row) -> Result<bool>) -> Result<()> {
         let mut kept = 0;
         for number in 0..self.len() {
             if wanted(self.row(block, number))? {
@@ -221,10 +223,10 @@ impl Rows {
         Ok(())
     }
 
-    /// Adds a row with no cells for each line after `previous` that no row lies on. Rows have one cell.
+    /// Adds a row with no cells for each line after `previous` that no row covers. The file has one column.
     pub(super) fn add_empty_lines(&mut self, block: &TextBlock, mut previous: u64) {
         let first_lines: Vec<u64> = self.iter(block).map(|row| row.line - line_breaks(&row.joined())).collect();
-        let empty = |line| RowPlace { cells: 0..0, line };
+        let empty = |line| RowSpan { cells: 0..0, line };
         for (row, first_line) in std::mem::take(&mut self.rows).into_iter().zip(first_lines) {
             self.rows.extend((previous + 1..first_line).map(empty));
             previous = row.line;
@@ -233,11 +235,11 @@ impl Rows {
         self.rows.extend((previous + 1..=block.ends.last().map_or(0, |&(_, line)| line)).map(empty));
     }
 
-    /// Empties each cell that `is_null`, which is given its place in the row.
+    /// Empties each cell for which `is_null` returns true, given the cell's index in its row and its text.
     pub(super) fn empty_cells(&mut self, block: &TextBlock, mut is_null: impl FnMut(usize, &str) -> bool) {
         for number in 0..self.len() {
-            for (place, cell) in self.rows[number].cells.clone().enumerate() {
-                if is_null(place, self.row(block, number).cell(place)) {
+            for (index, cell) in self.rows[number].cells.clone().enumerate() {
+                if is_null(index, self.row(block, number).cell(index)) {
                     self.cells[cell as usize] = 0..0;
                 }
             }
@@ -245,17 +247,17 @@ impl Rows {
     }
 }
 
-/// Appends `text` from the `quote` on, with one quote for two, and gives the place of the first single one or the end.
+/// Appends `text` from `quote` on, undoubling quotes. Returns the position of the first single quote, or the end.
 fn append_unquoted(text: &str, mut quote: usize, out: &mut String) -> usize {
     let text = text.as_bytes();
-    // SAFETY: what is left in it are pieces of a `str` that were cut at quotes.
+    // SAFETY: `out` ends up with only pieces of a `str` that were split at quotes.
     let out = unsafe { out.as_mut_vec() };
     while text.get(quote + 1) == Some(&b'"') {
         out.push(b'"');
         quote += 2;
         while let Some(vector) = text[quote..].first_chunk() {
             out.extend_from_slice(vector);
-            let len = vector_marks(vector, |byte| byte == b'"').trailing_zeros() as usize;
+            let len = vector_mask(vector, |byte| byte == b'"').trailing_zeros() as usize;
             if len < VECTOR_BYTES {
                 out.truncate(out.len() - VECTOR_BYTES + len);
                 quote += len;
@@ -275,12 +277,12 @@ pub(super) fn line_breaks(cell: &str) -> u64 {
     (cell.matches(['\n', '\r']).count() - cell.matches("\r\n").count()) as u64
 }
 
-/// Not a closure, so that loops over cells are sure to have it inlined.
+/// A struct instead of a closure, to guarantee that loops over cells inline it.
 #[derive(Clone)]
 pub(super) struct ColumnCells<'a> {
     rows: &'a Rows,
     block: &'a TextBlock,
-    place: usize,
+    index: usize,
     unread: Range<usize>,
 }
 
@@ -289,7 +291,7 @@ impl<'a> Iterator for ColumnCells<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a str> {
-        Some(self.rows.row(self.block, self.unread.next()?).cell(self.place))
+        Some(self.rows.row(self.block, self.unread.next()?).cell(self.index))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -304,17 +306,17 @@ fn is_break(byte: u8) -> bool {
     (byte == b'\n') | (byte == b'\r')
 }
 
-/// A bit for each byte of a text at which a cell without quotes ends.
+/// One bit per byte of text, set where an unquoted cell ends.
 struct Stops(Vec<u64>);
 
 impl Stops {
     #[inline(always)]
     fn new(text: &[u8], separates: impl Fn(u8) -> bool) -> Self {
-        Self(text.chunks(WORD_BYTES).map(|bytes| marks(bytes, |byte| separates(byte) | is_break(byte))).collect())
+        Self(text.chunks(WORD_BYTES).map(|bytes| byte_mask(bytes, |byte| separates(byte) | is_break(byte))).collect())
     }
 
     fn doubled(text: &[u8], separator: u8) -> Self {
-        let mut words: Vec<u64> = text.chunks(WORD_BYTES).map(|bytes| marks(bytes, is_break)).collect();
+        let mut words: Vec<u64> = text.chunks(WORD_BYTES).map(|bytes| byte_mask(bytes, is_break)).collect();
         for at in memmem::find_iter(text, &[separator; 2]) {
             words[at / WORD_BYTES] |= 1 << (at % WORD_BYTES);
         }
@@ -327,7 +329,7 @@ impl Stops {
 
     /// Adds the cells of a row that has no quotes.
     #[inline(always)]
-    fn cut(&self, row: Range<usize>, cells: &mut Vec<Range<u32>>) {
+    fn split_row(&self, row: Range<usize>, cells: &mut Vec<Range<u32>>) {
         let mut start = row.start;
         let mut index = start / WORD_BYTES;
         let mut word = self.0[index] & (u64::MAX << (start % WORD_BYTES));
@@ -351,7 +353,7 @@ impl Stops {
         self.0[at / WORD_BYTES] >> (at % WORD_BYTES) & 1 == 1
     }
 
-    /// The first at or after `at`, or a place past the text.
+    /// The first stop at or after `at`, or a position past the text.
     #[inline(always)]
     fn next_from(&self, mut at: usize) -> usize {
         while let Some(word) = self.0.get(at / WORD_BYTES) {

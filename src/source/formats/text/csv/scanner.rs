@@ -1,15 +1,15 @@
-//! Finds where each row ends, and refuses the stray quotes with which a lenient reader would merge rows.
+//! Finds where each row ends, and rejects the stray quotes that would make a lenient reader merge rows.
 
 use memchr::{memchr3, memmem};
 
 use super::dialect::Dialect;
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::Scanner;
-use crate::source::formats::text::marks::{WORD_BYTES, between_quotes, marks};
+use crate::source::formats::text::masks::{WORD_BYTES, between_quotes, byte_mask};
 use crate::source::request::text_options::CsvOptions;
 
 const MAX_CELLS: usize = 1 << 20;
-/// Where one row has a quote, the next ones probably do.
+/// After a row with a quote, the next rows probably have quotes too.
 const ROWS_AFTER_A_QUOTE: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +17,7 @@ enum State {
     CellStart,
     Plain,
     Quoted,
-    /// After a backslash within quotes, where those escape.
+    /// After a backslash within quotes, if backslashes are escapes.
     Escaped,
     /// After a quote within quotes, which either closes them or is doubled.
     Closed,
@@ -28,7 +28,7 @@ enum State {
 #[derive(Clone)]
 pub(super) struct CsvScanner {
     dialect: Dialect,
-    /// What an error about quotes suggests.
+    /// The fix that an error about quotes suggests.
     hint: String,
     state: State,
     /// The line of the last byte.
@@ -37,12 +37,12 @@ pub(super) struct CsvScanner {
     quote_line: u64,
     cells: usize,
     is_blank: bool,
-    /// The rows for which plain ends are not looked for.
+    /// The number of rows left before the search for plain ends resumes.
     pause: u32,
 }
 
 impl CsvScanner {
-    /// `start` is that of the file.
+    /// `start` is the start of the file.
     pub fn new(dialect: Dialect, start: &[u8], options: &CsvOptions) -> Self {
         let hint = format!("if quotes are plain text in this file, pass {}", options.suggest("no_quotes"));
         let escaped = format!("if \\\" stands for a quote, pass {}", options.suggest("escape=backslash"));
@@ -64,39 +64,39 @@ impl CsvScanner {
         }
     }
 
-    /// Passes over the start of `bytes` up to a line break, or as far as its quotes are in order, and says how far that is.
-    fn pass(&mut self, bytes: &[u8]) -> usize {
+    /// Skips the start of `bytes` up to a line break, or as far as its quotes are valid. Returns the length skipped.
+    fn skip(&mut self, bytes: &[u8]) -> usize {
         let Dialect { quotes, is_padded, is_aligned, separator, .. } = self.dialect;
         if self.dialect.escapes {
             return 0;
         }
         let is_usual = quotes && !is_padded && !is_aligned && separator != b'"';
-        let mut passed = 0;
+        let mut skipped = 0;
         if is_usual && self.state != State::Trailing && !matches!(self.last, b'\n' | b'\r') {
-            while let Some(len) = bytes[passed..].first_chunk().and_then(|word| self.pass_word(word)) {
-                passed += len;
+            while let Some(len) = bytes[skipped..].first_chunk().and_then(|word| self.skip_word(word)) {
+                skipped += len;
                 if len < WORD_BYTES {
-                    return passed;
+                    return skipped;
                 }
             }
         }
-        passed + self.pass_ordinary(&bytes[passed..])
+        skipped + self.skip_ordinary(&bytes[skipped..])
     }
 
-    /// As [`Self::pass`], with a bit for each byte. None if a quote is out of place, or the row has very many cells.
+    /// As [`Self::skip`], using bitmasks. None if a quote is misplaced, or the row is near the limit on cells.
     #[inline(always)]
-    fn pass_word(&mut self, word: &[u8; WORD_BYTES]) -> Option<usize> {
+    fn skip_word(&mut self, word: &[u8; WORD_BYTES]) -> Option<usize> {
         let separator = self.dialect.separator;
-        let len = marks(word, |byte| (byte == b'\n') | (byte == b'\r')).trailing_zeros();
+        let len = byte_mask(word, |byte| (byte == b'\n') | (byte == b'\r')).trailing_zeros();
         let Some(last) = len.checked_sub(1) else { return Some(0) };
         let within = u64::MAX >> (63 - last);
-        let quotes = marks(word, |byte| byte == b'"') & within;
+        let quotes = byte_mask(word, |byte| byte == b'"') & within;
         if quotes == 0 && len < u64::BITS && matches!(self.state, State::CellStart | State::Plain) {
             // The row ends here, so its cells need no counting.
             return Some(len as usize);
         }
         let quoted = between_quotes(quotes, self.state == State::Quoted);
-        let separators = marks(word, |byte| byte == separator) & within & !quoted;
+        let separators = byte_mask(word, |byte| byte == separator) & within & !quoted;
         let opening = quotes & quoted;
         let closing = quotes & !quoted;
         let cell_starts = separators << 1 | u64::from(self.state == State::CellStart);
@@ -113,12 +113,12 @@ impl CsvScanner {
         Some(len as usize)
     }
 
-    /// Passes over the start of `bytes` up to a quote or a line break, and says how far that is.
-    fn pass_ordinary(&mut self, bytes: &[u8]) -> usize {
+    /// Skips the start of `bytes` up to a quote or a line break. Returns the length skipped.
+    fn skip_ordinary(&mut self, bytes: &[u8]) -> usize {
         if matches!(self.state, State::Closed | State::Trailing) || matches!(self.last, b'\n' | b'\r') {
             return 0;
         }
-        // So that the limit on cells is not passed in here.
+        // Stop before the limit on cells can be exceeded.
         let bytes = &bytes[..bytes.len().min(MAX_CELLS - 1 - self.cells)];
         let (run, rest) = bytes.split_at(memchr3(b'"', b'\n', b'\r', bytes).unwrap_or(bytes.len()));
         let Some(&last) = run.last() else { return 0 };
@@ -151,7 +151,9 @@ impl Scanner for CsvScanner {
                 (State::Quoted, _) | (State::Closed, b'"') => State::Quoted,
                 (_, b'\n' | b'\r') if self.is_blank => continue,
                 (_, b'\n' | b'\r') => {
-                    (self.state, self.cells, self.is_blank) = (State::CellStart, 0, true);
+                    self.state = State::CellStart;
+                    self.cells = 0;
+                    self.is_blank = true;
                     return Ok(Some(at));
                 }
                 _ if self.dialect.separates(byte) => {
@@ -168,17 +170,17 @@ impl Scanner for CsvScanner {
                 (State::CellStart, b' ') if self.dialect.is_padded => State::CellStart,
                 (State::Closed | State::Trailing, b' ') => State::Trailing,
                 (State::Closed | State::Trailing, _) => {
-                    bail!(Damaged, "line {}: a cell goes on after its closing quote; {}", self.quote_line, self.hint)
+                    bail!(Damaged, "line {}: a cell continues after its closing quote; {}", self.quote_line, self.hint)
                 }
                 (State::CellStart | State::Plain, _) => State::Plain,
             };
             self.is_blank = false;
-            at += self.pass(&bytes[at..]);
+            at += self.skip(&bytes[at..]);
         }
         Ok(None)
     }
 
-    /// Rows with no quote end at the next line break, and are too short here to pass the limit on cells.
+    /// Rows with no quote end at the next line break, and are too short here to exceed the limit on cells.
     fn find_plain_ends(&mut self, bytes: &[u8], enough: usize, mut found: impl FnMut(usize, u64)) {
         if self.pause > 0 {
             self.pause -= 1;
@@ -190,7 +192,7 @@ impl Scanner for CsvScanner {
         for (word, start) in
             bytes[..bytes.len().min(MAX_CELLS - 1)].as_chunks::<WORD_BYTES>().0.iter().zip((0..).step_by(WORD_BYTES))
         {
-            let mut stops = marks(word, |byte| (byte == b'\n') | (byte == b'\r') | (byte == b'"'));
+            let mut stops = byte_mask(word, |byte| (byte == b'\n') | (byte == b'\r') | (byte == b'"'));
             while stops != 0 {
                 let at = start + stops.trailing_zeros() as usize;
                 stops &= stops - 1;
@@ -217,7 +219,7 @@ impl Scanner for CsvScanner {
         if matches!(self.state, State::Quoted | State::Escaped) {
             bail!(
                 Damaged,
-                "line {}: a quote is never closed, so the file may be cut short; {}",
+                "line {}: a quote is never closed, so the file may be truncated; {}",
                 self.quote_line,
                 self.hint
             );

@@ -6,29 +6,29 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_array::StringArray;
 
 use super::rows::Rows;
-use super::spelling::trimmed;
+use super::syntax::trimmed;
 use crate::memory::{SHORT_BYTES, append_start};
 use crate::source::formats::text::blocks::{BLOCK_BYTES, TextBlock};
 
-/// The columns at `places` as strings. Empty cells are null.
-pub(super) fn string_arrays(rows: &Rows, block: &TextBlock, places: &[usize], is_padded: bool) -> Vec<StringArray> {
-    let mut builders: Vec<_> = places.iter().map(|_| Builder::new(rows.len())).collect();
+/// The columns at `indices` as strings. Empty cells are null.
+pub(super) fn string_arrays(rows: &Rows, block: &TextBlock, indices: &[usize], is_padded: bool) -> Vec<StringArray> {
+    let mut builders: Vec<_> = indices.iter().map(|_| Builder::new(rows.len())).collect();
     for tile in rows.tiles() {
-        for (builder, &place) in builders.iter_mut().zip(places) {
-            builder.reserve(tile.clone(), rows, place);
+        for (builder, &index) in builders.iter_mut().zip(indices) {
+            builder.reserve(tile.clone(), rows, index);
             if is_padded {
-                let cells = tile.clone().map(|row| trimmed(rows.row(block, row).cell(place)));
+                let cells = tile.clone().map(|row| trimmed(rows.row(block, row).cell(index)));
                 builder.extend(cells.map(|cell| (cell.as_bytes(), cell.len())));
             } else {
-                builder.extend(tile.clone().map(|row| rows.bytes_from(block, row, place)));
+                builder.extend(tile.clone().map(|row| rows.bytes_from(block, row, index)));
             }
         }
     }
     builders.into_iter().map(Builder::finish).collect()
 }
 
-pub(super) fn string_array(rows: &Rows, block: &TextBlock, place: usize, is_padded: bool) -> StringArray {
-    string_arrays(rows, block, &[place], is_padded).remove(0)
+pub(super) fn string_array(rows: &Rows, block: &TextBlock, index: usize, is_padded: bool) -> StringArray {
+    string_arrays(rows, block, &[index], is_padded).remove(0)
 }
 
 struct Builder {
@@ -44,9 +44,9 @@ impl Builder {
     }
 
     /// Estimates the column's size from its first tile, so that it seldom has to grow.
-    fn reserve(&mut self, tile: Range<usize>, rows: &Rows, place: usize) {
+    fn reserve(&mut self, tile: Range<usize>, rows: &Rows, index: usize) {
         if tile.start == 0 {
-            let bytes: usize = tile.clone().map(|row| rows.span(row, place).len()).sum();
+            let bytes: usize = tile.clone().map(|row| rows.span(row, index).len()).sum();
             let expected = (bytes * rows.len() / tile.len()).min(bytes + BLOCK_BYTES);
             self.text.reserve_exact(expected + expected / 8 + SHORT_BYTES);
         }

@@ -1,73 +1,73 @@
-//! Settles each column's type, or says which option would.
+//! Resolves each column's type, or names the option that would.
 
 use arrow_schema::DataType;
 
-use super::cells::{Cells, NumberFormats, Readings};
-use super::doubts::AS_TEXT;
+use super::ambiguity::AS_TEXT;
+use super::cells::{Cells, Interpretations, NumberFormats};
 use crate::error::Result;
 use crate::source::formats::text::file_line::Example;
 use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::FoundFile;
-use crate::time_text::YearPlace;
+use crate::time_text::YearPosition;
 
-/// What a whole table says of one question with two answers.
-struct Question {
-    /// The user's answer.
-    asked: Option<bool>,
-    /// The answer of every column that fits only one, if they agree.
+/// A choice between two interpretations, for a whole table.
+struct Choice {
+    /// The user's choice.
+    requested: Option<bool>,
+    /// The choice of every column that fits only one interpretation, if those columns agree.
     proven: Option<bool>,
-    /// Why a cell that fits both is refused.
+    /// The message for a cell that fits both.
     hint: String,
 }
 
-impl Question {
-    fn new<'a>(asked: Option<bool>, columns: impl Iterator<Item = &'a Readings>, hint: String) -> Self {
-        let mut proofs = columns.filter_map(Readings::proven);
+impl Choice {
+    fn new<'a>(requested: Option<bool>, columns: impl Iterator<Item = &'a Interpretations>, hint: String) -> Self {
+        let mut proofs = columns.filter_map(Interpretations::proven);
         let first = proofs.next();
-        Self { asked, proven: first.filter(|&first| proofs.all(|other| other == first)), hint }
+        Self { requested, proven: first.filter(|&first| proofs.all(|other| other == first)), hint }
     }
 
-    /// The reading for one column, or none if its cells do not fit. `custom` settles a cell that fits both.
-    fn answer(
+    /// The interpretation of one column, or None if its cells fit neither. `convention` decides a cell that fits both.
+    fn resolve_for(
         &self,
-        column: &Readings,
-        custom: impl Fn(&str) -> Option<bool>,
+        column: &Interpretations,
+        convention: impl Fn(&str) -> Option<bool>,
         files: &[&FoundFile],
     ) -> Result<Option<bool>> {
-        let Readings { neither: false, only, differs } = column else { return Ok(None) };
-        let refuse = |Example { file_line, cell }: &Example, why: &str| {
+        let Interpretations { neither: false, only, differs } = column else { return Ok(None) };
+        let reject = |Example { file_line, cell }: &Example, why: &str| {
             Err(file_line.error(files, format_args!("'{cell}' {why}")))
         };
-        match (self.asked, only, differs) {
-            (Some(asked), ..) => match &only[usize::from(!asked)] {
-                Some(other) => refuse(other, "cannot be read in the way that format says"),
-                None => Ok(Some(asked)),
+        match (self.requested, only, differs) {
+            (Some(requested), ..) => match &only[usize::from(!requested)] {
+                Some(other) => reject(other, "cannot be parsed as format specifies"),
+                None => Ok(Some(requested)),
             },
             (None, [Some(a), Some(b)], _) => {
                 let (first, later) = if a.file_line < b.file_line { (a, b) } else { (b, a) };
-                refuse(later, &format!("is not written in the way of the earlier '{}'; write them alike", first.cell))
+                reject(later, &format!("has a different format from the earlier '{}'; write them alike", first.cell))
             }
-            (None, [None, None], Some(example)) => match custom(&example.cell) {
-                Some(answer) => Ok(Some(answer)),
-                None => refuse(example, &self.hint),
+            (None, [None, None], Some(example)) => match convention(&example.cell) {
+                Some(second) => Ok(Some(second)),
+                None => reject(example, &self.hint),
             },
             (None, [_, second], _) => Ok(Some(second.is_some())),
         }
     }
 }
 
-pub(super) struct Typing<'a> {
-    comma: Question,
-    day_first: Question,
+pub(super) struct TypeResolver<'a> {
+    comma: Choice,
+    day_first: Choice,
     /// Spreadsheets that write decimal commas separate cells with semicolons.
     has_semicolons: bool,
     options: &'a CsvOptions,
     files: &'a [&'a FoundFile],
 }
 
-impl<'a> Typing<'a> {
+impl<'a> TypeResolver<'a> {
     pub fn new(columns: &[&Cells], options: &'a CsvOptions, has_semicolons: bool, files: &'a [&'a FoundFile]) -> Self {
-        let comma = Question::new(
+        let comma = Choice::new(
             options.decimal_comma,
             columns.iter().filter(|cells| cells.not_address).map(|cells| &cells.as_numbers),
             format!(
@@ -76,9 +76,12 @@ impl<'a> Typing<'a> {
                 options.suggest("decimal_comma")
             ),
         );
-        let day_first = Question::new(
+        let day_first = Choice::new(
             options.day_first,
-            columns.iter().filter(|cells| year_place(cells, options) == YearPlace::Last).map(|cells| &cells.as_moments),
+            columns
+                .iter()
+                .filter(|cells| year_position(cells, options) == YearPosition::Last)
+                .map(|cells| &cells.as_moments),
             format!(
                 "is ambiguous: the day or the month may come first; pass {} or {}",
                 options.suggest("day_first"),
@@ -88,8 +91,8 @@ impl<'a> Typing<'a> {
         Self { comma, day_first, has_semicolons, options, files }
     }
 
-    /// The type of a column, and which of its two readings applies.
-    pub fn settle(&self, cells: &Cells) -> Result<(DataType, bool)> {
+    /// The type of a column, and which of its two interpretations applies.
+    pub fn resolve(&self, cells: &Cells) -> Result<(DataType, bool)> {
         let usual_mark = |cell: &str| match (self.comma.proven, cell.contains('.') && !self.has_semicolons) {
             (None, true) => Some(false),
             (None, false) if cell.contains(['$', '£', '¥', '₹']) && !self.has_semicolons => Some(false),
@@ -101,13 +104,13 @@ impl<'a> Typing<'a> {
         let usual_order = |cell: &str| if is_dotted(cell) { Some(true) } else { self.day_first.proven };
         Ok(if !cells.has_values {
             (DataType::Null, false)
-        } else if !cells.not_truth {
+        } else if !cells.not_bool {
             (DataType::Boolean, false)
         } else if !cells.not_address || (!cells.as_numbers.neither && !cells.formats.has_no_pair) {
             (DataType::Utf8, false)
         } else if self.is_year_first(cells)? {
             (cells.short_years.moments.data_type(false).unwrap_or(DataType::Utf8), false)
-        } else if let Some(comma) = self.comma.answer(&cells.as_numbers, usual_mark, self.files)? {
+        } else if let Some(comma) = self.comma.resolve_for(&cells.as_numbers, usual_mark, self.files)? {
             let mut numbers = cells.numbers[usize::from(comma)];
             numbers.fraction |= self.has_fractions_in_percent(&cells.formats)?;
             if let [(_, first), (_, Example { file_line, cell })] = &cells.formats.currencies[..] {
@@ -115,7 +118,7 @@ impl<'a> Typing<'a> {
                 return Err(file_line.error(self.files, cause));
             }
             (numbers.data_type().unwrap_or(DataType::Utf8), comma)
-        } else if let Some(day_first) = self.day_first.answer(&cells.as_moments, usual_order, self.files)? {
+        } else if let Some(day_first) = self.day_first.resolve_for(&cells.as_moments, usual_order, self.files)? {
             (cells.moments.data_type(day_first).unwrap_or(DataType::Utf8), day_first)
         } else {
             (DataType::Utf8, false)
@@ -123,8 +126,8 @@ impl<'a> Typing<'a> {
     }
 
     pub fn is_year_first(&self, cells: &Cells) -> Result<bool> {
-        match (year_place(cells, self.options), &cells.first) {
-            (YearPlace::Ambiguous, Some(Example { file_line, cell })) if !cells.as_moments.neither => {
+        match (year_position(cells, self.options), &cells.first) {
+            (YearPosition::Ambiguous, Some(Example { file_line, cell })) if !cells.as_moments.neither => {
                 let mut others = self.options.suggest("day_first");
                 if cells.as_moments.only[1].is_none() {
                     others = format!("{others} or {}", self.options.suggest("month_first"));
@@ -133,11 +136,11 @@ impl<'a> Typing<'a> {
                 let cause = format_args!("'{cell}' is ambiguous: the year may come first; pass {first} or {others}");
                 Err(file_line.error(self.files, cause))
             }
-            (place, _) => Ok(place == YearPlace::First),
+            (position, _) => Ok(position == YearPosition::First),
         }
     }
 
-    /// Refuses a column whose commas may stand between labels.
+    /// Rejects a column whose commas may separate labels.
     pub fn check_pairs(&self, cells: &Cells) -> Result<()> {
         let is_open = self.options.decimal_comma.is_none() && !self.has_semicolons && !cells.as_numbers.neither;
         let Some(Example { file_line, cell }) = &cells.as_numbers.only[1] else { return Ok(()) };
@@ -159,10 +162,10 @@ impl<'a> Typing<'a> {
     }
 }
 
-fn year_place(cells: &Cells, options: &CsvOptions) -> YearPlace {
+fn year_position(cells: &Cells, options: &CsvOptions) -> YearPosition {
     match options {
-        CsvOptions { year_first: true, .. } if cells.short_years.fits() => YearPlace::First,
-        CsvOptions { day_first: Some(_), .. } => YearPlace::Last,
-        _ => cells.short_years.year_place(),
+        CsvOptions { year_first: true, .. } if cells.short_years.fits() => YearPosition::First,
+        CsvOptions { day_first: Some(_), .. } => YearPosition::Last,
+        _ => cells.short_years.year_position(),
     }
 }

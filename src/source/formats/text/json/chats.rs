@@ -1,18 +1,18 @@
-//! Chats and their tools, which must reach a template as they are written.
+//! Chats and their tools, which must reach a template exactly as written.
 //!
-//! A struct has one order of keys and one type for each. A part of a chat that this would change is kept as JSON text.
+//! A struct has one key order, and one type per key. Any part of a chat that this would change stays JSON text.
 
 use arrow_schema::DataType;
 
 use super::shape::{JsonKind, JsonShape};
 
-/// The members of a message that a template writes out.
-const SAID: [&str; 8] =
+/// The keys of a message that a template renders.
+const RENDERED_KEYS: [&str; 8] =
     ["content", "value", "reasoning_content", "thinking", "tool_calls", "function_call", "tool_responses", "tools"];
 
 impl JsonShape {
     fn member(&self, key: &str) -> Option<&Self> {
-        self.place(key, 0).map(|place| &self.members[place].1)
+        self.index_of(key, 0).map(|index| &self.members[index].1)
     }
 
     fn has(&self, key: &str) -> bool {
@@ -28,7 +28,7 @@ impl JsonShape {
         (has_text("role") && (self.has("content") || self.has("tool_calls"))) || (has_text("from") && has_text("value"))
     }
 
-    /// Whether it is a list of tools, or of calls to them.
+    /// Whether this is a list of tools, or of tool calls.
     pub(super) fn lists_tools(&self) -> bool {
         self.item.as_ref().is_some_and(|tool| {
             tool.member("function").is_some_and(|function| function.has("name"))
@@ -36,7 +36,7 @@ impl JsonShape {
         })
     }
 
-    /// Whether one Arrow type gives each of these values back as it is written. A struct's null is a missing key.
+    /// Whether one Arrow type reproduces each of these values as written. A struct's null means a missing key.
     pub(super) fn survives_typing(&self) -> bool {
         let has_one_kind = self.first.iter().flatten().count() <= 1 && !self.saw(JsonKind::Special);
         let keeps_numbers = self.numbers.data_type().is_some_and(|own| own != DataType::Float64 || !self.has_whole);
@@ -60,6 +60,6 @@ impl JsonShape {
     }
 }
 
-pub(super) fn is_said(key: &str) -> bool {
-    SAID.contains(&key)
+pub(super) fn is_rendered(key: &str) -> bool {
+    RENDERED_KEYS.contains(&key)
 }

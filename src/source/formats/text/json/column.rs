@@ -1,4 +1,4 @@
-//! Builds an array from JSON values whose type is settled.
+//! Builds an array from JSON values whose type is resolved.
 
 use std::sync::Arc;
 
@@ -20,13 +20,13 @@ pub(super) struct JsonColumn<'a> {
 }
 
 enum JsonValues<'a> {
-    /// Nulls, or what cannot be typed.
+    /// Nulls, or values that cannot be typed.
     Skipped,
     Bool(BooleanBuilder),
     Int(Int64Builder),
     Unsigned(UInt64Builder),
     Float(Float64Builder),
-    /// Strings as they are, and whatever else is declared to be text as it is spelled.
+    /// Strings, and the source text of any other value that is declared as text.
     Text(StringBuilder),
     Json(StringBuilder),
     Moment(Int64Builder, &'a DataType),
@@ -100,13 +100,13 @@ impl<'a> JsonColumn<'a> {
                 valid.append_non_null();
             }
             JsonValues::Object { shape, members, valid, .. } => {
-                let mut next = jiter.next_object()?.and_then(|key| shape.place(key, 0));
-                while let Some(place) = next {
+                let mut next = jiter.next_object()?.and_then(|key| shape.index_of(key, 0));
+                while let Some(index) = next {
                     let peek = jiter.peek()?;
-                    members[place].add(jiter, peek)?;
-                    // A key that comes twice is skipped, and counts once.
-                    members[place].len = self.len + 1;
-                    next = jiter.next_key()?.and_then(|key| shape.place(key, place + 1));
+                    members[index].add(jiter, peek)?;
+                    // A repeated key is skipped, and counts once.
+                    members[index].len = self.len + 1;
+                    next = jiter.next_key()?.and_then(|key| shape.index_of(key, index + 1));
                 }
                 members.iter_mut().filter(|member| member.len == self.len).for_each(Self::add_null);
                 valid.append_non_null();

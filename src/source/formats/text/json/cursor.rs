@@ -1,7 +1,7 @@
-//! Reads the tokens of well-formed JSON. It gives None for anything else, and leaves the explanation to `jiter`.
+//! Reads the tokens of well-formed JSON. Returns None for anything else, and leaves the error message to `jiter`.
 
 use crate::source::formats::text::digits::{MAX_DIGITS, append_digits, exact_fraction};
-use crate::source::formats::text::marks::{VECTOR_BYTES, bytes_at, vector_marks};
+use crate::source::formats::text::masks::{VECTOR_BYTES, bytes_at, vector_mask};
 
 #[derive(Clone, Copy)]
 pub(super) enum Number {
@@ -21,7 +21,7 @@ impl<'a> Cursor<'a> {
         *self.text.as_bytes().get(self.at).unwrap_or(&0)
     }
 
-    /// Passes over spaces, and shows the next byte.
+    /// Skips whitespace, and returns the next byte without consuming it.
     #[inline(always)]
     pub fn peek(&mut self) -> u8 {
         loop {
@@ -33,7 +33,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Passes over spaces and one more byte, which it gives.
+    /// Skips whitespace, then consumes and returns one byte.
     #[inline(always)]
     pub fn take(&mut self) -> u8 {
         let byte = self.peek();
@@ -52,7 +52,7 @@ impl<'a> Cursor<'a> {
         &self.text.as_bytes()[start..self.at]
     }
 
-    /// None also for an integer that int64 lacks, and for `-0`, whose sign only a float keeps.
+    /// Also None for an integer outside int64, and for `-0`, whose sign only a float keeps.
     #[inline(always)]
     pub fn number(&mut self) -> Option<Number> {
         let text = self.text.as_bytes();
@@ -86,7 +86,7 @@ impl<'a> Cursor<'a> {
         self.text[start..self.at].parse().ok().filter(|value: &f64| value.is_finite()).map(Number::Float)
     }
 
-    /// Appends the string whose opening quote is next, and gives it. After a None, `out` may end within a character.
+    /// Appends and returns the string whose opening quote is next. After a None, `out` may end within a character.
     #[inline(always)]
     pub fn string<'o>(&mut self, out: &'o mut Vec<u8>) -> Option<&'o str> {
         let start = out.len();
@@ -94,7 +94,7 @@ impl<'a> Cursor<'a> {
         loop {
             let vector = bytes_at::<VECTOR_BYTES>(self.text.as_bytes(), self.at);
             out.extend_from_slice(&vector);
-            let stops = vector_marks(&vector, |byte| (byte == b'"') | (byte == b'\\') | (byte < b' '));
+            let stops = vector_mask(&vector, |byte| (byte == b'"') | (byte == b'\\') | (byte < b' '));
             if stops == 0 {
                 self.at += VECTOR_BYTES;
                 continue;
@@ -105,7 +105,7 @@ impl<'a> Cursor<'a> {
             let stop = self.byte();
             self.at += 1;
             match stop {
-                // SAFETY: these are pieces of a `str` that were cut at ASCII, and whole characters.
+                // SAFETY: these are pieces of a `str` that were split at ASCII bytes, and whole characters.
                 b'"' => return Some(unsafe { str::from_utf8_unchecked(&out[start..]) }),
                 b'\\' => self.unescape(out)?,
                 _ => return None,
@@ -131,7 +131,7 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
-    /// None also for a lone surrogate.
+    /// Also None for a lone surrogate.
     fn code_point(&mut self) -> Option<char> {
         let first = self.code_unit()?;
         char::from_u32(first.into()).or_else(|| {

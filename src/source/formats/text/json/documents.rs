@@ -1,4 +1,4 @@
-//! A column whose cells are each a JSON document, as the members of a shard are. It is typed as a field of JSON Lines is.
+//! A column whose cells are JSON documents, such as the members of a shard. It is typed like a field of JSON Lines.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use jiter::Jiter;
 use super::column::JsonColumn;
 use super::shape::{JsonShape, Parsed};
 use super::surrogates;
-use super::types::Typing;
+use super::types::TypeResolver;
 use crate::column::item_field;
 use crate::error::{Result, error};
 use crate::source::formats::text::file_line::FileLine;
@@ -17,14 +17,14 @@ use crate::source::request::options::OpenOptions;
 use crate::source::schema::normal::normalize;
 use crate::source::storage::listing::FoundFile;
 
-/// What the documents seen so far allow the column to be.
+/// What type inference has collected from the documents so far.
 #[derive(Default)]
 pub(in crate::source) struct JsonDocuments(JsonShape);
 
 impl JsonDocuments {
-    /// Adds the document in that `row` of the file with that number.
+    /// Adds the document in this `row` of the file with index `file`.
     pub fn add(&mut self, document: &[u8], file: usize, row: u64) -> Result<()> {
-        // Skipping has a limit to its depth, so it goes first.
+        // Skipping enforces a depth limit, so it goes first.
         parse(document, |jiter| jiter.next_skip())?;
         parse(document, |jiter| {
             let peek = jiter.peek()?;
@@ -37,11 +37,11 @@ impl JsonDocuments {
     }
 
     pub fn field(&self, name: &str, files: &[&FoundFile], options: &OpenOptions) -> Result<Field> {
-        let field = Typing::new(files, options).of_documents(name, &self.0);
+        let field = TypeResolver::new(files, options).of_documents(name, &self.0);
         normalize(&Schema::new(vec![field.clone()])).map(|_| field)
     }
 
-    /// Documents that were surveyed as `field`. What `wanted` lacks of it is skipped, and comes as nulls.
+    /// Decodes documents that were inferred as `field`. Anything that is not in `wanted` is skipped, and becomes null.
     pub fn decode<'a>(
         field: &Field,
         wanted: &Field,
@@ -62,8 +62,8 @@ impl JsonDocuments {
 
 fn parse(document: &[u8], read: impl FnOnce(&mut Jiter) -> Parsed) -> Result<()> {
     let text = simdutf8::basic::from_utf8(document).map_err(|_| error!(Value, "expected JSON in UTF-8"))?;
-    let mended = surrogates::mended(text.trim_start_matches('\u{feff}'));
-    let mut jiter = Jiter::new(&mended).with_allow_inf_nan();
+    let repaired = surrogates::repaired(text.trim_start_matches('\u{feff}'));
+    let mut jiter = Jiter::new(&repaired).with_allow_inf_nan();
     let parsed = read(&mut jiter).and_then(|()| jiter.finish());
     parsed.map_err(|cause| error!(Damaged, "this is not valid JSON: {}", cause.error_type))
 }
@@ -88,8 +88,8 @@ fn shape_of(field: &Field) -> JsonShape {
         DataType::List(item) => shape.item = Some(Box::new(shape_of(item))),
         DataType::Struct(members) => {
             for (expected, member) in members.iter().enumerate() {
-                let place = shape.place_or_add(member.name(), expected);
-                shape.members[place].1 = shape_of(member);
+                let index = shape.index_or_add(member.name(), expected);
+                shape.members[index].1 = shape_of(member);
             }
         }
         _ => {}

@@ -24,12 +24,12 @@ pub(in crate::source) use self::documents::JsonDocuments;
 use self::regular::Regular;
 use self::scanner::JsonScanner;
 use self::shape::{JsonShape, Parsed};
-use self::types::Typing;
+use self::types::TypeResolver;
 pub(in crate::source) use self::types::without_json_text;
-use self::whole_table::{Company, is_array_of_arrays, rows_within, start_of_value};
+use self::whole_table::{FilePosition, is_array_of_arrays, rows_within, start_of_value};
 use super::blocks::{Splitter, Text, TextBlock};
 use super::file_line::FileLine;
-use super::grammar::{Blocks, Grammar};
+use super::format::{Blocks, TextFormat};
 use crate::error::{Result, error};
 use crate::source::formats::table::suffix;
 use crate::source::request::options::OpenOptions;
@@ -44,7 +44,7 @@ pub(super) struct Json<'a> {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Survey {
+pub(super) struct TypeStats {
     rows: JsonShape,
     lone_surrogate: Option<FileLine>,
 }
@@ -53,39 +53,39 @@ fn breaks(text: &[u8]) -> u64 {
     text.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
-/// Where each object lies in the block's text, with its first line and its last.
+/// The range of each object in the block's text, with its first and last lines.
 fn objects(block: &TextBlock) -> impl Iterator<Item = (Range<usize>, u64, u64)> {
     let mut line_before = block.line_before.max(1);
     block.records().zip(&block.ends).filter_map(move |((record, last_line), &(end, _))| {
-        // The scanner lets only spaces, commas and the brackets of an array come between objects.
+        // The scanner allows only whitespace, commas and an array's brackets between objects.
         let start = record.bytes().position(|byte| byte == b'{')?;
         let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
         Some((end - record.len() + start..end, first_line, last_line))
     })
 }
 
-/// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
+/// Calls `parse` on each object, with its first line. Returns the line of the first object with a lone surrogate.
 fn each_object(block: &TextBlock, mut parse: impl FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
-    let may_need_mending = surrogates::may_be_in(&block.text);
-    let mut mended_line = None;
+    let may_need_repair = surrogates::may_be_in(&block.text);
+    let mut repaired_line = None;
     let mut unescaped = Vec::new();
     for (object, first_line, last_line) in objects(block) {
         let object = &block.text[object];
-        let object = if may_need_mending { surrogates::mended(object) } else { Cow::Borrowed(object.as_bytes()) };
+        let object = if may_need_repair { surrogates::repaired(object) } else { Cow::Borrowed(object.as_bytes()) };
         if let Cow::Owned(_) = object {
-            mended_line.get_or_insert(first_line);
+            repaired_line.get_or_insert(first_line);
         }
         let mut jiter = Jiter::with_tape(&object, unescaped).with_allow_inf_nan();
         parse(&mut jiter, first_line).and_then(|()| jiter.finish()).map_err(|cause| {
             let line = last_line - breaks(&object[cause.index.min(object.len())..]);
-            error!(Damaged, "line {line} is cut short or is not valid JSON: {}", cause.error_type)
+            error!(Damaged, "line {line} is truncated or is not valid JSON: {}", cause.error_type)
         })?;
         unescaped = jiter.into_tape();
     }
-    Ok(mended_line)
+    Ok(repaired_line)
 }
 
-/// The bits of the next value, which is known to be an integer that 64 of them hold.
+/// The bits of the next value, which is known to be an integer that fits in 64 bits.
 #[inline]
 fn integer(jiter: &mut Jiter, peek: Peek) -> Parsed<u64> {
     let size = |digits: &[u8]| {
@@ -97,9 +97,9 @@ fn integer(jiter: &mut Jiter, peek: Peek) -> Parsed<u64> {
     })
 }
 
-impl Grammar for Json<'_> {
+impl TextFormat for Json<'_> {
     type Header = ();
-    type Survey = Survey;
+    type TypeStats = TypeStats;
     type Rows = Option<Regular>;
 
     fn open(&self, file: &FoundFile) -> Result<((), Blocks)> {
@@ -112,7 +112,7 @@ impl Grammar for Json<'_> {
         if is_of_arrays || json.rows.is_some_and(|rows| rows != JsonRows::Lines) {
             let within = move |block: Result<TextBlock>| {
                 let block = block?;
-                Ok(rows_within(&block, &json, Company::Alone)?.unwrap_or_else(|| vec![block]))
+                Ok(rows_within(&block, &json, FilePosition::Only)?.unwrap_or_else(|| vec![block]))
             };
             let each = |found: Result<Vec<_>>| {
                 found.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())
@@ -124,13 +124,13 @@ impl Grammar for Json<'_> {
         }
         let mut first = blocks.by_ref().take(2).collect::<Result<Vec<_>>>()?;
         let values = first.iter().flat_map(TextBlock::records).filter(|(record, _)| start_of_value(record).is_some());
-        let company = match self.files {
-            [_] => Company::Alone,
-            files if std::ptr::eq(files[0], file) => Company::First,
-            _ => Company::Later,
+        let position = match self.files {
+            [_] => FilePosition::Only,
+            files if std::ptr::eq(files[0], file) => FilePosition::First,
+            _ => FilePosition::Later,
         };
         if values.take(2).count() == 1
-            && let Some(rows) = rows_within(&first[0], &json, company)?
+            && let Some(rows) = rows_within(&first[0], &json, position)?
         {
             first = rows;
         }
@@ -141,31 +141,31 @@ impl Grammar for Json<'_> {
         Ok(Regular::parse(block, file))
     }
 
-    fn survey(&self, _: &(), block: &TextBlock, regular: &Option<Regular>, file: usize) -> Result<Survey> {
+    fn infer(&self, _: &(), block: &TextBlock, regular: &Option<Regular>, file: usize) -> Result<TypeStats> {
         if let Some(regular) = regular {
-            return Ok(Survey { rows: regular.shape.clone(), lone_surrogate: None });
+            return Ok(TypeStats { rows: regular.shape.clone(), lone_surrogate: None });
         }
         let mut rows = JsonShape::default();
-        let mended_line = each_object(block, |jiter, line| {
+        let repaired_line = each_object(block, |jiter, line| {
             let peek = jiter.peek()?;
             rows.add(jiter, peek, FileLine { file, line })
         })?;
-        Ok(Survey { rows, lone_surrogate: mended_line.map(|line| FileLine { file, line }) })
+        Ok(TypeStats { rows, lone_surrogate: repaired_line.map(|line| FileLine { file, line }) })
     }
 
-    fn merge(&self, all: &mut Survey, later: Survey) {
+    fn merge(&self, all: &mut TypeStats, later: TypeStats) {
         all.rows.merge(later.rows);
         all.lone_surrogate = all.lone_surrogate.or(later.lone_surrogate);
     }
 
-    fn fields(&self, survey: &mut Survey, files: &[&FoundFile]) -> Result<Fields> {
-        Typing::new(files, self.options).fields(&survey.rows)
+    fn fields(&self, stats: &mut TypeStats, files: &[&FoundFile]) -> Result<Fields> {
+        TypeResolver::new(files, self.options).fields(&stats.rows)
     }
 
-    fn warnings(&self, survey: &Survey, files: &[&FoundFile]) -> Vec<Warning> {
-        let surrogate = survey.lone_surrogate.map(|file_line| {
+    fn warnings(&self, stats: &TypeStats, files: &[&FoundFile]) -> Vec<Warning> {
+        let surrogate = stats.lone_surrogate.map(|file_line| {
             let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
-            file_line.warning(files, cause, "mend such strings, and cut text by characters")
+            file_line.warning(files, cause, "fix such strings, and truncate text by characters")
         });
         surrogate.into_iter().collect()
     }
@@ -175,14 +175,14 @@ impl Grammar for Json<'_> {
         _: &(),
         block: &TextBlock,
         regular: &Option<Regular>,
-        survey: &Survey,
+        stats: &TypeStats,
         schema: &SchemaRef,
     ) -> Result<RecordBatch> {
         let row = Field::new_struct("", schema.fields().clone(), false);
         let rows = match regular.as_ref().and_then(|regular| regular.decode(&row)) {
             Some(rows) => rows,
             None => {
-                let mut rows = JsonColumn::new(&row, &survey.rows);
+                let mut rows = JsonColumn::new(&row, &stats.rows);
                 each_object(block, |jiter, _| {
                     let peek = jiter.peek()?;
                     rows.add(jiter, peek)

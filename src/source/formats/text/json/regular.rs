@@ -1,4 +1,4 @@
-//! Surveys and decodes a block in one pass, if the values at each path are of one kind, as programs write them.
+//! Infers and decodes a block in one pass, if the values at each path are of one kind, as programs write them.
 //!
 //! Any other block, and any with an error, is parsed once for its [`JsonShape`] and again for its columns.
 
@@ -18,11 +18,11 @@ use super::objects;
 use super::shape::{JsonKind, JsonShape, MAX_SPARSE_KEYS};
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::file_line::FileLine;
-use crate::source::formats::text::marks::bytes_at;
+use crate::source::formats::text::masks::bytes_at;
 use crate::source::schema::json::is_json_text;
 use crate::time_text::{Moment, moment_array};
 
-/// The shape of a block's rows, and the rows in the types that this block alone suggests.
+/// The shape of a block's rows, and the rows in the types inferred from this block alone.
 pub struct Regular {
     pub shape: JsonShape,
     rows: ArrayRef,
@@ -43,7 +43,7 @@ impl Regular {
         Some(Self { shape, rows })
     }
 
-    /// The rows as a struct of the settled type, unless that needs their text.
+    /// The rows as a struct of the resolved type. None if the conversion needs their source text.
     pub(super) fn decode(&self, row: &Field) -> Option<ArrayRef> {
         convert(&self.rows, row)
     }
@@ -64,7 +64,7 @@ fn convert(own: &ArrayRef, field: &Field) -> Option<ArrayRef> {
             let member = |(expected, field): (usize, &Arc<Field>)| {
                 let is_expected = own_fields.get(expected).is_some_and(|own| own.name() == field.name());
                 match if is_expected { Some(expected) } else { own_fields.find(field.name()).map(|found| found.0) } {
-                    Some(place) => convert(own.as_struct().column(place), field),
+                    Some(index) => convert(own.as_struct().column(index), field),
                     None => Some(new_null_array(field.data_type(), own.len())),
                 }
             };
@@ -88,13 +88,13 @@ fn convert(own: &ArrayRef, field: &Field) -> Option<ArrayRef> {
 
 /// The values at one path. Missing ones become nulls when the next value comes, or at the end.
 struct Column {
-    /// Without the shapes of its items and members, which their columns hold.
+    /// Excludes the shapes of items and members, which are in their own columns.
     shape: JsonShape,
     values: Values,
     len: usize,
-    /// It ends with the last null.
+    /// Filled only up to the last null.
     valid: NullBufferBuilder,
-    /// A bit for each form of number that `shape` has seen. Short numbers of one form tell it the same.
+    /// One bit per form of number that `shape` has seen. Short numbers of the same form add nothing new.
     number_forms: u8,
 }
 
@@ -105,7 +105,7 @@ enum Values {
     Floats(Vec<f64>),
     Texts { bytes: Vec<u8>, offsets: Vec<i32> },
     Lists { items: Box<Column>, offsets: Vec<i32> },
-    Objects(Vec<(KeySpelling, Column)>),
+    Objects(Vec<(RawKey, Column)>),
 }
 
 impl Column {
@@ -150,11 +150,11 @@ impl Column {
         Some(())
     }
 
-    /// Surveys a number, and gives the column a type that holds it.
+    /// Records a number in `shape`, and widens the column's type to fit it.
     #[cold]
-    fn note_number(&mut self, spelled: &[u8], form: u8, number: Number, file_line: FileLine) {
+    fn note_number(&mut self, text: &[u8], form: u8, number: Number, file_line: FileLine) {
         self.number_forms |= form;
-        let kind = self.shape.add_number(spelled);
+        let kind = self.shape.add_number(text);
         self.shape.first[kind as usize].get_or_insert(file_line);
         if let Values::Nulls = self.values {
             self.values = Values::Integers(vec![0; self.len]);
@@ -164,7 +164,7 @@ impl Column {
         }
     }
 
-    /// Adds a value that is no number and no null, and starts with the byte `first`.
+    /// Adds a value that is neither a number nor null, and starts with the byte `first`.
     fn add_other(&mut self, first: u8, cursor: &mut Cursor, file_line: FileLine) -> Option<()> {
         if let Values::Nulls = self.values {
             self.values = match first {
@@ -202,7 +202,7 @@ impl Column {
         Some(())
     }
 
-    /// Adds the items of the list that is next.
+    /// Adds the items of the next list.
     #[inline(never)]
     fn add_items(&mut self, cursor: &mut Cursor, file_line: FileLine) -> Option<()> {
         cursor.at += 1;
@@ -267,7 +267,7 @@ impl Column {
 }
 
 impl Values {
-    /// Adds what lies under nulls.
+    /// Adds placeholder values for null slots.
     fn add_blanks(&mut self, count: usize) {
         match self {
             Self::Nulls | Self::Objects(_) => {}
@@ -286,11 +286,11 @@ fn shrunk<T>(mut values: Vec<T>) -> Vec<T> {
     values
 }
 
-/// Adds the members of the object that is next, as their `row`.
+/// Adds the members of the next object, as this `row`.
 #[inline(never)]
 fn add_members(
     object: &mut JsonShape,
-    members: &mut Vec<(KeySpelling, Column)>,
+    members: &mut Vec<(RawKey, Column)>,
     row: usize,
     cursor: &mut Cursor,
     file_line: FileLine,
@@ -302,18 +302,18 @@ fn add_members(
     }
     let mut expected = 0;
     loop {
-        let place = match members.get(expected) {
-            Some((key, _)) if key.pass(cursor) => expected,
+        let index = match members.get(expected) {
+            Some((key, _)) if key.skip(cursor) => expected,
             _ => find_member(object, members, expected, cursor)?,
         };
-        let member = &mut members[place].1;
+        let member = &mut members[index].1;
         if member.len != row {
-            // It is past the row if the object has this key twice.
+            // The member is already past the row if the object has this key twice.
             member.add_nulls(row.checked_sub(member.len)?);
         }
         member.shape.uses += 1;
         member.add(cursor, file_line)?;
-        expected = place + 1;
+        expected = index + 1;
         match cursor.take() {
             b',' => {}
             last => return (last == b'}').then_some(()),
@@ -321,36 +321,36 @@ fn add_members(
     }
 }
 
-/// Reads a key and its colon, and gives its place among the members.
+/// Reads a key and its colon, and returns its index among the members.
 #[inline(never)]
 fn find_member(
     object: &mut JsonShape,
-    members: &mut Vec<(KeySpelling, Column)>,
+    members: &mut Vec<(RawKey, Column)>,
     expected: usize,
     cursor: &mut Cursor,
 ) -> Option<usize> {
     let start = cursor.at;
     (cursor.peek() == b'"').then_some(())?;
-    let place = object.place_or_add(cursor.string(&mut Vec::with_capacity(64))?, expected);
-    (cursor.take() == b':' && place < MAX_SPARSE_KEYS as usize).then_some(())?;
-    object.keys_change_order |= place + 1 < expected;
-    if place == members.len() {
-        members.push((KeySpelling::default(), Column::new()));
+    let index = object.index_or_add(cursor.string(&mut Vec::with_capacity(64))?, expected);
+    (cursor.take() == b':' && index < MAX_SPARSE_KEYS as usize).then_some(())?;
+    object.keys_change_order |= index + 1 < expected;
+    if index == members.len() {
+        members.push((RawKey::default(), Column::new()));
     }
-    members[place].0.set(cursor.since(start));
-    Some(place)
+    members[index].0.set(cursor.since(start));
+    Some(index)
 }
 
 /// A key as it was last written, with its quotes, spaces and colon.
 #[derive(Default)]
-struct KeySpelling {
+struct RawKey {
     bytes: Vec<u8>,
-    /// The first 16 of them, and ones for each of those.
+    /// The first 16 bytes, and a mask of the ones that are in use.
     start: u128,
     mask: u128,
 }
 
-impl KeySpelling {
+impl RawKey {
     fn set(&mut self, bytes: &[u8]) {
         bytes.clone_into(&mut self.bytes);
         let len = bytes.len().min(16);
@@ -360,9 +360,9 @@ impl KeySpelling {
         self.mask = u128::MAX >> (8 * (16 - len));
     }
 
-    /// Passes over it, if it is next.
+    /// Skips the key, if it is next.
     #[inline(always)]
-    fn pass(&self, cursor: &mut Cursor) -> bool {
+    fn skip(&self, cursor: &mut Cursor) -> bool {
         let text = cursor.text.as_bytes();
         let is_next = u128::from_le_bytes(bytes_at(text, cursor.at)) & self.mask == self.start
             && (self.bytes.len() <= 16 || text[cursor.at..].starts_with(&self.bytes));

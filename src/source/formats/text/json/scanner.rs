@@ -1,9 +1,9 @@
-//! Finds where each top-level object ends, whether or not it keeps to one line.
+//! Finds where each top-level object ends, even if it spans several lines.
 
 use crate::error::{Result, bail};
 use crate::limits::MAX_DEPTH;
 use crate::source::formats::text::blocks::Scanner;
-use crate::source::formats::text::marks::{WORD_BYTES, between_quotes, marks};
+use crate::source::formats::text::masks::{WORD_BYTES, between_quotes, byte_mask};
 use crate::source::schema::normal::too_deep;
 
 #[derive(Clone, Default)]
@@ -12,7 +12,7 @@ pub(super) struct JsonScanner {
     /// How many brackets are open, not counting an array around all the objects.
     depth: usize,
     in_array: bool,
-    /// Whether an outermost array is one value, since it holds no objects.
+    /// Whether an outermost array is a single value, because its items are not objects.
     is_array_whole: bool,
     in_string: bool,
     /// Whether a backslash escapes the first byte of the next word.
@@ -26,15 +26,15 @@ pub(super) struct JsonScanner {
 impl Scanner for JsonScanner {
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
         for (index, word) in bytes.chunks(WORD_BYTES).enumerate() {
-            let (escaped, escapes_next) = escapes(marks(word, |byte| byte == b'\\'), self.escaped);
-            let in_strings = between_quotes(marks(word, |byte| byte == b'"') & !escaped, self.in_string);
-            let brackets = marks(word, |byte| (byte | 0x20 == b'{') | (byte | 0x20 == b'}'));
-            let stops = marks(word, |byte| byte == b'\n') | (brackets & !in_strings);
+            let (escaped, escapes_next) = escapes(byte_mask(word, |byte| byte == b'\\'), self.escaped);
+            let in_strings = between_quotes(byte_mask(word, |byte| byte == b'"') & !escaped, self.in_string);
+            let brackets = byte_mask(word, |byte| (byte | 0x20 == b'{') | (byte | 0x20 == b'}'));
+            let stops = byte_mask(word, |byte| byte == b'\n') | (brackets & !in_strings);
             let mut at = 0;
             while at < word.len() {
                 let run = ((stops >> at).trailing_zeros() as usize).min(word.len() - at);
                 if run > 0 && self.depth > 0 {
-                    self.pass(&word[at..at + run], in_strings >> (at + run - 1) & 1 == 1);
+                    self.skip(&word[at..at + run], in_strings >> (at + run - 1) & 1 == 1);
                     at += run;
                     continue;
                 }
@@ -52,7 +52,7 @@ impl Scanner for JsonScanner {
     fn finish(&self) -> Result<()> {
         match (self.depth, self.in_array) {
             (0, false) => Ok(()),
-            (0, true) => bail!(Damaged, "the file is cut short: its array is not closed"),
+            (0, true) => bail!(Damaged, "the file is truncated: its array is not closed"),
             _ => self.unclosed(),
         }
     }
@@ -62,13 +62,13 @@ impl Scanner for JsonScanner {
     }
 }
 
-/// The bytes that `backslashes` escape, and whether the next word's first is one. This is simdjson's method.
+/// The bytes that `backslashes` escape, and whether the next word's first byte is escaped. This is simdjson's method.
 #[inline(always)]
 fn escapes(backslashes: u64, is_first_escaped: bool) -> (u64, bool) {
     const EVEN: u64 = u64::MAX / 3;
     let backslashes = backslashes & !u64::from(is_first_escaped);
     let after_backslashes = backslashes << 1 | u64::from(is_first_escaped);
-    // The carry clears each run of backslashes that starts at an odd place.
+    // The carry clears each run of backslashes that starts at an odd position.
     let (even_runs, carry) = (backslashes & !EVEN & !after_backslashes).overflowing_add(backslashes);
     ((EVEN ^ (even_runs << 1)) & after_backslashes, carry)
 }
@@ -78,29 +78,31 @@ impl JsonScanner {
         Self { is_array_whole, ..Self::default() }
     }
 
-    /// Passes over bytes within an object that hold no line break, and no bracket outside a string.
+    /// Skips bytes within an object that contain no line break, and no bracket outside a string.
     #[inline(always)]
-    fn pass(&mut self, bytes: &[u8], ends_in_string: bool) {
+    fn skip(&mut self, bytes: &[u8], ends_in_string: bool) {
         self.in_string = ends_in_string;
         let last = bytes.iter().rfind(|byte| !matches!(byte, b' ' | b'\t' | b'\r'));
         self.last = if self.in_string { b'"' } else { *last.unwrap_or(&self.last) };
     }
 
-    /// Takes a line break, a bracket or a byte between objects, and says whether it ends a top-level object.
+    /// Consumes a line break, a bracket or a byte between objects. Returns whether it ends a top-level object.
     #[inline(always)]
     fn step(&mut self, byte: u8) -> Result<bool> {
         if self.in_string {
-            bail!(Damaged, "line {} is cut short or is not valid JSON: a string is not closed", self.line());
+            bail!(Damaged, "line {} is truncated or is not valid JSON: a string is not closed", self.line());
         }
         match (byte, self.depth) {
             (b'\n', _) => self.breaks += 1,
             (b' ' | b'\t' | b'\r', _) => {}
             (b'{' | b'[', 0) if byte == b'{' || self.is_array_whole => {
-                (self.depth, self.first_line, self.last) = (1, self.line(), byte)
+                self.depth = 1;
+                self.first_line = self.line();
+                self.last = byte;
             }
             (b'[', 0) if !self.in_array => self.in_array = true,
             (b']', 0) if self.in_array => self.in_array = false,
-            // Files that were joined keep their byte-order marks.
+            // Concatenated files keep their byte-order marks.
             (b',' | 0xef | 0xbb | 0xbf, 0) => {}
             (_, 0) => bail!(
                 Damaged,
@@ -113,24 +115,28 @@ impl JsonScanner {
                 self.depth = 0;
                 return Ok(true);
             }
-            _ => (self.depth, self.last) = (self.depth - 1, byte),
+            _ => {
+                self.depth -= 1;
+                self.last = byte;
+            }
         }
         Ok(false)
     }
 
     fn open(&mut self, bracket: u8) -> Result<()> {
-        // Otherwise a line that is cut short would take in all those after it.
+        // Otherwise a truncated line would swallow all the lines after it.
         if !matches!(self.last, b':' | b',' | b'[') {
             return self.unclosed();
         }
         if self.depth > MAX_DEPTH {
             return Err(too_deep());
         }
-        (self.depth, self.last) = (self.depth + 1, bracket);
+        self.depth += 1;
+        self.last = bracket;
         Ok(())
     }
 
     fn unclosed(&self) -> Result<()> {
-        bail!(Damaged, "line {} is cut short or is not valid JSON: its object is not closed", self.first_line)
+        bail!(Damaged, "line {} is truncated or is not valid JSON: its object is not closed", self.first_line)
     }
 }

@@ -1,4 +1,4 @@
-//! What has been seen at one path of all the rows.
+//! Type inference for the values at one path of all the rows.
 
 use std::collections::HashMap;
 
@@ -41,34 +41,34 @@ pub struct JsonShape {
     pub(super) has_null: bool,
     /// Whether a number is written without a fraction or an exponent.
     pub(super) has_whole: bool,
-    /// Whether some object has its keys in another order than `members`.
+    /// Whether some object has its keys in a different order from `members`.
     pub(super) keys_change_order: bool,
     pub(super) item: Option<Box<JsonShape>>,
     pub(super) members: Vec<(String, JsonShape)>,
-    places: HashMap<String, usize>,
+    indices: HashMap<String, usize>,
     pub(super) objects: u64,
-    /// How many objects had this key or how many items there were, and the last of those objects.
+    /// The number of items, or of objects with this key, and the last such object.
     pub(super) uses: u64,
     last_object: u64,
     pub(super) repeated: Option<FileLine>,
 }
 
 impl JsonShape {
-    /// The place of `key` among the members, which is often the `expected` one.
+    /// The index of `key` among the members, which is usually the `expected` one.
     #[inline]
-    pub(super) fn place(&self, key: &str, expected: usize) -> Option<usize> {
-        // Keys are too short for a call of `memcmp` to pay.
+    pub(super) fn index_of(&self, key: &str, expected: usize) -> Option<usize> {
+        // Keys are too short for a `memcmp` call to pay off.
         let is_key = |name: &str| name.len() == key.len() && name.bytes().zip(key.bytes()).all(|(a, b)| a == b);
         match self.members.get(expected) {
             Some((name, _)) if is_key(name) => Some(expected),
-            _ => self.places.get(key).copied(),
+            _ => self.indices.get(key).copied(),
         }
     }
 
     #[inline]
-    pub(super) fn place_or_add(&mut self, key: &str, expected: usize) -> usize {
-        self.place(key, expected).unwrap_or_else(|| {
-            self.places.insert(key.to_owned(), self.members.len());
+    pub(super) fn index_or_add(&mut self, key: &str, expected: usize) -> usize {
+        self.index_of(key, expected).unwrap_or_else(|| {
+            self.indices.insert(key.to_owned(), self.members.len());
             self.members.push((key.to_owned(), Self::default()));
             self.members.len() - 1
         })
@@ -102,7 +102,8 @@ impl JsonShape {
     #[inline]
     pub(super) fn add_text(&mut self, text: &str) -> JsonKind {
         if special_float(text).is_some() {
-            (self.numbers.fraction, self.has_other_text) = (true, true);
+            self.numbers.fraction = true;
+            self.has_other_text = true;
             return JsonKind::Special;
         }
         match (!self.has_other_text).then(|| Moment::parse_iso(text)).flatten() {
@@ -121,17 +122,17 @@ impl JsonShape {
 
     fn add_object(&mut self, jiter: &mut Jiter, file_line: FileLine) -> Parsed {
         self.objects += 1;
-        let mut next = jiter.known_object()?.map(|key| self.place_or_add(key, 0));
-        while let Some(place) = next {
-            let member = &mut self.members[place].1;
+        let mut next = jiter.known_object()?.map(|key| self.index_or_add(key, 0));
+        while let Some(index) = next {
+            let member = &mut self.members[index].1;
             if std::mem::replace(&mut member.last_object, self.objects) == self.objects {
                 member.repeated.get_or_insert(file_line);
             }
             member.uses += 1;
             let peek = jiter.peek()?;
             member.add(jiter, peek, file_line)?;
-            next = jiter.next_key()?.map(|key| self.place_or_add(key, place + 1));
-            self.keys_change_order |= next.is_some_and(|next| next < place);
+            next = jiter.next_key()?.map(|key| self.index_or_add(key, index + 1));
+            self.keys_change_order |= next.is_some_and(|next| next < index);
         }
         Ok(())
     }
@@ -150,23 +151,24 @@ impl JsonShape {
         self.has_null |= later.has_null;
         self.has_whole |= later.has_whole;
         self.keys_change_order |= later.keys_change_order;
-        (self.objects, self.uses) = (self.objects + later.objects, self.uses + later.uses);
+        self.objects += later.objects;
+        self.uses += later.uses;
         self.repeated = self.repeated.or(later.repeated);
         if let Some(item) = later.item {
             self.item.get_or_insert_default().merge(*item);
         }
         let mut previous = 0;
         for (expected, (key, member)) in later.members.into_iter().enumerate() {
-            let place = self.place_or_add(&key, expected);
-            self.keys_change_order |= place < std::mem::replace(&mut previous, place);
-            self.members[place].1.merge(member);
+            let index = self.index_or_add(&key, expected);
+            self.keys_change_order |= index < std::mem::replace(&mut previous, index);
+            self.members[index].1.merge(member);
         }
     }
 }
 
 pub(super) type Parsed<T = ()> = std::result::Result<T, JiterError>;
 
-/// What a string stands for among numbers, as GluonTS and DeepAR write those that JSON lacks.
+/// Parses the strings that GluonTS and DeepAR write for NaN and infinity, which JSON lacks.
 #[inline]
 pub(super) fn special_float(text: &str) -> Option<f64> {
     matches!(text, "NaN" | "Nan" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf").then(|| text.parse().ok())?

@@ -1,10 +1,10 @@
-//! Settles the type of each field from what has been seen of it.
+//! Resolves the type of each field from its inferred shape.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::chats::is_said;
+use super::chats::is_rendered;
 use super::shape::{JsonKind, JsonShape, KINDS};
 use crate::column::{Names, item_field, with_item};
 use crate::error::{Error, Result, error};
@@ -15,7 +15,7 @@ use crate::source::schema::normal::{doubtful, unbatchable};
 use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
 
-/// `fields` with nulls in place of those that are kept as JSON text.
+/// `fields` with the null type for those that are stored as JSON text.
 pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
     fn without(field: &FieldRef) -> FieldRef {
         let data_type = match (field.data_type(), item_field(field.data_type())) {
@@ -29,16 +29,16 @@ pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
     fields.iter().map(without).collect()
 }
 
-pub(super) struct Typing<'a> {
+pub(super) struct TypeResolver<'a> {
     files: &'a [&'a FoundFile],
     options: &'a OpenOptions,
-    /// Where the current field is.
+    /// The path of the current field.
     path: Names,
     /// Whether a [`FileLine`] is a row, since the file has no lines.
     counts_rows: bool,
 }
 
-impl<'a> Typing<'a> {
+impl<'a> TypeResolver<'a> {
     pub fn new(files: &'a [&'a FoundFile], options: &'a OpenOptions) -> Self {
         Self { files, options, path: Vec::new(), counts_rows: false }
     }
@@ -48,10 +48,10 @@ impl<'a> Typing<'a> {
         Self { path: vec![name.to_owned()], counts_rows: true, ..self }.field(name, shape)
     }
 
-    fn error(&self, place: FileLine, message: impl std::fmt::Display) -> Error {
+    fn error(&self, file_line: FileLine, message: impl std::fmt::Display) -> Error {
         match self.counts_rows {
-            true => error!(Value, "{message}").in_file(&self.files[place.file].name).at_row(place.line),
-            false => place.error(self.files, message),
+            true => error!(Value, "{message}").in_file(&self.files[file_line.file].name).at_row(file_line.line),
+            false => file_line.error(self.files, message),
         }
     }
 
@@ -67,7 +67,7 @@ impl<'a> Typing<'a> {
         for (key, member) in &object.members {
             self.path.push(key.clone());
             let is_chat = member.item.as_ref().is_some_and(|item| item.is_message());
-            fields.push(if member.lists_tools() || (is_message && is_said(key)) {
+            fields.push(if member.lists_tools() || (is_message && is_rendered(key)) {
                 self.as_written(key, member)
             } else if is_message || is_chat || (key == "tools" && member.item.is_some()) {
                 self.try_field(key, member)
@@ -80,7 +80,7 @@ impl<'a> Typing<'a> {
         Ok(fields.into())
     }
 
-    /// A part of a chat that a template writes out.
+    /// The field for a part of a chat that a template renders.
     fn as_written(&mut self, name: &str, shape: &JsonShape) -> Field {
         if shape.survives_typing() {
             return self.field(name, shape);
@@ -88,7 +88,7 @@ impl<'a> Typing<'a> {
         if shape.is_text() || (shape.has_text() && self.is_declared_text()) {
             return Field::new(name, DataType::Utf8, true);
         }
-        // Strings gain quotes as JSON text, which `chat` takes off and a batch would keep.
+        // Strings gain quotes as JSON text, which `chat` removes but a batch would keep.
         match shape.has_text().then(|| self.try_field(name, shape)) {
             Some(Err(reason)) => unbatchable(json_text(name, DataType::Utf8), &reason),
             _ => json_text(name, DataType::Utf8),
@@ -122,10 +122,7 @@ impl<'a> Typing<'a> {
             _ if self.is_declared_text() => DataType::Utf8,
             [(_, JsonKind::Bool, _)] => DataType::Boolean,
             [(file_line, JsonKind::Number | JsonKind::Special, _)] => shape.numbers.data_type().ok_or_else(|| {
-                self.error(
-                    file_line,
-                    "from here on are numbers that neither int64 nor float64 holds exactly; quote them",
-                )
+                self.error(file_line, "the numbers from here on fit neither int64 nor float64 exactly; quote them")
             })?,
             [(_, JsonKind::Text, _)] => {
                 shape.moments.data_type(false).filter(|_| !shape.has_other_text).unwrap_or(DataType::Utf8)
@@ -142,7 +139,7 @@ impl<'a> Typing<'a> {
             if first.file == file_line.file { String::new() } else { format!(" of {}", self.files[first.file].name) };
         let unit = if self.counts_rows { "in row" } else { "on line" };
         let conflict = format!("expected {expected} as {unit} {}{of_file}, found {found}", first.line);
-        let cure = "mend it, declare str with spec=, or leave the column out with columns=";
-        self.error(file_line, format_args!("{conflict}; {cure}"))
+        let hint = "fix it, declare str with spec=, or leave the column out with columns=";
+        self.error(file_line, format_args!("{conflict}; {hint}"))
     }
 }

@@ -1,19 +1,18 @@
-//! A file that is one JSON value around all its rows, as pandas and web services write them.
+//! A file that is a single JSON value containing all its rows, as pandas and web services write.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use jiter::Jiter;
-use memchr::memchr_iter;
 
-use super::surrogates;
+use super::{breaks, surrogates};
 use crate::error::{Result, bail, error};
 use crate::source::formats::text::blocks::{BLOCK_BYTES, TextBlock};
 use crate::source::request::text_options::{JsonOptions, JsonRows, escaped};
 
-/// Keys under which a lone file has its rows, by custom.
+/// The keys under which a single file conventionally has its rows.
 const USUAL_KEYS: [&str; 6] = ["data", "records", "rows", "results", "examples", "instances"];
-/// A row may hold a short list. Many files of one row each are usual, so there a list must be longer.
+/// A row may contain a short list. Many files of one row each are common, so there a list must be longer.
 const MIN_ROWS: usize = 5;
 const MIN_ROWS_AMONG_FILES: usize = 20;
 
@@ -22,33 +21,33 @@ type Members<'a> = Vec<(String, &'a str)>;
 /// The text of an object for each row.
 type Rows<'a> = Vec<Cow<'a, str>>;
 
-/// How many files are read, and where this one stands among them.
+/// A file's position among the files that are read.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Company {
-    Alone,
+pub(super) enum FilePosition {
+    Only,
     First,
     Later,
 }
 
-/// The rows within the values of `block`, as blocks of their own. None if its one object is a row itself.
+/// The rows inside the values of `block`, as new blocks. None if its one object is itself a row.
 pub(super) fn rows_within(
     block: &TextBlock,
     options: &JsonOptions,
-    company: Company,
+    position: FilePosition,
 ) -> Result<Option<Vec<TextBlock>>> {
     let mut blocks = vec![TextBlock { line_before: block.line_before, ..TextBlock::default() }];
     for (record, last_line) in block.records() {
         let Some(start) = start_of_value(record) else { continue };
-        let mended = surrogates::mended(&record[start..]);
-        let value = str::from_utf8(&mended).map_err(|cause| error!(Damaged, "{cause}"))?.trim_end();
-        let first_line = last_line - breaks(&record[start..]);
-        let Some(rows) = rows_of(value, options, company)? else { return Ok(None) };
+        let repaired = surrogates::repaired(&record[start..]);
+        let value = str::from_utf8(&repaired).map_err(|cause| error!(Damaged, "{cause}"))?.trim_end();
+        let first_line = last_line - breaks(&record.as_bytes()[start..]);
+        let Some(rows) = rows_of(value, options, position)? else { return Ok(None) };
         let mut line = first_line;
         let mut counted = 0;
         for row in rows {
             if let Cow::Borrowed(row) = row {
                 let at = row.as_ptr().addr() - value.as_ptr().addr();
-                line += breaks(&value[std::mem::replace(&mut counted, at)..at]);
+                line += breaks(&value.as_bytes()[std::mem::replace(&mut counted, at)..at]);
             }
             add_row(&mut blocks, &row, line);
         }
@@ -56,7 +55,7 @@ pub(super) fn rows_within(
     Ok(Some(blocks))
 }
 
-/// An array is a table only if it holds arrays. One of objects has been cut into those already.
+/// An array is a table only if it contains arrays. An array of objects has already been split into them.
 pub(super) fn start_of_value(record: &str) -> Option<usize> {
     if is_array_of_arrays(record.as_bytes()) { record.find('[') } else { record.find('{') }
 }
@@ -65,11 +64,7 @@ pub(super) fn is_array_of_arrays(text: &[u8]) -> bool {
     text.trim_ascii_start().strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"["))
 }
 
-fn breaks(text: &str) -> u64 {
-    memchr_iter(b'\n', text.as_bytes()).count() as u64
-}
-
-/// Errors will name `line` for it.
+/// Errors in this row will name `line`.
 fn add_row(blocks: &mut Vec<TextBlock>, row: &str, line: u64) {
     let last = blocks.last().expect("there is one from the start");
     let previous = last.ends.last().map_or(last.line_before.max(1), |&(_, line)| line);
@@ -79,22 +74,22 @@ fn add_row(blocks: &mut Vec<TextBlock>, row: &str, line: u64) {
     let block = blocks.last_mut().expect("there is one from the start");
     block.text.extend(std::iter::repeat_n('\n', line.saturating_sub(previous) as usize));
     block.text.push_str(row);
-    block.ends.push((block.text.len(), line.max(previous) + breaks(row)));
+    block.ends.push((block.text.len(), line.max(previous) + breaks(row.as_bytes())));
 }
 
-fn rows_of<'a>(value: &'a str, options: &JsonOptions, company: Company) -> Result<Option<Rows<'a>>> {
-    let invalid = || error!(Damaged, "the file is cut short or is not valid JSON");
+fn rows_of<'a>(value: &'a str, options: &JsonOptions, position: FilePosition) -> Result<Option<Rows<'a>>> {
+    let invalid = || error!(Damaged, "the file is truncated or is not valid JSON");
     if value.starts_with('[') {
         return of_arrays(&items(value).ok_or_else(invalid)?, None, None).map(Some);
     }
-    // The parser of rows tells what is wrong with an object, and where.
+    // The row parser reports what is wrong with an object, and where.
     let Some(outer) = members(value) else { return Ok(None) };
     let by_columns = match options.rows {
         Some(JsonRows::Under(key)) => return under_key(&outer, &key, options).map(Some),
         Some(JsonRows::Columns) => true,
         Some(JsonRows::Index) => false,
         Some(JsonRows::Lines) => return Ok(None),
-        None => return found_rows(&outer, options, company),
+        None => return found_rows(&outer, options, position),
     };
     let rows = if by_columns { of_columns(&outer) } else { of_index(&outer) };
     let expected = if by_columns { "objects, or lists of one length" } else { "objects" };
@@ -104,13 +99,13 @@ fn rows_of<'a>(value: &'a str, options: &JsonOptions, company: Company) -> Resul
 fn under_key<'a>(outer: &Members<'a>, key: &str, options: &JsonOptions) -> Result<Rows<'a>> {
     let Some(value) = at_path(outer, key) else {
         let hint = longest_records(outer).map(|(key, _)| format!("; pass {}", suggest_records(options, &key)));
-        bail!(Value, "format has records={key}, which is no key of the file{}", hint.unwrap_or_default());
+        bail!(Value, "format has records={key}, which is not a key of the file{}", hint.unwrap_or_default());
     };
     match (items(value), members(value)) {
         (Some(rows), _) if rows.iter().all(|row| row.starts_with('{')) => Ok(rows.into_iter().map(Cow::from).collect()),
         (Some(rows), _) => of_arrays(&rows, None, None),
         (_, Some(keyed)) if let Some(rows) = of_index(&keyed) => Ok(rows),
-        _ => bail!(Value, "format has records={key}, but that holds no list of objects"),
+        _ => bail!(Value, "format has records={key}, but its value is not a list of objects"),
     }
 }
 
@@ -123,8 +118,8 @@ fn suggest_records(options: &JsonOptions, key: &str) -> String {
     options.without_rows().suggest(&format!("records={}", escaped(key)))
 }
 
-/// The rows of an object that is plainly a table. It is an error if it could be a table or a row.
-fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) -> Result<Option<Rows<'a>>> {
+/// The rows of an object that is clearly a table. It is an error if the object could be either a table or a row.
+fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, position: FilePosition) -> Result<Option<Rows<'a>>> {
     if let Some(rows) = of_pandas_table(outer) {
         return Ok(Some(rows));
     }
@@ -133,12 +128,12 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
     {
         return of_arrays(&rows, Some(&names), labels.as_deref()).map(Some);
     }
-    let enough = match company {
-        Company::Alone => MIN_ROWS,
-        Company::First => MIN_ROWS_AMONG_FILES,
-        Company::Later => usize::MAX,
+    let enough = match position {
+        FilePosition::Only => MIN_ROWS,
+        FilePosition::First => MIN_ROWS_AMONG_FILES,
+        FilePosition::Later => usize::MAX,
     };
-    let is_alone = company == Company::Alone;
+    let is_alone = position == FilePosition::Only;
     let as_one_row = format!("or {} if the object is one row", options.suggest("lines"));
     let [as_columns, as_index] = ["orient=columns", "orient=index"].map(|option| options.suggest(option));
     if let Some(inner) = outer.iter().map(|(_, value)| members(value)).collect::<Option<Vec<Members>>>()
@@ -146,7 +141,7 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
     {
         let is_grid = inner.iter().all(|other| other.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0)));
         let is_large = outer.len() > 1 && outer.len().max(first.len()) >= enough;
-        // A lone file is hardly one row, unless that is a single pair such as a translation.
+        // A single file is rarely one row, unless that row is one pair, such as a translation.
         let is_lone_table = is_alone && (outer.len() > 1 || (first.len() > 2 && has_uniform_members(&inner).is_none()));
         match [outer, first].map(|members| members.iter().all(|(key, _)| key.parse::<i64>().is_ok())) {
             [false, true] if is_grid => return Ok(of_columns(outer)),
@@ -185,7 +180,7 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
         }
         Some((key, count)) if count >= enough => {
             let as_records = suggest_records(options, &key);
-            bail!(Value, "the file is one JSON object; pass {as_records} if its rows lie under '{key}', {as_one_row}")
+            bail!(Value, "the file is one JSON object; pass {as_records} if its rows are under '{key}', {as_one_row}")
         }
         _ => {}
     }
@@ -196,7 +191,7 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
     Ok(None)
 }
 
-/// Whether a member beside `rows` has a value for each of them, or more rows like them. Others only describe them.
+/// Whether a sibling of `rows` has a value for each row, or more rows like them. Any other sibling is metadata.
 fn is_more_data((name, value): &(String, &str), rows: &Rows) -> bool {
     let keys = |row: &str| members(row).map(|own| BTreeSet::from_iter(own.into_iter().map(|(key, _)| key)));
     match (items(value), members(value)) {
@@ -211,7 +206,7 @@ fn is_more_data((name, value): &(String, &str), rows: &Rows) -> bool {
     }
 }
 
-/// Whether each member of a grid has values of one kind, or each key has. None if both or neither.
+/// True if each member of a grid has values of one kind, and false if each key has. None if both or neither.
 fn has_uniform_members(grid: &[Members]) -> Option<bool> {
     let kind = |value: &str| match value.as_bytes()[0] {
         b'n' => None,
@@ -224,7 +219,7 @@ fn has_uniform_members(grid: &[Members]) -> Option<bool> {
         kinds.next().is_none_or(|first| kinds.all(|other| other == first))
     };
     let by_member = grid.iter().all(|members| is_uniform(&mut members.iter().map(|(_, value)| *value)));
-    let by_key = (0..grid[0].len()).all(|place| is_uniform(&mut grid.iter().map(|members| members[place].1)));
+    let by_key = (0..grid[0].len()).all(|index| is_uniform(&mut grid.iter().map(|members| members[index].1)));
     (by_member != by_key).then_some(by_member)
 }
 
@@ -257,7 +252,7 @@ fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>)
     let unquoted = |text: &&str| serde_json::from_str(text).unwrap_or_else(|_| (*text).to_owned());
     let names: Vec<String> = match (names, rows.first().and_then(|row| items(row))) {
         (Some(names), _) => names.iter().map(unquoted).collect(),
-        (None, first) => (0..first.map_or(0, |cells| cells.len())).map(|place| format!("column_{place}")).collect(),
+        (None, first) => (0..first.map_or(0, |cells| cells.len())).map(|index| format!("column_{index}")).collect(),
     };
     let labels = labels.filter(|labels| labels.len() == rows.len() && !are_row_numbers(labels));
     let row = |(number, row): (usize, &&str)| {
@@ -269,7 +264,7 @@ fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>)
     rows.iter().enumerate().map(row).collect()
 }
 
-/// `orient="columns"`, or a list for each column. Beside lists, any other value is that of every row.
+/// `orient="columns"`, or a list for each column. A value that is not a list is repeated in every row.
 fn of_columns<'a>(outer: &Members) -> Option<Rows<'a>> {
     let lists: Vec<_> = outer.iter().map(|(_, value)| items(value)).collect();
     if let Some(first) = lists.iter().flatten().next() {
@@ -282,15 +277,15 @@ fn of_columns<'a>(outer: &Members) -> Option<Rows<'a>> {
     }
     let mut labels = Vec::new();
     let mut rows = Vec::<Vec<(&str, &str)>>::new();
-    let mut places = HashMap::new();
+    let mut indices = HashMap::new();
     for (name, column) in outer {
         for (label, value) in members(column)? {
-            let place = *places.entry(label).or_insert_with_key(|label| {
+            let index = *indices.entry(label).or_insert_with_key(|label| {
                 labels.push(label.clone());
                 rows.push(Vec::new());
                 rows.len() - 1
             });
-            rows[place].push((name, value));
+            rows[index].push((name, value));
         }
     }
     Some(labelled(&labels, rows))
@@ -303,7 +298,7 @@ fn of_index<'a>(outer: &Members) -> Option<Rows<'a>> {
     Some(labelled(&labels, rows.iter().map(|row| row.iter().map(|(key, value)| (key.as_str(), *value)).collect())))
 }
 
-/// The rows with their labels as the column `index`, unless those only number them.
+/// The rows with their labels as the column `index`, unless the labels are just row numbers.
 fn labelled<'a, 'r>(labels: &[String], rows: impl IntoIterator<Item = Vec<(&'r str, &'r str)>>) -> Rows<'a> {
     let is_kept = !are_row_numbers(labels);
     let are_integers = labels.iter().all(|label| label.parse::<i64>().is_ok_and(|it| it.to_string() == *label));
@@ -315,7 +310,7 @@ fn labelled<'a, 'r>(labels: &[String], rows: impl IntoIterator<Item = Vec<(&'r s
     labels.iter().zip(rows).map(row).collect()
 }
 
-/// A filter leaves gaps in them. Years, ids and times are larger.
+/// Row numbers may have gaps after a filter. Years, ids and times are larger.
 fn are_row_numbers(labels: &[impl AsRef<str>]) -> bool {
     let numbers = labels.iter().map(|label| label.as_ref().parse::<usize>().ok()).collect::<Option<Vec<_>>>();
     numbers.is_some_and(|numbers| numbers.into_iter().min().is_none_or(|least| least < 1000))

@@ -1,12 +1,12 @@
-//! What one cell may stand for, by how it is spelled.
+//! Recognizes nulls, booleans, numbers and codes in the text of one cell.
 
 use crate::source::formats::text::numbers::plain_number;
 use crate::time_text::Moment;
 
-/// The decimal marks, in the order of every pair here.
+/// The decimal marks, in the order that every pair of interpretations uses.
 pub(super) const MARKS: [char; 2] = ['.', ','];
 
-/// As [`str::trim`], and quick where there is nothing to do.
+/// As [`str::trim`], and faster when there is nothing to trim.
 #[inline(always)]
 pub(super) fn trimmed(cell: &str) -> &str {
     let bytes = cell.as_bytes();
@@ -14,7 +14,7 @@ pub(super) fn trimmed(cell: &str) -> &str {
     if is_bare { cell } else { cell.trim() }
 }
 
-/// Whether a cell stands for a missing number, date or truth value. In text only an empty cell does.
+/// Whether a cell means a missing number, date or boolean. In a text column, only an empty cell is null.
 #[inline]
 pub(super) fn is_null(cell: &str) -> bool {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
@@ -30,7 +30,7 @@ pub(super) fn is_placeholder(cell: &str) -> bool {
     matches!(cell, "." | ".." | "..." | "\u{2026}" | "\u{2013}" | "\u{2014}")
 }
 
-pub(super) fn truth(cell: &str) -> Option<bool> {
+pub(super) fn parse_bool(cell: &str) -> Option<bool> {
     [false, true].into_iter().find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
 }
 
@@ -39,13 +39,13 @@ pub(super) fn is_value(cell: &str) -> bool {
     number_in(cell).is_some() || Moment::parse(cell).is_some()
 }
 
-/// The number that a cell spells with either mark.
+/// Parses a number with either decimal mark.
 pub(super) fn number_in(cell: &str) -> Option<f64> {
     let read = |cell: &str| MARKS.iter().find_map(|&mark| plain_number(cell, mark)?.parse().ok());
     read(cell).or_else(|| read(&Formatted::of(cell)?.number))
 }
 
-/// Whether a cell is an id or a code, such as `007`, `K1A 0B1` or `05db9a64`, which is no slip among whole numbers.
+/// Whether a cell is an id or a code, such as `007`, `K1A 0B1` or `05db9a64`, and so not a typo among integers.
 pub(super) fn is_code(cell: &str) -> bool {
     let has_only = |is_allowed: fn(&u8) -> bool| cell.as_bytes().iter().all(is_allowed);
     let is_capitals = has_only(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'Z' | b' ' | b'-' | b'/' | b'.'));
@@ -60,7 +60,7 @@ pub(super) fn is_code(cell: &str) -> bool {
 
 /// A number as a spreadsheet shows it: `$5`, `5%`, `(5)`, `5-`, or in the digits of another script.
 pub(super) struct Formatted {
-    /// With a minus in front, if any, and the marks that it had. It may still be no number.
+    /// The digits with their marks, after a minus sign if negative. It may still not be a valid number.
     pub number: String,
     pub currency: Option<char>,
     pub is_percent: bool,
@@ -96,7 +96,7 @@ impl Formatted {
         Some(Self { number: format!("{sign}{}", &ascii[start..end]), currency, is_percent })
     }
 
-    /// The number as Rust spells it, where `mark` comes before the fraction.
+    /// The number in Rust's syntax. `mark` is the decimal mark.
     pub fn plain(&self, mark: char, percent_as_fraction: bool) -> Option<String> {
         let plain = plain_number(&self.number, mark)?;
         match self.is_percent && percent_as_fraction {
@@ -107,7 +107,7 @@ impl Formatted {
     }
 }
 
-/// The ASCII for a character of full width, and for Arabic, Persian and Devanagari digits.
+/// Maps full-width characters, and Arabic, Persian and Devanagari digits, to ASCII.
 fn in_ascii(c: char) -> char {
     let moved = |from: char, to: u8| char::from((u32::from(c) - u32::from(from)) as u8 + to);
     match c {

@@ -1,10 +1,10 @@
-//! Lines that may be rows, and are not read as such: empty ones, and those that a stray quote takes in.
+//! Lines that may be rows but are not read as rows: empty lines, and lines that a stray quote swallows.
 
 use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::csv::layout::CsvLayout;
 use crate::source::formats::text::csv::rows::line_breaks;
-use crate::source::formats::text::csv::spelling::is_value;
+use crate::source::formats::text::csv::syntax::is_value;
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::FoundFile;
@@ -13,18 +13,18 @@ use crate::source::storage::listing::FoundFile;
 pub struct Lines {
     /// In files of one column: the first empty line before a row.
     empty: Option<FileLine>,
-    /// Whether a row follows straight on the last, as none does in text with doubled line breaks.
+    /// Whether a row directly follows the previous one, which never happens in text with doubled line breaks.
     has_close_rows: bool,
-    /// Whether a null is written as `""`, so that an empty line is not one.
+    /// Whether a null is written as `""`, in which case an empty line is not a null.
     has_quoted_nulls: bool,
-    /// The first row of several lines that would each be a whole row.
+    /// The first multi-line row whose lines would each be a whole row.
     swallowing: Option<FileLine>,
-    /// Whether a row of several lines is not of that kind, which shows that quotes are meant.
+    /// Whether another kind of multi-line row exists, which shows that the quotes are intended.
     has_true_breaks: bool,
 }
 
 impl Lines {
-    /// Notes the `cell` of a row of one column that ends at `file_line`, after one that ended on the line `previous`.
+    /// Records the `cell` of a one-column row that ends at `file_line`. The row before it ended on line `previous`.
     pub fn add_lone_cell(&mut self, cell: &str, file_line: FileLine, previous: u64) {
         self.has_quoted_nulls |= cell.is_empty();
         if file_line.line > previous + line_breaks(cell) + 1 {
@@ -59,11 +59,11 @@ impl Lines {
     }
 
     pub fn check(&self, files: &[&FoundFile], options: &CsvOptions) -> Result<()> {
-        let is_in_doubt = self.has_close_rows && !self.has_quoted_nulls && options.empty_lines_as_null.is_none();
-        if let Some(file_line) = self.empty.filter(|_| is_in_doubt) {
+        let is_ambiguous = self.has_close_rows && !self.has_quoted_nulls && options.empty_lines_as_null.is_none();
+        if let Some(file_line) = self.empty.filter(|_| is_ambiguous) {
             let [null, skip] = ["empty_lines=null", "empty_lines=skip"].map(|option| options.suggest(option));
             let cause =
-                format_args!("an empty line in one column may be a missing value or no row; pass {null} or {skip}");
+                format_args!("an empty line in one column may or may not be a missing value; pass {null} or {skip}");
             return Err(file_line.error(files, cause));
         }
         if let Some(file_line) = self.swallowing.filter(|_| !self.has_true_breaks && options.quotes.is_none()) {

@@ -1,18 +1,18 @@
-//! The few cells that turn a column of numbers, dates or truth values into text.
+//! Finds the few cells that turn a column of numbers, dates or booleans into text.
 
 use crate::source::formats::text::file_line::{Example, FileLine};
 
 /// The hint for a column that may be meant as text.
 pub const AS_TEXT: &str = "if the column is text, give it Spec((), 'str') in spec=";
 
-/// After this many cells of text, a column that has few other cells is text, and is looked at no further.
+/// After this many text cells, a column with few other cells is text, and its cells are no longer classified.
 const ENOUGH_TEXT: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CellKind {
     Number,
     Date,
-    Truth,
+    Bool,
     /// An id such as `007` or `K1A 0B1`.
     Code,
     Text,
@@ -28,14 +28,14 @@ pub struct CellKinds {
     first: [Option<Example>; KINDS],
     /// Whether a number has a sign or a fraction, which no id has.
     has_measures: bool,
-    /// Whether the cells of text are not all the same.
+    /// Whether the text cells are not all the same.
     has_other_words: bool,
 }
 
-/// The first cell that is not like the most of its column.
+/// The first cell that is unlike the majority of its column.
 pub struct Stray<'a> {
     pub example: &'a Example,
-    /// What the others are.
+    /// The kind of the majority.
     pub usual: &'static str,
     /// Whether all stray cells are this one word.
     pub is_only_word: bool,
@@ -54,7 +54,7 @@ impl CellKinds {
         }
     }
 
-    /// Counts more of a kind that has been added before.
+    /// Counts more cells of a kind that has already been added.
     #[inline]
     pub fn add_more(&mut self, kind: CellKind, count: u64) {
         self.counts[kind as usize] += count;
@@ -77,7 +77,7 @@ impl CellKinds {
         text > ENOUGH_TEXT && 2 * text > self.counts.iter().sum()
     }
 
-    /// The first cell that is not of the kind of the most numbers, dates or truth values, if there are any.
+    /// The first cell that is not of the column's commonest kind among numbers, dates and booleans, if it has any.
     pub fn first_unusual(&self) -> Option<Stray<'_>> {
         let usual = self.usual().filter(|&kind| self.counts[kind] > 0)?;
         let firsts = self.first.iter().enumerate().filter(|&(kind, _)| kind != usual);
@@ -91,7 +91,7 @@ impl CellKinds {
         (0..NAMES.len()).max_by_key(|&kind| self.counts[kind])
     }
 
-    /// The same, if such cells are slips. Each of the `files` may have rows under its header, or at its end.
+    /// The same, if such cells look like mistakes. Each of the `files` may have extra rows under its header or at its end.
     pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
         let stray = self.first_unusual()?;
         let usual = self.usual()?;

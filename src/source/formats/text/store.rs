@@ -1,4 +1,4 @@
-//! Keeps decoded text: in memory, or in an Arrow file that a later run finds in the cache.
+//! Stores decoded text in memory, or in an Arrow file that a later run finds in the cache.
 
 use std::sync::Arc;
 
@@ -19,73 +19,75 @@ use crate::source::storage::cache::Cache;
 use crate::source::storage::listing::FoundFile;
 use crate::warning::{Warning, WarningKind};
 
-/// The rows of each file, and what is doubtful in them.
+/// The rows of each file, and the warnings about them.
 pub(in crate::source) struct Decoded {
     pub fragments: Vec<Fragment>,
     pub warnings: Vec<Warning>,
 }
 
-/// What the footer of a spilled file says of the text that it came from.
+/// The footer of a spilled file, which describes the source text.
 #[derive(Serialize, Deserialize)]
-struct Note {
-    files: Vec<Contents>,
-    warnings: Vec<Doubt>,
+struct Footer {
+    files: Vec<FileContents>,
+    warnings: Vec<CachedWarning>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Contents {
+struct FileContents {
     sections: Vec<usize>,
-    /// Only a file that is kept in the cache needs it at once.
+    /// Computed up front only for a cached file.
     fingerprint: Option<u64>,
     plain_fingerprint: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Doubt {
+struct CachedWarning {
     cause: String,
-    cure: String,
+    hint: String,
     file: usize,
     column: Option<String>,
     row: Option<u64>,
 }
 
-/// Takes the decoded blocks of all files, in order.
-pub(super) struct Keeper<'a> {
+/// Collects the decoded blocks of all files, in order.
+pub(super) struct RowStore<'a> {
     schema: SchemaRef,
     /// The schema with nulls for the fields of JSON text, if it has any. See [`Fragment::plain_fingerprint`].
     plain: Option<SchemaRef>,
-    /// The cache and the key under which the rows are spilled.
-    place: (&'a Cache, u64),
-    /// The size of the text that is expected in all, and of that which has come.
+    cache: &'a Cache,
+    /// The key under which the rows are spilled.
+    key: u64,
+    /// The expected total size of the text, and the size received so far.
     expected_bytes: u64,
     text_bytes: u64,
     spill: Option<Spill>,
-    held: Vec<Vec<RecordBatch>>,
-    contents: Vec<Contents>,
+    in_memory: Vec<Vec<RecordBatch>>,
+    contents: Vec<FileContents>,
     /// The current file, and the digests of its rows so far under both schemas.
     current: (usize, [Digest; 2]),
-    /// The same for the rows as they are written, where those make the fingerprint.
+    /// The same for the raw rows, if the fingerprint uses those.
     written: (usize, Digest),
 }
 
-impl<'a> Keeper<'a> {
-    pub fn new(schema: &SchemaRef, files: usize, expected_bytes: u64, place: (&'a Cache, u64)) -> Self {
+impl<'a> RowStore<'a> {
+    pub fn new(schema: &SchemaRef, files: usize, expected_bytes: u64, (cache, key): (&'a Cache, u64)) -> Self {
         let plain = Some(without_json_text(schema.fields())).filter(|plain| plain != schema.fields());
         Self {
             schema: schema.clone(),
             plain: plain.map(|fields| Arc::new(Schema::new(fields))),
-            place,
+            cache,
+            key,
             expected_bytes,
             text_bytes: 0,
             spill: None,
-            held: vec![Vec::new(); files],
-            contents: vec![Contents::default(); files],
+            in_memory: vec![Vec::new(); files],
+            contents: vec![FileContents::default(); files],
             current: Default::default(),
             written: Default::default(),
         }
     }
 
-    /// Whether the rows are kept where those of so much text belong. The order of batches depends on that.
+    /// Whether the rows are spilled exactly when `text_bytes` of text should be. The batch order depends on that.
     pub fn is_right_for(&self, text_bytes: u64) -> bool {
         self.spill.is_some() == (text_bytes > MAX_HELD_BYTES)
     }
@@ -94,16 +96,16 @@ impl<'a> Keeper<'a> {
     pub fn add(&mut self, file: usize, batch: RecordBatch, text_bytes: u64) -> Result<()> {
         self.text_bytes += text_bytes;
         if self.spill.is_none() && self.expected_bytes.max(self.text_bytes) > MAX_HELD_BYTES {
-            self.spill = Some(Spill::create(self.place.0, Some(self.place.1), &self.schema)?);
+            self.spill = Some(Spill::create(self.cache, Some(self.key), &self.schema)?);
             self.current = Default::default();
-            for (file, batches) in std::mem::take(&mut self.held).into_iter().enumerate() {
-                batches.into_iter().try_for_each(|batch| self.keep(file, batch))?;
+            for (file, batches) in std::mem::take(&mut self.in_memory).into_iter().enumerate() {
+                batches.into_iter().try_for_each(|batch| self.append(file, batch))?;
             }
         }
-        self.keep(file, batch)
+        self.append(file, batch)
     }
 
-    /// Makes the file's fingerprint of these rows, and not of the decoded ones.
+    /// Fingerprints the file with these raw rows instead of the decoded ones.
     pub fn add_written(&mut self, file: usize, batch: &RecordBatch) {
         if self.written.0 != file {
             self.written = (file, Digest::default());
@@ -112,20 +114,21 @@ impl<'a> Keeper<'a> {
         self.contents[file].plain_fingerprint = Some(self.written.1.finish());
     }
 
-    fn keep(&mut self, file: usize, batch: RecordBatch) -> Result<()> {
+    fn append(&mut self, file: usize, batch: RecordBatch) -> Result<()> {
         if self.current.0 != file {
             self.current = (file, Default::default());
         }
-        let (contents, [digest, plain_digest]) = (&mut self.contents[file], &mut self.current.1);
+        let contents = &mut self.contents[file];
+        let [digest, plain_digest] = &mut self.current.1;
         if let Some(plain) = &self.plain {
             plain_digest.add(&conform(&batch, plain)?);
             contents.plain_fingerprint = Some(plain_digest.finish());
         }
         let Some(spill) = &mut self.spill else {
-            self.held[file].push(batch);
+            self.in_memory[file].push(batch);
             return Ok(());
         };
-        if self.place.0.folder().is_some() {
+        if self.cache.folder().is_some() {
             digest.add(&batch);
             contents.fingerprint = Some(digest.finish());
         }
@@ -135,55 +138,57 @@ impl<'a> Keeper<'a> {
 
     pub fn finish(self, files: &[&FoundFile], warnings: Vec<Warning>) -> Result<Decoded> {
         let Some(spill) = self.spill else {
-            let parts = self.held.into_iter().map(|own| Arc::new(InMemoryTable::new(self.schema.clone(), own)) as _);
-            return Ok(Decoded { fragments: fragments(files, parts, &self.contents), warnings });
+            let readers =
+                self.in_memory.into_iter().map(|own| Arc::new(InMemoryTable::new(self.schema.clone(), own)) as _);
+            return Ok(Decoded { fragments: fragments(files, readers, &self.contents), warnings });
         };
-        let doubt = |warning: &Warning| Doubt {
+        let to_cached = |warning: &Warning| CachedWarning {
             cause: warning.cause().to_owned(),
-            cure: warning.cure().to_owned(),
+            hint: warning.cure().to_owned(),
             file: files.iter().position(|file| warning.file() == Some(&file.name)).unwrap_or(0),
             column: warning.column().map(str::to_owned),
             row: warning.row(),
         };
-        let note = Note { files: self.contents, warnings: warnings.iter().map(doubt).collect() };
-        let spilled = spill.into_file(&serde_json::json!(note).to_string())?;
+        let footer = Footer { files: self.contents, warnings: warnings.iter().map(to_cached).collect() };
+        let spilled = spill.into_file(&serde_json::json!(footer).to_string())?;
         read_back(&spilled, files).ok_or_else(|| error!(Io, "the rewritten text cannot be read back"))
     }
 }
 
-/// What an earlier run kept of these `files` under `key`.
+/// What an earlier run cached for these `files` under `key`.
 pub(super) fn find(cache: &Cache, key: u64, files: &[&FoundFile]) -> Option<Decoded> {
     read_back(&Spill::find_file(cache, key)?, files)
 }
 
 fn read_back(spilled: &IpcFile, files: &[&FoundFile]) -> Option<Decoded> {
-    let note = serde_json::from_str::<Note>(spilled.note()).ok().filter(|note| note.files.len() == files.len())?;
+    let footer =
+        serde_json::from_str::<Footer>(spilled.note()).ok().filter(|footer| footer.files.len() == files.len())?;
     let excerpt =
-        |own: &Contents| Some(Arc::new(spilled.excerpt(&own.sections, own.fingerprint)?) as Arc<dyn FileReader>);
-    let parts = note.files.iter().map(excerpt).collect::<Option<Vec<_>>>()?;
-    let warning = |doubt: Doubt| {
+        |own: &FileContents| Some(Arc::new(spilled.excerpt(&own.sections, own.fingerprint)?) as Arc<dyn FileReader>);
+    let readers = footer.files.iter().map(excerpt).collect::<Option<Vec<_>>>()?;
+    let warning = |cached: CachedWarning| {
         let mut warning =
-            Warning::new(WarningKind::Data, doubt.cause, doubt.cure).in_file(&files.get(doubt.file)?.name);
-        if let Some(column) = doubt.column {
+            Warning::new(WarningKind::Data, cached.cause, cached.hint).in_file(&files.get(cached.file)?.name);
+        if let Some(column) = cached.column {
             warning = warning.in_column(column);
         }
-        if let Some(row) = doubt.row {
+        if let Some(row) = cached.row {
             warning = warning.at_row(row);
         }
         Some(warning)
     };
-    let warnings = note.warnings.into_iter().map(warning).collect::<Option<_>>()?;
-    Some(Decoded { fragments: fragments(files, parts.into_iter(), &note.files), warnings })
+    let warnings = footer.warnings.into_iter().map(warning).collect::<Option<_>>()?;
+    Some(Decoded { fragments: fragments(files, readers.into_iter(), &footer.files), warnings })
 }
 
 fn fragments(
     files: &[&FoundFile],
-    parts: impl Iterator<Item = Arc<dyn FileReader>>,
-    contents: &[Contents],
+    readers: impl Iterator<Item = Arc<dyn FileReader>>,
+    contents: &[FileContents],
 ) -> Vec<Fragment> {
-    let fragment = |((file, reader), own): ((&&FoundFile, _), &Contents)| Fragment {
+    let fragment = |((file, reader), own): ((&&FoundFile, _), &FileContents)| Fragment {
         plain_fingerprint: own.plain_fingerprint,
         ..Fragment::new(Some(file.name.clone()), reader)
     };
-    files.iter().zip(parts).zip(contents).map(fragment).collect()
+    files.iter().zip(readers).zip(contents).map(fragment).collect()
 }

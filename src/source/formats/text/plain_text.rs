@@ -8,20 +8,20 @@ use arrow_schema::{DataType, Field, Fields, SchemaRef};
 use memchr::memchr_iter;
 
 use super::blocks::{Scanner, Splitter, Text, TextBlock};
-use super::grammar::{Blocks, Grammar};
+use super::format::{Blocks, TextFormat};
 use crate::error::Result;
 use crate::source::request::text_options::{TextOptions, TextRows};
 use crate::source::storage::listing::FoundFile;
 
-pub(super) struct Prose(pub TextOptions);
+pub(super) struct PlainText(pub TextOptions);
 
-impl Grammar for Prose {
+impl TextFormat for PlainText {
     type Header = ();
-    type Survey = ();
+    type TypeStats = ();
     type Rows = ();
 
     fn open(&self, file: &FoundFile) -> Result<((), Blocks)> {
-        let scanner = ProseScanner { rows: self.0.rows, breaks: 0, is_mid_line: false, is_line_blank: true };
+        let scanner = PlainTextScanner { rows: self.0.rows, breaks: 0, is_mid_line: false, is_line_blank: true };
         let text = Text::open(&file.blob, self.0.encoding, self.0.suggest("encoding=latin1"))?;
         Ok(((), Box::new(Splitter::new(text, scanner))))
     }
@@ -30,7 +30,7 @@ impl Grammar for Prose {
         Ok(())
     }
 
-    fn survey(&self, _: &(), _: &TextBlock, _: &(), _: usize) -> Result<()> {
+    fn infer(&self, _: &(), _: &TextBlock, _: &(), _: usize) -> Result<()> {
         Ok(())
     }
 
@@ -51,7 +51,7 @@ impl Grammar for Prose {
     }
 }
 
-/// So that a file gives the same rows whichever system saved it.
+/// Normalizes line endings, so that the rows are the same whichever system saved the file.
 fn with_line_feeds(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
 }
@@ -66,16 +66,16 @@ fn is_blank(text: &[u8]) -> bool {
     text.trim_ascii().is_empty()
 }
 
-/// Ends a record only at a line feed that ends a row, so that a block holds whole rows.
+/// Ends a record only at a line feed that ends a row, so that a block contains whole rows.
 #[derive(Clone)]
-struct ProseScanner {
+struct PlainTextScanner {
     rows: TextRows,
     breaks: u64,
     is_mid_line: bool,
     is_line_blank: bool,
 }
 
-impl Scanner for ProseScanner {
+impl Scanner for PlainTextScanner {
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
         let mut start = 0;
         for feed in memchr_iter(b'\n', bytes) {
@@ -84,7 +84,9 @@ impl Scanner for ProseScanner {
                 TextRows::Paragraphs => self.is_line_blank && is_blank(&bytes[start..feed]),
                 TextRows::Files => false,
             };
-            (self.breaks, self.is_mid_line, self.is_line_blank) = (self.breaks + 1, false, true);
+            self.breaks += 1;
+            self.is_mid_line = false;
+            self.is_line_blank = true;
             start = feed + 1;
             if ends_row {
                 return Ok(Some(start));

@@ -1,12 +1,12 @@
-//! Cells such as `3,22`, which may be lists of labels as well as numbers with decimal commas.
+//! Cells such as `3,22`, which may be lists of labels or numbers with decimal commas.
 
-/// So many fractions in a row are hardly larger than their whole parts by chance.
+/// The digits after the comma are unlikely to exceed those before it in this many cells by chance.
 const MIN_RISING: u64 = 8;
 
-/// What a column of numbers has of such cells.
+/// Statistics of such cells in a numeric column.
 #[derive(Clone, Default)]
-pub struct Pairs {
-    /// Whether a cell is not one or two plain whole numbers, as `-1,5` and `1,05` are not.
+pub struct CommaPairs {
+    /// Whether a cell is anything but one or two plain integers, such as `-1,5` or `1,05`.
     has_other: bool,
     /// A bit for each number of digits after the comma, and the lowest for a cell with no comma.
     lengths: u32,
@@ -15,7 +15,7 @@ pub struct Pairs {
     count: u64,
 }
 
-impl Pairs {
+impl CommaPairs {
     pub fn add(&mut self, cell: &str) {
         let label = |part: &str| part.parse::<u32>().ok().filter(|_| part == "0" || !part.starts_with(['0', '+']));
         match cell.split_once(',') {
@@ -38,7 +38,7 @@ impl Pairs {
         self.count += later.count;
     }
 
-    /// Programs write fractions all of one length, or with no zero at the end. They often sort labels.
+    /// Programs write fractions with a fixed length or without trailing zeros, and they often sort labels.
     pub fn may_be_lists(&self) -> bool {
         let are_sorted = self.count >= MIN_RISING && !self.has_falling && self.lengths & 1 == 1;
         !self.has_other && self.lengths.count_ones() > 1 && (self.has_last_zero || are_sorted)
