@@ -7,13 +7,12 @@ use indicatif::{HumanBytes, HumanCount};
 use super::batch::spinner;
 use super::cell_report::Report;
 use super::data_flags::DataFlags;
+use super::histogram::write_histogram;
 use super::loader_flags::DEFAULT_BATCH_SIZE;
 use super::{EarlyExit, counted, positive, write_tree};
-use crate::dataset::{Histogram, LeafProfile, TimeReport};
+use crate::dataset::{LeafProfile, TimeReport};
 use crate::error::Printable;
 use crate::plan::Waste;
-
-const BAR_WIDTH: u64 = 32;
 
 #[derive(clap::Args)]
 pub(super) struct Inspect {
@@ -112,33 +111,6 @@ fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
     }
     for (name, [earliest, latest]) in [("Starts", &times.starts), ("Ends", &times.ends)] {
         writeln!(out, "  {name} from {earliest} to {latest}")?;
-    }
-    Ok(())
-}
-
-pub(super) fn write_histogram(out: &mut dyn Write, lengths: &Histogram, shown: fn(u64) -> String) -> io::Result<()> {
-    let (Some((shortest, longest)), Some(median)) = (lengths.range(), lengths.median()) else {
-        return writeln!(out, "none");
-    };
-    if shortest == longest {
-        return writeln!(out, "all {}", shown(longest));
-    }
-    writeln!(out, "min {}, median {}, max {}", shown(shortest), shown(median), shown(longest))?;
-    let bins = lengths.bins();
-    let label = |(from, to): (u64, u64)| {
-        if from == to { shown(from) } else { format!("{} to {}", shown(from), shown(to)) }
-    };
-    let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
-    let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);
-    for (range, count) in bins {
-        let bar = "█".repeat((count * BAR_WIDTH).div_ceil(fullest) as usize);
-        writeln!(
-            out,
-            "  {:>width$}  {bar:<bar_width$}  {}",
-            label(range),
-            HumanCount(count),
-            bar_width = BAR_WIDTH as usize
-        )?;
     }
     Ok(())
 }

@@ -4,10 +4,15 @@
 mod audio;
 mod batch;
 mod cell_report;
+#[cfg(feature = "text")]
+mod chat;
 mod data_flags;
 #[cfg(any(feature = "audio", feature = "media"))]
 mod decode_flags;
 mod flag_names;
+#[cfg(any(feature = "audio", feature = "media"))]
+mod grid;
+mod histogram;
 #[cfg(feature = "media")]
 mod images;
 mod inspect;
@@ -16,10 +21,12 @@ mod loader_flags;
 mod pad_flags;
 mod rows;
 #[cfg(any(feature = "audio", feature = "media"))]
+mod shared_flags;
+#[cfg(any(feature = "audio", feature = "media"))]
 mod sheet;
 mod step_flags;
 #[cfg(feature = "text")]
-mod text;
+mod text_flags;
 mod transform_flags;
 mod window_flags;
 
@@ -44,7 +51,7 @@ enum Command {
     Batch(Box<batch::RunEpoch>),
     /// Print a chat as the model sees it, marking the tokens that it is trained on
     #[cfg(feature = "text")]
-    Chat(Box<text::ShowChat>),
+    Chat(Box<chat::ShowChat>),
 }
 
 /// Why a command ends early.

@@ -113,7 +113,7 @@ pub(super) struct StepFlags {
     save_preparation: Option<PathBuf>,
     #[cfg(feature = "text")]
     #[command(flatten)]
-    pub text: super::text::TextFlags,
+    pub text: super::text_flags::TextFlags,
 }
 
 /// Applies `step` if its flag has any values.

@@ -4,6 +4,6 @@ mod flags;
 mod report;
 mod sheet;
 
-pub(super) use flags::{AudioFlags, CROPS};
+pub(super) use flags::AudioFlags;
 pub(super) use report::Clips;
 pub(super) use sheet::grids;

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 
 use crate::audio::{Input, describe};
 use crate::cli::cell_report::{Counts, Details, error_label};
-use crate::cli::inspect::write_histogram;
+use crate::cli::histogram::write_histogram;
 use crate::dataset::Histogram;
 use crate::decode::Segment;
 use crate::error::Result;

@@ -1,7 +1,7 @@
 //! Draws a batch's audio as spectrograms on the contact sheet, with time on the x axis and frequency on the y axis.
 
 use crate::audio::Spectrograms;
-use crate::cli::sheet::{Grid, GridShape, Tile};
+use crate::cli::grid::{Grid, GridShape, Tile};
 use crate::error::Result;
 use crate::{Audio, Batch, DType, Tensor};
 

@@ -1,12 +1,13 @@
 //! The flags for the options of `Image`.
 
-use crate::cli::decode_flags::SharedFlags;
+use crate::cli::shared_flags::{IMAGE_CROPS, SharedFlags};
 use crate::cli::{choice, given, parsed, positive};
 use crate::error::Result;
-use crate::{Along, Channels, ColorMode, Crop, DType, Filter, Image, Policy};
+use crate::{Along, Channels, ColorMode, DType, Filter, Image, Policy};
 
-pub(in crate::cli) const CROPS: [(&str, Crop); 3] =
-    [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
+/// One length, or a height and a width.
+type Sides = (usize, Option<usize>);
+
 const MODES: [(&str, ColorMode); 4] =
     [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba), ("index", ColorMode::Index)];
 const FILTERS: [(&str, Filter); 3] =
@@ -14,9 +15,6 @@ const FILTERS: [(&str, Filter); 3] =
 const ALONG: [(&str, Along); 4] =
     [("mask", Along::Mask { fill: 0 }), ("xywh", Along::Xywh), ("xyxy", Along::Xyxy), ("xy", Along::Xy)];
 const CHANNELS: [(&str, Channels); 2] = [("first", Channels::First), ("last", Channels::Last)];
-
-/// One length, or a height and a width.
-type Sides = (usize, Option<usize>);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Images and video")]
@@ -102,7 +100,7 @@ impl ImageFlags {
             (short_side, None) => image.resize(short_side),
             (height, Some(width)) => image.resize_to(height, width),
         });
-        image = given(image, shared.crop("images", &CROPS)?, Image::crop);
+        image = given(image, shared.crop("images", &IMAGE_CROPS)?, Image::crop);
         image = given(image, self.crop_scale, |image, (min, max)| image.scale(min, max));
         image = given(image, self.crop_ratio, |image, (min, max)| image.ratio(min, max));
         image = given(image, self.flip, Image::flip);

@@ -5,6 +5,6 @@ mod overlay;
 mod report;
 mod sheet;
 
-pub(super) use flags::{CROPS, ImageFlags};
+pub(super) use flags::ImageFlags;
 pub(super) use report::ImageSizes;
 pub(super) use sheet::grids;

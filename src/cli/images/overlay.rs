@@ -1,6 +1,6 @@
 //! Draws masks, boxes and points over an image on the contact sheet.
 
-use crate::cli::sheet::Tile;
+use crate::cli::grid::Tile;
 use crate::decode::Coordinates;
 
 const BOX_COLOUR: [u8; 4] = [255, 0, 0, 255];

@@ -1,7 +1,7 @@
 //! Draws a batch's images on the contact sheet, with normalization undone.
 
 use super::overlay::colour_of;
-use crate::cli::sheet::{Grid, GridShape, Tile};
+use crate::cli::grid::{Grid, GridShape, Tile};
 use crate::decode::Coordinates;
 use crate::error::Result;
 use crate::media::Size;
