@@ -98,7 +98,7 @@ VIDEOS = [
 ]
 
 
-SOUNDS = [
+CLIPS = [
     *(("wav", codec, 8000, {}) for codec in ["pcm_s16le", "pcm_s24le", "pcm_f32le", "pcm_mulaw", "adpcm_ima_wav"]),
     ("wav", "pcm_u8", 11025, {"rf64": "always"}),
     ("aiff", "pcm_s16be", 8000, {}),
@@ -248,7 +248,7 @@ def image():
         small = (small.convert("L") if mode == "I;16" else small).convert(mode)
         turned = {} if "xmp" in options else {"exif": exif}
         yield from with_choices([written(small.save, kind, **options | turned)], range(8))
-    # Only a JPEG of 8 KiB or more has its row offsets kept.
+    # Only a JPEG of 8 KiB or more has its row offsets cached.
     yield from with_choices([written(noise.save, "JPEG", quality=99, subsampling=0)], [1, 2])
 
 
@@ -264,7 +264,7 @@ def audio():
             output.mux(stream.encode(frame))
             output.mux(stream.encode())
 
-    return with_choices([written(write, *sound) for sound in SOUNDS], range(4))
+    return with_choices([written(write, *clip) for clip in CLIPS], range(4))
 
 
 def video():

@@ -49,11 +49,11 @@ def text() -> Iterator[Job]:
     yield "chats", shuffled(sheaf.Dataset(DATA / "chats.jsonl").chat("messages", DATA / "tokenizer"), 8)
 
 
-def pictures() -> Iterator[Job]:
+def images() -> Iterator[Job]:
     augment = sheaf.Image(24, crop="random_resized", flip=0.5, mean=0.5, std=0.25, dtype="float32")
-    yield "cropped pictures", shuffled(sheaf.Dataset(DATA / "shapes.parquet"), 16, decode={"image": augment})
+    yield "cropped images", shuffled(sheaf.Dataset(DATA / "shapes.parquet"), 16, decode={"image": augment})
     named = sheaf.Dataset(DATA / "pictures/labels.csv")
-    yield "pictures named in a CSV", shuffled(named, 4, decode={"file": sheaf.Image(16)})
+    yield "images named in a CSV", shuffled(named, 4, decode={"file": sheaf.Image(16)})
     robot, camera = sheaf.lerobot(DATA / "robot"), "observation.images.top"
     windows = sheaf.Windows({camera: [-1, 0], "action": range(8)})
     yield "video", shuffled(robot, 32, windows=windows, decode={camera: sheaf.Image(resize=(24, 24))})
@@ -88,6 +88,6 @@ def digest(batches: Iterable[object]) -> str:
 
 
 if __name__ == "__main__":
-    for jobs in (tables, series, text, pictures, audio, replay):
+    for jobs in (tables, series, text, images, audio, replay):
         for name, batches in jobs():
             print(digest(batches), name)

@@ -314,7 +314,7 @@ pub(crate) fn all_paths(fields: &Fields) -> Vec<Names> {
 
 /// The position of each field, by name. If two fields share a name, the first is used.
 pub(crate) fn positions_by_name(fields: &Fields) -> HashMap<String, usize> {
-    fields.iter().enumerate().rev().map(|(place, field)| (field.name().clone(), place)).collect()
+    fields.iter().enumerate().rev().map(|(position, field)| (field.name().clone(), position)).collect()
 }
 
 /// The field that `names` leads to.
@@ -334,23 +334,23 @@ fn field_below<'a>(field: &'a FieldRef, rest: &[String]) -> Option<&'a FieldRef>
 /// Looks up many fields without scanning every column each time.
 pub(crate) struct FieldIndex<'a> {
     fields: &'a Fields,
-    places: HashMap<String, usize>,
+    positions: HashMap<String, usize>,
 }
 
 impl<'a> FieldIndex<'a> {
     pub fn new(fields: &'a Fields) -> Self {
-        Self { fields, places: positions_by_name(fields) }
+        Self { fields, positions: positions_by_name(fields) }
     }
 
     /// The position of a column that is known to exist.
-    pub fn place_of(&self, name: &str) -> usize {
-        self.places[name]
+    pub fn index_of(&self, name: &str) -> usize {
+        self.positions[name]
     }
 
     /// As [`field_at`].
     pub fn field_at(&self, names: &[String]) -> Option<&'a FieldRef> {
         let (first, rest) = names.split_first()?;
-        field_below(&self.fields[*self.places.get(first)?], rest)
+        field_below(&self.fields[*self.positions.get(first)?], rest)
     }
 }
 

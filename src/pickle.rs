@@ -22,7 +22,7 @@ pub struct Pickle {
 #[allow(missing_docs)]
 #[derive(Default)]
 pub struct PickledSource {
-    pub places: Vec<PathBuf>,
+    pub locations: Vec<PathBuf>,
     pub storage_options: Vec<(String, String)>,
     pub rows: Vec<u8>,
 }
@@ -39,16 +39,16 @@ impl Dataset {
                 (Node::Scan(scan), Operator::Scan(scanned)) => {
                     let format_1 = scan.format_1_fingerprint(scanned);
                     *scan = Scan { copy_of: Some([scan.fingerprint(scanned)?, format_1]), ..scan.pinned(scanned) };
-                    let rows = if scan.places.is_empty() { to_ipc(data.stored_rows()?)? } else { Vec::new() };
-                    let places = scan.places.clone();
+                    let rows = if scan.locations.is_empty() { to_ipc(data.stored_rows()?)? } else { Vec::new() };
+                    let locations = scan.locations.clone();
                     let storage_options = scan.options.storage_options.clone();
-                    pickle.sources.push(PickledSource { places, storage_options, rows });
+                    pickle.sources.push(PickledSource { locations, storage_options, rows });
                 }
                 (Node::Robot(robot), _) => {
                     robot.copy_of = Some(data.fingerprint()?);
-                    let places = vec![robot.place.clone().into()];
+                    let locations = vec![robot.location.clone().into()];
                     let storage_options = robot.storage_options.clone();
-                    pickle.sources.push(PickledSource { places, storage_options, rows: Vec::new() });
+                    pickle.sources.push(PickledSource { locations, storage_options, rows: Vec::new() });
                 }
                 (Node::Map(map), _) => pickle.functions.extend(map.function.as_ref().map(Map::handle)),
                 _ => {}
@@ -76,9 +76,9 @@ impl Dataset {
                 Node::Scan(scan) => reopen(scan, sources.next().ok_or_else(unreadable)?)?,
                 #[cfg(feature = "media")]
                 Node::Robot(robot) => {
-                    let PickledSource { places, storage_options, .. } = sources.next().ok_or_else(unreadable)?;
-                    let place = places.first().ok_or_else(unreadable)?.to_string_lossy().into_owned();
-                    let robot = crate::dataset::ops::source::Robot { place, storage_options, ..robot };
+                    let PickledSource { locations, storage_options, .. } = sources.next().ok_or_else(unreadable)?;
+                    let location = locations.first().ok_or_else(unreadable)?.to_string_lossy().into_owned();
+                    let robot = crate::dataset::ops::source::Robot { location, storage_options, ..robot };
                     unchanged(crate::LeRobot::of_node(&robot).open()?, robot.copy_of)?
                 }
                 Node::Map(mut map) => {
@@ -93,9 +93,9 @@ impl Dataset {
 }
 
 fn reopen(mut scan: Scan, source: PickledSource) -> Result<Dataset> {
-    scan.places = source.places;
+    scan.locations = source.locations;
     scan.options.storage_options = source.storage_options;
-    if scan.places.is_empty() {
+    if scan.locations.is_empty() {
         let opened = open(source_of_ipc(source.rows)?, &scan.options)?;
         return Dataset::of_opened(Scan { paths: None, ..scan }, opened);
     }

@@ -46,13 +46,13 @@ pub enum WarningKind {
 pub struct Warning {
     kind: WarningKind,
     cause: String,
-    cure: String,
+    hint: String,
     location: Location,
 }
 
 impl Warning {
-    pub(crate) fn new(kind: WarningKind, cause: impl fmt::Display, cure: impl fmt::Display) -> Self {
-        Self { kind, cause: cause.to_string(), cure: cure.to_string(), location: Location::default() }
+    pub(crate) fn new(kind: WarningKind, cause: impl fmt::Display, hint: impl fmt::Display) -> Self {
+        Self { kind, cause: cause.to_string(), hint: hint.to_string(), location: Location::default() }
     }
 
     pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
@@ -82,7 +82,7 @@ impl Warning {
 
     /// The hint: how to resolve the warning.
     pub fn cure(&self) -> &str {
-        &self.cure
+        &self.hint
     }
 
     /// The file that the warning is about.
@@ -103,7 +103,7 @@ impl Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}; {}", self.location, Printable(&self.cause), Printable(&self.cure))
+        write!(f, "{}{}; {}", self.location, Printable(&self.cause), Printable(&self.hint))
     }
 }
 
@@ -133,7 +133,7 @@ impl Warnings {
     }
 
     /// Reports `warning`, unless an identical one has been reported.
-    pub fn give(&self, warning: Warning) {
+    pub fn emit(&self, warning: Warning) {
         if !self.lists().given.insert(warning.clone()) {
             return;
         }

@@ -22,7 +22,7 @@ def is_collection(value: object) -> TypeGuard[Iterable[object]]:
     return isinstance(value, Iterable) and not is_single_value
 
 
-def place(value: object, expected: str) -> str:
+def location(value: object, expected: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise SheafTypeError(f"{expected}, found {type(value).__name__}")
     return os.fsdecode(value)
@@ -111,4 +111,4 @@ def storage_options(options: object) -> list[tuple[str, str]]:
 
 
 def cache(folder: object) -> str | None:
-    return None if folder is None else os.path.abspath(place(folder, "cache must be a folder"))
+    return None if folder is None else os.path.abspath(location(folder, "cache must be a folder"))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sheaf import _native
 from sheaf._decoder import DecoderOptions
-from sheaf._types import Place
+from sheaf._types import StrPath
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +46,7 @@ class Audio(DecoderOptions):
     normalize: bool = False
     features: Literal["whisper", "kaldi"] | None = None
     bands: int = 80
-    root: Place | None = None
+    root: StrPath | None = None
     damaged: Literal["error", "mask"] = "error"
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ from sheaf._statistics import ColumnStatistics, as_numbers
 from sheaf._steps import Steps
 from sheaf._text import TextSteps
 from sheaf._time import Duplicates, Every, Round, TimeSteps, group_options
-from sheaf._types import Array, ByPath, ColumnPath, ColumnPaths, Index, Place, StorageOptions, Tree
+from sheaf._types import Array, ByPath, ColumnPath, ColumnPaths, Index, StorageOptions, StrPath, Tree
 from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -96,7 +96,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         sort_files: Literal["name", "number", False] | None = None,
         missing: Literal["error", "null"] = "error",
         storage_options: StorageOptions | None = None,
-        cache: Place | None = None,
+        cache: StrPath | None = None,
     ) -> None:
         is_grouped = group_by is not None or any(option is not None for option in (every, duplicates, round))
         is_grouped = is_grouped or bool(check.paths(order_by, "order_by"))
@@ -104,7 +104,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             raise SheafValueError("static names columns with one value per group, so it needs group_by")
         store = check.storage_options(storage_options)
         if table := _lakes.table_location(source):
-            source = table.place
+            source = table.location
             version = table.version if version is None else version
             store = check.storage_options(table.storage_options) + store
         options: dict[str, object] = {
@@ -200,13 +200,13 @@ class Dataset(Steps, TimeSteps, TextSteps):
         found = self._core.stats(check.paths(columns, "columns"), levels)
         return {path: _statistics.of_column(*column, levels) for path, column in found.items()}
 
-    def write(self, path: Place) -> None:
+    def write(self, path: StrPath) -> None:
         """Streams the rows to a Parquet file, with their column metadata. Reopening it yields the same batches.
 
         Args:
             path: A local file, which is written atomically. It must not be a file that this dataset reads.
         """
-        self._core.write(check.place(path, "path must be a file name"))
+        self._core.write(check.location(path, "path must be a file name"))
 
     def _repr_html_(self) -> str:
         """The table that a notebook shows."""

@@ -1,13 +1,13 @@
 """The base class of the decoders passed in `decode=`."""
 
 from sheaf import _native, _reprs, _secrets
-from sheaf._types import Place
+from sheaf._types import StrPath
 
 
 class DecoderOptions:
     """A frozen dataclass whose `root` may contain credentials, which are left out of reprs and pickles."""
 
-    root: Place | None
+    root: StrPath | None
 
     def __repr__(self) -> str:
         shown = object.__new__(type(self))
@@ -17,7 +17,7 @@ class DecoderOptions:
 
     def __getstate__(self) -> dict[str, object]:
         is_url = isinstance(self.root, str) and _native.without_secrets(self.root) != self.root
-        return vars(self) | {"root": _secrets.of_place(str(self.root)) if is_url else self.root}
+        return vars(self) | {"root": _secrets.of_location(str(self.root)) if is_url else self.root}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         root = state["root"]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sheaf import _native
 from sheaf._decoder import DecoderOptions
-from sheaf._types import ByPath, DType, Place
+from sheaf._types import ByPath, DType, StrPath
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +87,7 @@ class Image(DecoderOptions):
     boxes: bool = False
     frames: int | None = None
     every: int | None = None
-    root: Place | None = None
+    root: StrPath | None = None
     damaged: Literal["error", "mask"] = "error"
 
     def __post_init__(self) -> None:

@@ -67,7 +67,7 @@ class IcebergTable(Protocol):
 
 
 class TableLocation(NamedTuple):
-    place: str
+    location: str
     version: int | None
     storage_options: dict[str, object]
 
@@ -93,11 +93,11 @@ def _iceberg_location(table: IcebergTable) -> TableLocation:
     if not table.metadata_location:
         raise SheafValueError("this Iceberg table has no metadata file yet; commit it first")
     # Iceberg does not percent-encode its paths.
-    place = re.sub("^file:(//)?", "", table.metadata_location)
-    names = _ICEBERG_PROPERTIES.get(place.partition("://")[0], {})
+    location = re.sub("^file:(//)?", "", table.metadata_location)
+    names = _ICEBERG_PROPERTIES.get(location.partition("://")[0], {})
     properties = table.io.properties
     return TableLocation(
-        place, None, {option: properties[name] for name, option in names.items() if name in properties}
+        location, None, {option: properties[name] for name, option in names.items() if name in properties}
     )
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from sheaf import _arguments as check
 from sheaf import _native
 from sheaf._dataset import Dataset
-from sheaf._types import Place, StorageOptions
+from sheaf._types import StorageOptions, StrPath
 
 
 def lerobot(
-    root: Place,
+    root: StrPath,
     episodes: Iterable[int] | None = None,
     *,
     storage_options: StorageOptions | None = None,
-    cache: Place | None = None,
+    cache: StrPath | None = None,
 ) -> Dataset:
     """Opens a LeRobot dataset (version 2.0, 2.1 or 3.0) with one row per episode and LeRobot's column names.
 
@@ -33,8 +33,10 @@ def lerobot(
         cache: A folder that caches the results of scans, and resized frames that do not fit in memory.
     """
     listed = list(episodes) if check.is_collection(episodes) else episodes
-    place = check.place(root, "root must be a folder or a URL")
-    return Dataset._of(_native.open_lerobot(place, listed, check.storage_options(storage_options), check.cache(cache)))
+    location = check.location(root, "root must be a folder or a URL")
+    return Dataset._of(
+        _native.open_lerobot(location, listed, check.storage_options(storage_options), check.cache(cache))
+    )
 
 
 def ffmpeg_folders() -> list[Path]:

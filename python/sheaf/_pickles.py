@@ -9,7 +9,7 @@ from sheaf._secrets import Secret
 
 
 class PickledSource(NamedTuple):
-    places: list[Secret[str]]
+    locations: list[Secret[str]]
     storage_options: Secret[list[tuple[str, str]]]
     rows: bytes
 
@@ -24,14 +24,15 @@ def dump(core: _native.CoreDataset, functions: Iterable[Function]) -> Pickled:
     plan, sources, handles = core.to_pickle()
     by_handle = {id(function): function for function in functions}
     hidden = [
-        PickledSource([_secrets.of_place(place) for place in places], _secrets.of_options(options), rows)
-        for places, options, rows in sources
+        PickledSource([_secrets.of_location(location) for location in locations], _secrets.of_options(options), rows)
+        for locations, options, rows in sources
     ]
     return Pickled(plan, hidden, [by_handle[handle] for handle in handles])
 
 
 def load(pickled: Pickled) -> _native.CoreDataset:
     sources = [
-        ([place.reveal() for place in places], options.reveal(), rows) for places, options, rows in pickled.sources
+        ([location.reveal() for location in locations], options.reveal(), rows)
+        for locations, options, rows in pickled.sources
     ]
     return _native.dataset_from_pickle(pickled.plan, sources, pickled.functions)

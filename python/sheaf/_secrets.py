@@ -69,21 +69,21 @@ def of_options(options: Iterable[tuple[str, str]]) -> Secret[list[tuple[str, str
     return Secret(given, [(key, value) for key, value in given if _is_harmless_option(key, value)])
 
 
-def of_place(place: str) -> Secret[str]:
+def of_location(location: str) -> Secret[str]:
     """Wraps a path or URL. It has no fallback if it is secret: a URL without its query may name another file."""
-    return Secret(place, place if _is_harmless_place(place) else None, without_secrets(place))
+    return Secret(location, location if _is_harmless_location(location) else None, without_secrets(location))
 
 
 def _is_harmless_option(key: str, value: str) -> bool:
     # `token=False` means that no token is used.
-    return value == "False" or (not _SECRET_OPTION.search(key) and _is_harmless_place(value))
+    return value == "False" or (not _SECRET_OPTION.search(key) and _is_harmless_location(value))
 
 
-def _is_harmless_place(place: str) -> bool:
-    public = without_secrets(place)
-    path, _, query = place.partition("?")
+def _is_harmless_location(location: str) -> bool:
+    public = without_secrets(location)
+    path, _, query = location.partition("?")
     parameters = {name.lower() for name, _ in parse_qsl(query, keep_blank_values=True)}
-    return public == place or (public == path and parameters <= _HARMLESS_PARAMETERS)
+    return public == location or (public == path and parameters <= _HARMLESS_PARAMETERS)
 
 
 class _Ticket:

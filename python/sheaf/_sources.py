@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sheaf._arguments import is_arrow_stream, is_collection, place
+from sheaf._arguments import is_arrow_stream, is_collection, location
 from sheaf._columns import columns_with_tools
 from sheaf._frameworks import is_instance
 from sheaf._lakes import DeltaTable, IcebergTable
-from sheaf._types import ArrowStream, Place
+from sheaf._types import ArrowStream, StrPath
 from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ class HuggingFaceDataset(Protocol):
 
 
 Source: TypeAlias = (
-    Place
-    | Iterable[Place]
+    StrPath
+    | Iterable[StrPath]
     | ArrowStream
     | Mapping[str, object]
     | Iterable[Mapping[str, object]]
@@ -37,7 +37,7 @@ Source: TypeAlias = (
 
 
 class DescribedSource(NamedTuple):
-    kind: Literal["place", "places", "table", "stream", "arrays", "records"]
+    kind: Literal["location", "locations", "table", "stream", "arrays", "records"]
     contents: object
 
 
@@ -61,8 +61,8 @@ def describe(source: object) -> DescribedSource:
         items = list(source)
         if items and all(isinstance(item, Mapping) for item in items):
             return DescribedSource("records", items)
-        return DescribedSource("places", [place(one, expected) for one in items])
-    return DescribedSource("place", [place(source, expected)])
+        return DescribedSource("locations", [location(one, expected) for one in items])
+    return DescribedSource("location", [location(source, expected)])
 
 
 def _is_of_datasets(source: object, *names: str) -> bool:

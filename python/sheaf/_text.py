@@ -9,7 +9,7 @@ from typing import Literal, Protocol, Self, runtime_checkable
 from sheaf import _arguments as check
 from sheaf import _native
 from sheaf._base import DatasetBase
-from sheaf._types import ColumnPath, Place
+from sheaf._types import ColumnPath, StrPath
 from sheaf.errors import SheafTypeError
 
 
@@ -24,7 +24,7 @@ class TransformersObject(Protocol):
     def backend_tokenizer(self) -> TokenizersObject: ...
 
 
-Tokenizer = Place | TokenizersObject | TransformersObject
+Tokenizer = StrPath | TokenizersObject | TransformersObject
 #: A column path, False for no column, or None for the column with the default name.
 OptionalColumn = ColumnPath | Literal[False] | None
 
@@ -94,7 +94,7 @@ class TextSteps(DatasetBase):
         column: ColumnPath | Sequence[ColumnPath] | Mapping[str, ColumnPath | Sequence[ColumnPath]],
         tokenizer: Tokenizer,
         *,
-        template: Place | None = None,
+        template: StrPath | None = None,
         tools: OptionalColumn = None,
         system: OptionalColumn = None,
         template_kwargs: OptionalColumn = None,
@@ -146,7 +146,7 @@ class TextSteps(DatasetBase):
         rejected: ColumnPath = "rejected",
         max_length: int | None = None,
         *,
-        template: Place | None = None,
+        template: StrPath | None = None,
         tools: OptionalColumn = None,
         system: OptionalColumn = None,
         template_kwargs: OptionalColumn = None,
@@ -182,7 +182,7 @@ class TextSteps(DatasetBase):
 
 
 def _template_options(
-    template: Place | None,
+    template: StrPath | None,
     variables: Mapping[str, object] | None,
     date: str | datetime.date | None,
     max_length: int | None,

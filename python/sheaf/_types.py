@@ -29,7 +29,7 @@ NumpyArray: TypeAlias = NDArray[Any]
 NumpyDType: TypeAlias = np.dtype[Any]
 
 #: A file, folder, glob or URL.
-Place: TypeAlias = str | os.PathLike[str]
+StrPath: TypeAlias = str | os.PathLike[str]
 #: `"user.age"` or `("user", "age")`.
 ColumnPath: TypeAlias = str | tuple[str, ...]
 ColumnPaths: TypeAlias = ColumnPath | Iterable[ColumnPath]

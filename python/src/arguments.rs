@@ -71,7 +71,7 @@ impl<'py> Argument<'py> {
     }
 
     /// A folder or a URL.
-    pub fn place(&self) -> Result<String> {
+    pub fn location(&self) -> Result<String> {
         let path = self.value.extract::<std::path::PathBuf>().or_else(|_| self.reject("a folder or a URL"))?;
         Ok(path.to_string_lossy().into_owned())
     }

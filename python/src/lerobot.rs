@@ -14,12 +14,12 @@ use crate::waiting::run_interruptible;
 #[pyfunction]
 fn open_lerobot(
     py: Python<'_>,
-    place: PathBuf,
+    location: PathBuf,
     episodes: Option<&Bound<'_, PyAny>>,
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
 ) -> Result<CoreDataset> {
-    let mut options = cache.into_iter().fold(LeRobot::new(place), LeRobot::cache);
+    let mut options = cache.into_iter().fold(LeRobot::new(location), LeRobot::cache);
     for (key, value) in storage_options {
         options = options.storage_option(key, value);
     }

@@ -23,8 +23,8 @@ use pyo3::prelude::*;
 type Object<'py> = Bound<'py, PyAny>;
 
 #[pyfunction]
-fn without_secrets(place: &str) -> String {
-    sheaf::without_secrets(place)
+fn without_secrets(location: &str) -> String {
+    sheaf::without_secrets(location)
 }
 
 #[pymodule]

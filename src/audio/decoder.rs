@@ -124,7 +124,7 @@ impl Decoder for Audio {
     }
 
     fn root(&self) -> Option<&str> {
-        self.root.as_ref().map(|place| place.0.as_str())
+        self.root.as_ref().map(|location| location.0.as_str())
     }
 }
 
@@ -259,7 +259,7 @@ impl ClipDecoder {
     }
 
     fn path_key(&self, cell: &Cell) -> Option<u64> {
-        Some(self.key(cell, (cell.root.place(), cell.path()?)))
+        Some(self.key(cell, (cell.root.location(), cell.path()?)))
     }
 
     /// A cache key that changes with the file's contents. None if the clip should not be cached.

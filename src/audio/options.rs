@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 
-use crate::decode::{Damaged, Place};
+use crate::decode::{Damaged, RootLocation};
 use crate::error::{Result, bail};
 
 /// The allowed sample rates of files and batches.
@@ -64,7 +64,7 @@ pub struct Audio {
     pub(super) normalize: bool,
     pub(super) features: Option<AudioFeatures>,
     pub(super) bands: usize,
-    pub(super) root: Option<Place>,
+    pub(super) root: Option<RootLocation>,
     pub(super) damaged: Damaged,
 }
 
@@ -117,7 +117,7 @@ impl Audio {
 
     /// The folder or URL that paths are relative to, instead of the dataset's own folder.
     pub fn root(self, root: impl Into<String>) -> Self {
-        Self { root: Some(Place(root.into())), ..self }
+        Self { root: Some(RootLocation(root.into())), ..self }
     }
 
     /// How to handle a cell that is null or cannot be decoded.

@@ -117,8 +117,9 @@ impl Resampler {
             filtered[0].im = 0.0;
             self.inverse.process_with_scratch(&mut filtered, &mut output, &mut scratch).expect("both ends are real");
             let start = block * self.target.step();
-            let place = |at: u64| self.target.margin + (at.clamp(start, start + self.target.step()) - start) as usize;
-            resampled.extend_from_slice(&output[place(wanted.start)..place(wanted.end)]);
+            let offset_of =
+                |at: u64| self.target.margin + (at.clamp(start, start + self.target.step()) - start) as usize;
+            resampled.extend_from_slice(&output[offset_of(wanted.start)..offset_of(wanted.end)]);
         }
         Ok(resampled)
     }

@@ -101,7 +101,7 @@ impl Buffer {
 
     /// The buffer's structure, with each array's position in leaf order.
     #[doc(hidden)]
-    pub fn places(&self) -> &Tree<usize> {
+    pub fn leaf_indices(&self) -> &Tree<usize> {
         &self.positions
     }
 

@@ -71,7 +71,7 @@ impl Buffer {
         seed: Option<u64>,
     ) -> Result<impl ExactSizeIterator<Item = Result<Tree<Tensor>>>> {
         let order = MinibatchOrder::new(self, size, axes, seed)?;
-        Ok((0..order.count()).map(move |position| self.places().unflatten(order.read(self, position)?)))
+        Ok((0..order.count()).map(move |position| self.leaf_indices().unflatten(order.read(self, position)?)))
     }
 }
 

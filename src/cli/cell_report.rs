@@ -98,7 +98,7 @@ struct Column<D> {
 
 impl<D: Details> Report<D> {
     pub fn of(data: &Dataset) -> Result<Self> {
-        let root = data.home().root(None)?;
+        let root = data.data_location().root(None)?;
         Threads::shared().run(|| {
             let table = data.table()?;
             let mut columns = Vec::new();

@@ -10,7 +10,7 @@ use super::place::{fill, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
 
-use crate::decode::{Cell, Cells, ColumnDecoder, Motion, Places};
+use crate::decode::{Cell, CellPositions, Cells, ColumnDecoder, Motion};
 use crate::error::{Error, Result, error};
 use crate::layout::{BatchPicks, Column, Decoded, FillRule};
 use crate::memory::{Block, typed, typed_mut};
@@ -79,7 +79,7 @@ struct CellList {
     /// Each cell's pick, and its index among the leaf's values.
     cells: Vec<(usize, usize)>,
     /// Each cell's output positions. Edge padding gives a cell several.
-    places: Vec<Vec<usize>>,
+    positions: Vec<Vec<usize>>,
     mask: Block,
 }
 
@@ -130,7 +130,7 @@ impl<'a> DecodedColumn<'a> {
 
     fn write(
         &self,
-        CellList { cells: listed, places, mut mask }: CellList,
+        CellList { cells: listed, positions, mut mask }: CellList,
         cells: &Cells,
         leader: Option<&Motions>,
         selection: &BatchPicks,
@@ -148,9 +148,10 @@ impl<'a> DecodedColumn<'a> {
                 return Err(error.at_row(pick.row));
             }
             is_masked[index] = true;
-            for &place in &places[index] {
-                counts.damaged += u64::from(!lacks_leader && mask[place] == 1 && (pick.slot as usize) < selection.real);
-                mask[place] = 0;
+            for &position in &positions[index] {
+                counts.damaged +=
+                    u64::from(!lacks_leader && mask[position] == 1 && (pick.slot as usize) < selection.real);
+                mask[position] = 0;
             }
             Ok(())
         };
@@ -158,10 +159,14 @@ impl<'a> DecodedColumn<'a> {
         // A mask is padded as its image is, even where the largest image has no mask.
         let sizes = leader.into_iter().flatten().flatten().map(|motion| motion.size());
         let size = sizes.reduce(|all, own| [all[0].max(own[0]), all[1].max(own[1])]);
-        let slots = Places { of_cells: &places, count: self.trace.cells(), shape: size.as_ref().map(|size| &size[..]) };
+        let slots = CellPositions {
+            of_cells: &positions,
+            count: self.trace.cells(),
+            shape: size.as_ref().map(|size| &size[..]),
+        };
         let arrays = decoder.decode(cells, &slots, &mut failed, &mut shapes);
         let mut arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
-        self.fill_blanks(&mut arrays[0].1, &places, &is_masked)?;
+        self.fill_blanks(&mut arrays[0].1, &positions, &is_masked)?;
         counts.decoding += cells.time();
         for (_, &(pick, _)) in listed.iter().enumerate().filter(|(index, _)| cells.is_cut(*index)) {
             self.rows.mark_truncated(truncated, pick as _);
@@ -175,7 +180,7 @@ impl<'a> DecodedColumn<'a> {
             }
             outputs.push(if array.is_per_row {
                 let shown = (0..listed.len()).filter(|&index| !is_masked[index]);
-                let shown = shown.map(|index| (listed[index].0, places[index][0]));
+                let shown = shown.map(|index| (listed[index].0, positions[index][0]));
                 self.first_of_each_pick(shown, &values, &shape, array.dtype)?
             } else {
                 Tensor::from_block(array.dtype, [&self.trace.shape[..], &shape].concat(), values)?
@@ -191,18 +196,18 @@ impl<'a> DecodedColumn<'a> {
         }
         tensors.extend(others);
 
-        let mut of_places = Vec::new();
+        let mut shapes_by_slot = Vec::new();
         if self.rows.layout.row_columns.is_some() {
-            of_places.resize(self.trace.cells(), None);
+            shapes_by_slot.resize(self.trace.cells(), None);
             for index in (0..listed.len()).filter(|&index| !is_masked[index]) {
-                places[index].iter().for_each(|&place| of_places[place] = Some(shapes[index].clone()));
+                positions[index].iter().for_each(|&position| shapes_by_slot[position] = Some(shapes[index].clone()));
             }
         }
-        Ok(Written { tensors, shapes: of_places, motions: self.motions(&listed, cells)? })
+        Ok(Written { tensors, shapes: shapes_by_slot, motions: self.motions(&listed, cells)? })
     }
 
     /// Writes the decoder's fill value to the slots of the first array that no cell has written.
-    fn fill_blanks(&self, values: &mut [u8], places: &[Vec<usize>], is_masked: &[bool]) -> Result<()> {
+    fn fill_blanks(&self, values: &mut [u8], positions: &[Vec<usize>], is_masked: &[bool]) -> Result<()> {
         let outputs = &self.decoded.decoder.outputs;
         if outputs.fill == 0 || values.is_empty() {
             return Ok(());
@@ -210,8 +215,8 @@ impl<'a> DecodedColumn<'a> {
         let dtype = outputs.arrays[0].dtype;
         let element = Scalar::from(i32::from(outputs.fill)).to_bytes(dtype)?;
         let mut is_blank = vec![true; self.trace.cells()];
-        for (places, _) in places.iter().zip(is_masked).filter(|(_, is_masked)| !**is_masked) {
-            places.iter().for_each(|&place| is_blank[place] = false);
+        for (positions, _) in positions.iter().zip(is_masked).filter(|(_, is_masked)| !**is_masked) {
+            positions.iter().for_each(|&position| is_blank[position] = false);
         }
         let slot_bytes = values.len() / is_blank.len();
         for (slot, _) in values.chunks_exact_mut(slot_bytes).zip(is_blank).filter(|(_, is_blank)| *is_blank) {
@@ -251,20 +256,21 @@ impl<'a> DecodedColumn<'a> {
         if let (FillRule::Edge, [_, .., steps]) = (self.column.missing, &self.trace.shape[..]) {
             fill_from_edges(&mut owners, &mut mask, *steps, 1);
         }
-        let mut places = vec![Vec::new(); cells.len()];
-        for (place, &owner) in typed::<u64>(&owners).iter().enumerate().filter(|(_, owner)| **owner > 0) {
-            places[owner as usize - 1].push(place);
+        let mut positions = vec![Vec::new(); cells.len()];
+        for (position, &owner) in typed::<u64>(&owners).iter().enumerate().filter(|(_, owner)| **owner > 0) {
+            positions[owner as usize - 1].push(position);
         }
-        Ok(CellList { cells, places, mask })
+        Ok(CellList { cells, positions, mask })
     }
 
     /// The random key of each pick.
     fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
-        let place = &selection.place;
+        let position = &selection.position;
         let mut keys = Vec::new();
         for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
-            let row = place.rows.of(segments[0].slot as usize);
-            let key = |segment| Random::keyed(&[place.seed, DRAWS, place.epoch, row, segment, self.decoded.key]).next();
+            let row = position.rows.of(segments[0].slot as usize);
+            let key =
+                |segment| Random::keyed(&[position.seed, DRAWS, position.epoch, row, segment, self.decoded.key]).next();
             keys.extend((0..segments.len() as u64).map(key));
         }
         keys
@@ -282,9 +288,9 @@ impl<'a> DecodedColumn<'a> {
         let slot_bytes = slot.iter().product::<usize>() * dtype.width();
         let mut firsts = Block::zeroed(shape.iter().product::<usize>() * dtype.width())?;
         let picks = self.rows.runs(self.rows.segments);
-        for (pick, place) in cells.rev() {
+        for (pick, position) in cells.rev() {
             firsts[picks[pick].at * slot_bytes..][..slot_bytes]
-                .copy_from_slice(&values[place * slot_bytes..][..slot_bytes]);
+                .copy_from_slice(&values[position * slot_bytes..][..slot_bytes]);
         }
         Tensor::from_block(dtype, shape, firsts)
     }

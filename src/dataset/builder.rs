@@ -26,7 +26,7 @@ pub struct DatasetBuilder {
     base: Base,
     open: OpenOptions,
     keywords: Keywords,
-    home: Option<String>,
+    cell_root: Option<String>,
 }
 
 enum Base {
@@ -63,7 +63,7 @@ impl DatasetBuilder {
     }
 
     fn over(base: Base) -> Self {
-        Self { base, open: OpenOptions::default(), keywords: Keywords::default(), home: None }
+        Self { base, open: OpenOptions::default(), keywords: Keywords::default(), cell_root: None }
     }
 
     /// Keeps only these columns and fields, and those that are renamed. A field stays in its struct.
@@ -213,13 +213,13 @@ impl DatasetBuilder {
 
     /// The folder against which paths in cells are resolved, if it is not the folder of the data files.
     #[cfg_attr(not(feature = "media"), expect(dead_code))]
-    pub(crate) fn home(self, folder: impl Into<String>) -> Self {
-        Self { home: Some(folder.into()), ..self }
+    pub(crate) fn cell_root(self, folder: impl Into<String>) -> Self {
+        Self { cell_root: Some(folder.into()), ..self }
     }
 
     /// Finds the files and validates every option. Filters, groups and vocabularies are computed lazily, on first use.
     pub fn open(self) -> Result<Dataset> {
-        let Self { base, open: mut options, mut keywords, home } = self;
+        let Self { base, open: mut options, mut keywords, cell_root } = self;
         if keywords.columns.as_ref().is_some_and(Vec::is_empty) {
             bail!(Value, "columns is empty; leave it out to keep them all");
         }
@@ -241,12 +241,12 @@ impl DatasetBuilder {
         };
         options.condition = keywords.filter.clone();
         options.specs = DeclaredSpecs::new(keywords.specs_in_files());
-        let (places, is_list) = source.places();
+        let (locations, is_list) = source.locations();
         let opened_in = std::env::current_dir().ok();
         let opened = open(source, &options)?;
         let advice = opened.advice();
         let known = opened.paths();
-        let scan = |paths| Scan { places, is_list, opened_in, options, paths, home, copy_of: None };
+        let scan = |paths| Scan { locations, is_list, opened_in, options, paths, cell_root, copy_of: None };
         let files = keywords.needed(&known).and_then(|paths| Dataset::of_opened(scan(paths), opened)?.with_notes());
         files.and_then(|files| keywords.apply(&files, Some(&known))).map_err(|error| advice.add_to(error))
     }

@@ -39,7 +39,7 @@ impl Dataset {
     /// Whether the last step depends on a network, on a user's code, or on another process that fills the cache.
     fn may_wait(&self) -> bool {
         let waits = match self.node() {
-            Node::Scan(scan) => scan.places.iter().any(|place| place.to_string_lossy().contains("://")),
+            Node::Scan(scan) => scan.locations.iter().any(|location| location.to_string_lossy().contains("://")),
             Node::Map(_) | Node::Custom(_) => true,
             #[cfg(feature = "text")]
             Node::Chat(_) | Node::Preferences(_) => true,

@@ -40,29 +40,34 @@ impl Dataset {
     }
 
     /// The location of the first source's files.
-    pub(crate) fn home(&self) -> &DataLocation {
-        &self.sources()[0].home
+    pub(crate) fn data_location(&self) -> &DataLocation {
+        &self.sources()[0].data_location
     }
 
     /// Each source of the rows, with the location of the files that its cells at `path` come from. For a column of a
     /// joined table, that is the joined table's location.
-    pub(crate) fn homes_of(&self, path: &[String]) -> Vec<(FilesId, &DataLocation)> {
+    pub(crate) fn data_locations_of(&self, path: &[String]) -> Vec<(FilesId, &DataLocation)> {
         let of_parents =
-            |path: &Names| self.parents().iter().flat_map(|parent| parent.homes_of(path)).collect::<Vec<_>>();
-        let own = || self.sources().into_iter().map(|source| (source.files.id(), &source.home));
+            |path: &Names| self.parents().iter().flat_map(|parent| parent.data_locations_of(path)).collect::<Vec<_>>();
+        let own = || self.sources().into_iter().map(|source| (source.files.id(), &source.data_location));
         match (self.node(), self.source_of(path)) {
             (_, Some(source)) => of_parents(&source),
             (Node::Join(_), None) => {
-                let joined = self.inputs()[1].homes_of(path);
-                let pairs = own().flat_map(|own| joined.iter().map(move |&(_, home)| (own, home)));
+                let joined = self.inputs()[1].data_locations_of(path);
+                let pairs = own().flat_map(|own| joined.iter().map(move |&(_, data_location)| (own, data_location)));
                 // A table in memory has no folder of its own.
-                pairs.map(|((source, own), home)| (source, if home.folder.is_some() { home } else { own })).collect()
+                pairs
+                    .map(|((source, own), data_location)| {
+                        (source, if data_location.folder.is_some() { data_location } else { own })
+                    })
+                    .collect()
             }
             // A path that is computed from the columns of one folder is relative to that folder.
             (_, None) => {
                 let read: Vec<_> = self.made_from(path).iter().flat_map(of_parents).collect();
-                let has_one =
-                    read.first().is_some_and(|(_, first)| read.iter().all(|(_, home)| home.folder == first.folder));
+                let has_one = read.first().is_some_and(|(_, first)| {
+                    read.iter().all(|(_, data_location)| data_location.folder == first.folder)
+                });
                 if has_one { read } else { own().collect() }
             }
         }
@@ -82,7 +87,7 @@ impl Dataset {
     pub(super) fn reading_as_text(&self, paths: &[Names]) -> Result<Self> {
         let reopen = |data: &Self, paths: &[Names]| {
             let (Node::Scan(scan), Operator::Scan(scanned)) = (data.node(), data.operator()) else { return Ok(None) };
-            if scan.places.is_empty() {
+            if scan.locations.is_empty() {
                 return Ok(None);
             }
             let mut scan = Scan { copy_of: None, ..scan.pinned(scanned) };

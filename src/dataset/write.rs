@@ -24,6 +24,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::{Threads, try_map};
 use crate::panics::catch_bug;
+use crate::source::expanded;
 use crate::source::{NOTE_PREFIX, WHOLE_SECONDS, decoded_bytes};
 
 /// A row group ends once it has this much decoded data, which bounds the memory of writing and of reading it again.
@@ -61,10 +62,7 @@ impl Dataset {
         if path.to_string_lossy().contains("://") {
             bail!(Value, "write takes a local path; write the file there, and upload it");
         }
-        let path = match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(below), Some(home)) => home.join(below),
-            _ => path.to_owned(),
-        };
+        let path = expanded(path);
         let named = |error: Error| error.in_file(path.display());
         self.check_target(&path).map_err(named)?;
         let folder = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));

@@ -109,7 +109,7 @@ pub(crate) struct ColumnDecoder {
 }
 
 /// The slots that a batch's cells are written to.
-pub(crate) struct Places<'a> {
+pub(crate) struct CellPositions<'a> {
     /// The slots of each cell.
     pub of_cells: &'a [Vec<usize>],
     /// The number of slots in each array, including padding.
@@ -130,11 +130,11 @@ impl ColumnDecoder {
     pub fn decode(
         &self,
         cells: &Cells,
-        places: &Places,
+        positions: &CellPositions,
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
-        self.opened.decode(&self.outputs, cells, places, failed, shapes)
+        self.opened.decode(&self.outputs, cells, positions, failed, shapes)
     }
 
     /// Decodes views of the same cells together.
@@ -165,7 +165,7 @@ trait Run: Any + Send + Sync {
         &self,
         outputs: &Outputs,
         cells: &Cells,
-        places: &Places,
+        positions: &CellPositions,
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>>;
@@ -206,19 +206,19 @@ impl<D: Decoder> Run for Opened<D> {
         &self,
         outputs: &Outputs,
         cells: &Cells,
-        places: &Places,
+        positions: &CellPositions,
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
         if outputs.is_ragged() {
-            return self.decode_ragged(outputs, cells, places, failed, shapes);
+            return self.decode_ragged(outputs, cells, positions, failed, shapes);
         }
-        let mut arrays = allocate(outputs, outputs.least_shapes(), places.count)?;
+        let mut arrays = allocate(outputs, outputs.least_shapes(), positions.count)?;
         let slots = slots(outputs, &mut arrays);
         let outcomes = outcomes(cells);
         self.each(cells, &|index, decoded| {
             outcomes[index]
-                .get_or_init(|| decoded.map(|decoded| self.write(&decoded, &places.of_cells[index], &slots)));
+                .get_or_init(|| decoded.map(|decoded| self.write(&decoded, &positions.of_cells[index], &slots)));
         })?;
         drop(slots);
         successes(outcomes, failed)?;
@@ -257,12 +257,12 @@ impl<D: Decoder> Opened<D> {
         &self,
         outputs: &Outputs,
         cells: &Cells,
-        places: &Places,
+        positions: &CellPositions,
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
         let mut least = outputs.least_shapes();
-        if let Some(shape) = places.shape {
+        if let Some(shape) = positions.shape {
             least[0] = shape.to_vec();
         }
         let largest = Mutex::new(least);
@@ -270,7 +270,7 @@ impl<D: Decoder> Opened<D> {
             let largest = &mut *largest.lock().unwrap_or_else(PoisonError::into_inner);
             self.widen(largest, outputs, &decoded)?;
             // Once the batch is known to exceed the limit, no more cells are buffered.
-            Ok(fits(outputs, largest, places.count).then_some(decoded))
+            Ok(fits(outputs, largest, positions.count).then_some(decoded))
         };
         let outcomes = outcomes(cells);
         self.each(cells, &|index, decoded| {
@@ -283,15 +283,15 @@ impl<D: Decoder> Opened<D> {
             }
         }
         let mut largest = largest.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let is_blank = places.shape.is_none() && held.iter().all(Option::is_none);
+        let is_blank = positions.shape.is_none() && held.iter().all(Option::is_none);
         if let Some(blank) = outputs.blank_shape.as_ref().filter(|_| is_blank) {
             largest[0].clone_from(blank);
         }
-        let mut arrays = allocate(outputs, largest, places.count)?;
+        let mut arrays = allocate(outputs, largest, positions.count)?;
         let slots = slots(outputs, &mut arrays);
         cells.in_parallel(&|index| {
             if let Some(Some(decoded)) = &held[index] {
-                self.write(decoded, &places.of_cells[index], &slots);
+                self.write(decoded, &positions.of_cells[index], &slots);
             }
         })?;
         drop(slots);
@@ -310,10 +310,10 @@ impl<D: Decoder> Opened<D> {
         Ok(())
     }
 
-    fn write(&self, decoded: &D::Decoded, places: &[usize], slots: &[Slots]) {
+    fn write(&self, decoded: &D::Decoded, positions: &[usize], slots: &[Slots]) {
         for (output, slots) in slots.iter().enumerate() {
-            for &place in places {
-                slots.write(place, |slot| self.decoder.write(&self.state, decoded, output, slot));
+            for &position in positions {
+                slots.write(position, |slot| self.decoder.write(&self.state, decoded, output, slot));
             }
         }
     }

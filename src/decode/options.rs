@@ -18,9 +18,9 @@ pub enum Damaged {
 
 /// A folder or URL, which is printed without its secrets.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Place(pub String);
+pub(crate) struct RootLocation(pub String);
 
-impl fmt::Debug for Place {
+impl fmt::Debug for RootLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         crate::source::without_secrets(&self.0).fmt(f)
     }

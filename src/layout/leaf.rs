@@ -83,11 +83,11 @@ impl Leaf {
             (DataType::Dictionary(_, values), _) => self.descend(&Field::new("", (**values).clone(), true), leaves),
             (DataType::RunEndEncoded(_, values), _) => self.descend(values, leaves),
             (data_type, _) => {
-                let refusal = |_| {
+                let unsupported = |_| {
                     error!(Type, "no batch holds {}: leave it out with columns=", type_name(data_type))
                         .in_column(self.path())
                 };
-                self.content = element_of(data_type).map_err(refusal)?;
+                self.content = element_of(data_type).map_err(unsupported)?;
                 self.stored = data_type.clone();
                 leaves.push(self);
                 Ok(())

@@ -209,7 +209,7 @@ impl Pad {
             if let Some(length) = length.filter(|length| length % multiple_of != 0) {
                 bail!(
                     Value,
-                    "Pad's length={length} is no multiple of multiple_of={multiple_of}: give max_length={length} in its place, or leave out multiple_of"
+                    "Pad's length={length} is not a multiple of multiple_of={multiple_of}: give max_length={length} instead, or leave out multiple_of"
                 );
             }
         }

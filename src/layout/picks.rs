@@ -19,7 +19,7 @@ pub(crate) struct BatchPicks {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
-    pub place: EpochPosition,
+    pub position: EpochPosition,
 }
 
 /// A batch's position in training, which seeds the random draws for its rows. It does not depend on the number of

@@ -53,7 +53,7 @@ impl Info {
                 NotFound,
                 "it has no {INFO_FILE}: expected a LeRobot dataset's own folder, which contains meta and data"
             )
-            .in_file(root.place()),
+            .in_file(root.location()),
             _ => error,
         })?;
         Self::parse(&text).map_err(|error| error.in_file(root.name_of(INFO_FILE)))

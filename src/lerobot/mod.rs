@@ -48,7 +48,7 @@ const TASK_INDEX: &str = "task_index";
 #[derive(Clone)]
 #[must_use]
 pub struct LeRobot {
-    place: String,
+    location: String,
     episodes: Option<BTreeSet<i64>>,
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
@@ -56,8 +56,8 @@ pub struct LeRobot {
 
 impl LeRobot {
     pub(crate) fn of_node(robot: &Robot) -> Self {
-        let Robot { place, storage_options, episodes, cache, .. } = robot.clone();
-        Self { place, episodes: episodes.map(BTreeSet::from_iter), storage_options, cache }
+        let Robot { location, storage_options, episodes, cache, .. } = robot.clone();
+        Self { location, episodes: episodes.map(BTreeSet::from_iter), storage_options, cache }
     }
 }
 
@@ -69,9 +69,9 @@ struct LeRobotFolder<'a> {
 
 impl LeRobot {
     /// The dataset at a folder or URL that contains `meta` and `data`.
-    pub fn new(place: impl AsRef<Path>) -> Self {
-        let place = place.as_ref().to_string_lossy().into_owned();
-        Self { place, episodes: None, storage_options: Vec::new(), cache: None }
+    pub fn new(location: impl AsRef<Path>) -> Self {
+        let location = location.as_ref().to_string_lossy().into_owned();
+        Self { location, episodes: None, storage_options: Vec::new(), cache: None }
     }
 
     /// Keeps only the episodes with these numbers, in their stored order. Only their files are opened.
@@ -92,12 +92,12 @@ impl LeRobot {
 
     /// Reads `meta`, and finds the episodes in `data`. No video is opened until its frames are decoded.
     pub fn open(self) -> Result<Dataset> {
-        let root = Root::new(&self.place, &self.storage_options).map_err(|error| self.with_hub_hint(error))?;
+        let root = Root::new(&self.location, &self.storage_options).map_err(|error| self.with_hub_hint(error))?;
         let folder = LeRobotFolder { root, options: &self };
         let info = Info::read(&folder.root)?;
         let listed = read_episodes(&folder, &info)?;
         let mut data = group(&folder.builder(&self.data_paths(&folder, &info, &listed)?).open()?, &info, &self)?;
-        self.check_count(&data, &listed).map_err(|error| error.in_file(folder.root.place()))?;
+        self.check_count(&data, &listed).map_err(|error| error.in_file(folder.root.location()))?;
         if data.schema().column_with_name(TASK_INDEX).is_some() {
             data = data.apply(Task::of(&data, read_tasks(&folder, &info)?)?)?;
         }
@@ -119,7 +119,7 @@ impl LeRobot {
         }
         data.then(Robot {
             // The resolved path opens the same dataset later, from any working directory.
-            place: folder.root.place().to_owned(),
+            location: folder.root.location().to_owned(),
             storage_options: self.storage_options.clone(),
             episodes: self.episodes.as_ref().map(|numbers| numbers.iter().copied().collect()),
             cache: self.cache.clone(),
@@ -129,10 +129,10 @@ impl LeRobot {
 
     /// LeRobot accepts a Hub repository's name where sheaf needs a URL.
     fn with_hub_hint(&self, error: Error) -> Error {
-        match self.place.split_once('/') {
+        match self.location.split_once('/') {
             Some((owner, name)) if error.kind() == ErrorKind::NotFound && !owner.is_empty() && !name.contains('/') => {
                 error!(NotFound, "there is no such folder; on the Hugging Face Hub it is hf://datasets/{owner}/{name}")
-                    .in_file(&self.place)
+                    .in_file(&self.location)
             }
             _ => error,
         }
@@ -147,7 +147,7 @@ impl LeRobot {
                 let found = unlisted.filter(|path| version == CodebaseVersion::Two && folder.root.open(path).is_ok());
                 found.ok_or_else(|| {
                     error!(Value, "it has no episode {number}: meta lists {} episodes", listed.len())
-                        .in_file(folder.root.place())
+                        .in_file(folder.root.location())
                 })
             }
         };
@@ -224,13 +224,14 @@ fn group(frames: &Dataset, info: &Info, options: &LeRobot) -> Result<Dataset> {
 impl LeRobotFolder<'_> {
     /// A plain web server cannot list folders.
     fn can_be_listed(&self) -> bool {
-        !["http://", "https://"].iter().any(|scheme| self.root.place().starts_with(scheme))
+        !["http://", "https://"].iter().any(|scheme| self.root.location().starts_with(scheme))
     }
 
     /// A builder for a dataset of some files or subfolders of this folder.
     fn builder(&self, paths: &[String]) -> DatasetBuilder {
-        let places: Vec<String> = paths.iter().map(|path| self.root.name_of(path)).collect();
-        let mut builder = Dataset::builder(Source::from(places)).sort_files(SortFiles::Number).home(self.root.place());
+        let locations: Vec<String> = paths.iter().map(|path| self.root.name_of(path)).collect();
+        let mut builder =
+            Dataset::builder(Source::from(locations)).sort_files(SortFiles::Number).cell_root(self.root.location());
         for (key, value) in &self.options.storage_options {
             builder = builder.storage_option(key, value);
         }

@@ -200,7 +200,7 @@ impl LoaderBuilder {
         let dataset = data.dataset.clone();
         let warnings = Warnings::after([dataset.warnings()]);
         for warning in &data.layout.warnings {
-            warnings.give(warning.clone());
+            warnings.emit(warning.clone());
         }
         Ok(Loader(Arc::new(LoaderInner {
             warnings,

@@ -33,8 +33,8 @@ pub(super) fn decoders(
     let cache = data.cache();
     let data = data.clone();
     let roots = move |path: &[String], root: Option<&str>| match root {
-        Some(_) => data.home().root(root).map(Roots::one),
-        None => Roots::of(&data.homes_of(path)),
+        Some(_) => data.data_location().root(root).map(Roots::one),
+        None => Roots::of(&data.data_locations_of(path)),
     };
     Some(Decoders { entries, resources: Arc::new(Resources::new(threads.clone(), cache, Box::new(roots))) })
 }

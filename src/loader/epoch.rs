@@ -156,7 +156,12 @@ impl Epoch {
     pub(super) fn batch_key(&self) -> BatchKey {
         let EpochWork { data, epoch, plan, shard, .. } = &*self.work;
         let (batch, _) = shard.batch(self.step);
-        BatchKey { seed: data.order.seed, epoch: *epoch, batch, rows: plan.row_places(batch, shard.rebalanced(batch)) }
+        BatchKey {
+            seed: data.order.seed,
+            epoch: *epoch,
+            batch,
+            rows: plan.row_positions(batch, shard.rebalanced(batch)),
+        }
     }
 
     /// As [`Self::wait`], for a caller that prefetches for the consumer. Its waiting time is not counted.

@@ -188,14 +188,14 @@ impl EpochWork {
             selection.repeat_to(data.order.padded_rows() as usize);
             selection.real = if is_real { selection.real } else { 0 };
         }
-        let rows = self.plan.row_places(batch, self.shard.rebalanced(batch));
+        let rows = self.plan.row_positions(batch, self.shard.rebalanced(batch));
         let key = (!data.transforms.is_empty()).then(|| BatchKey {
             seed: data.order.seed,
             epoch: self.epoch,
             batch,
             rows: rows.clone(),
         });
-        selection.place = EpochPosition { seed: data.order.seed, epoch: self.epoch, rows };
+        selection.position = EpochPosition { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.sized_table()?.table;
         let source_of = |row, step| table.source_of(position(row), step).files;
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)

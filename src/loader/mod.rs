@@ -316,7 +316,7 @@ impl Loader {
                 if count == 1 { "is" } else { "are" }
             );
             let lower = if anchors.sample == Sample::Next { "min_past" } else { "min_past, min_future or holdout" };
-            self.0.warnings.give(Warning::new(
+            self.0.warnings.emit(Warning::new(
                 WarningKind::Options,
                 cause,
                 format_args!("lower {lower} to include shorter series"),

@@ -84,11 +84,13 @@ impl PageSpill {
     ) -> Option<Self> {
         let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
         // Spilling also avoids small requests, but with several ranks each would download all the data.
-        let is_remote = data.home().folder.as_deref().is_some_and(|folder| folder.contains("://"));
+        let is_remote = data.data_location().folder.as_deref().is_some_and(|folder| folder.contains("://"));
         let has_pages = !data.reads_single_rows() || (is_remote && world_size == 1 && pool_bytes < SMALL_POOL_BYTES);
         let (page_rows, piece_bytes) = match data.is_read_in_bulk() {
             true => (u64::MAX, BATCH_PIECE_BYTES),
-            false if has_cells && data.home().folder.is_some() && has_pages => (ROWS_PER_PAGE, PAGE_PIECE_BYTES),
+            false if has_cells && data.data_location().folder.is_some() && has_pages => {
+                (ROWS_PER_PAGE, PAGE_PIECE_BYTES)
+            }
             false => return None,
         };
         // Unshuffled pools share only the pages at their ends.

@@ -152,11 +152,11 @@ impl Decoder for Image {
             0 => {
                 let size = self.size_in(slot.shape());
                 let bytes = slot.overwrite();
-                let mut places = bytes.chunks_exact_mut(bytes.len() / self.frames.unwrap_or(1));
-                for (frame, place) in finished.frames().zip(&mut places) {
-                    frame.write(&state.writer, size, place);
+                let mut out_slots = bytes.chunks_exact_mut(bytes.len() / self.frames.unwrap_or(1));
+                for (frame, frame_slot) in finished.frames().zip(&mut out_slots) {
+                    frame.write(&state.writer, size, frame_slot);
                 }
-                places.for_each(|padding| padding.fill(0));
+                out_slots.for_each(|padding| padding.fill(0));
             }
             1 => slot.values().copy_from_slice(&[finished.size().height as i64, finished.size().width as i64]),
             2 => slot.values().copy_from_slice(&finished.placement.crop.crop_box),
@@ -165,7 +165,7 @@ impl Decoder for Image {
     }
 
     fn root(&self) -> Option<&str> {
-        self.root.as_ref().map(|place| place.0.as_str())
+        self.root.as_ref().map(|root| root.0.as_str())
     }
 }
 

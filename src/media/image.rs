@@ -7,7 +7,7 @@ use super::augment::{NO_JITTER, Policy};
 use super::geometry::Size;
 use super::pixels::Sample;
 use crate::column::ColumnPath;
-use crate::decode::{Damaged, Place};
+use crate::decode::{Damaged, RootLocation};
 use crate::tensor::DType;
 
 /// The maximum pixels in an image, both as stored and after resizing.
@@ -114,7 +114,7 @@ pub struct Image {
     pub(super) std: Option<Vec<f64>>,
     pub(crate) channels: Channels,
     pub(crate) boxes: bool,
-    pub(crate) root: Option<Place>,
+    pub(crate) root: Option<RootLocation>,
     pub(crate) damaged: Damaged,
     pub(super) frames: Option<usize>,
     pub(super) every: Option<usize>,
@@ -289,7 +289,7 @@ impl Image {
 
     /// The folder or URL that paths are relative to, instead of the dataset's own folder.
     pub fn root(self, root: impl Into<String>) -> Self {
-        Self { root: Some(Place(root.into())), ..self }
+        Self { root: Some(RootLocation(root.into())), ..self }
     }
 
     /// How to handle a cell that is null or cannot be decoded.

@@ -60,29 +60,29 @@ fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result
     let content = views.iter().any(|(decoder, _)| is_cached(decoder)).then(|| ImageCache::key(&bytes));
     let cache_key =
         |decoder: &ImageDecoder| content.filter(|_| is_cached(decoder)).map(|content| decoder.key(&content));
-    let mut lacking = Vec::new();
+    let mut uncached = Vec::new();
     for (finished, &(decoder, key)) in all.iter_mut().zip(views).filter(|(finished, _)| finished.is_none()) {
         match cache_key(decoder).and_then(|entry| Some((entry, decoder.cache.get(entry)?))) {
             Some((entry, decoded)) => {
                 decoder.note_path(cell, entry);
                 *finished = Some(decoder.crop_and_augment(decoded, key).map_err(|error| with_path(cell, error)));
             }
-            None => lacking.push((finished, decoder, key)),
+            None => uncached.push((finished, decoder, key)),
         }
     }
-    let Some((_, first, _)) = lacking.first() else { return };
+    let Some((_, first, _)) = uncached.first() else { return };
     let mut encoded = Encoded::open(bytes, &first.image);
-    if lacking.iter().all(|(_, decoder, _)| !decoder.image.is_resized() && decoder.image.size.is_some()) {
+    if uncached.iter().all(|(_, decoder, _)| !decoder.image.is_resized() && decoder.image.size.is_some()) {
         encoded = encoded.map(|encoded| encoded.indexed_in(&first.row_starts));
     }
     let plan = |decoder: &ImageDecoder, key| Plan::new(encoded.as_ref().map_err(Clone::clone)?, &decoder.image, key);
-    let plans: Vec<_> = lacking.iter().map(|&(_, decoder, key)| plan(decoder, key)).collect();
-    let requests = plans.iter().zip(&lacking);
+    let plans: Vec<_> = uncached.iter().map(|&(_, decoder, key)| plan(decoder, key)).collect();
+    let requests = plans.iter().zip(&uncached);
     let requests = requests
         .filter_map(|(plan, (_, decoder, _))| Some(Request { view: plan.as_ref().ok()?.view, image: &decoder.image }));
     let requests: Vec<_> = requests.collect();
     let mut decoded = encoded.iter().flat_map(|encoded| encoded.decode_all(&requests));
-    for ((finished, decoder, key), plan) in lacking.into_iter().zip(plans) {
+    for ((finished, decoder, key), plan) in uncached.into_iter().zip(plans) {
         let made = plan.and_then(|plan| {
             let pixels = decoded.next().expect("each plan has a request")?;
             plan.finish(pixels, (decoder, key), cache_key(decoder), cell)
@@ -137,7 +137,7 @@ impl ImageDecoder {
     }
 
     fn path_key(&self, cell: &Cell) -> Option<u64> {
-        Some(self.key(&(cell.root.place(), cell.path()?)))
+        Some(self.key(&(cell.root.location(), cell.path()?)))
     }
 
     /// A cache key for `file`, including the options that affect the cached image.

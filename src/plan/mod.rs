@@ -196,7 +196,7 @@ impl EpochPlan {
     }
 
     /// The positions of a batch's rows in the epoch. `rebalanced` has the fragments of a rebalanced batch.
-    pub fn row_places(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPositions {
+    pub fn row_positions(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPositions {
         let is_planned = batch < self.total_batches();
         let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
         // Under a token budget, the number of rows before a batch is unknown.

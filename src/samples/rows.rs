@@ -137,7 +137,7 @@ impl<'a> RowWriter<'a> {
             if *target == SampleValue::Null {
                 *target = SampleValue::List(Vec::new());
             }
-            let SampleValue::List(items) = target else { unreachable!("the fields of a struct lie in the same lists") };
+            let SampleValue::List(items) = target else { unreachable!("the fields of a struct are in the same lists") };
             items.resize(extents.len().max(items.len()), SampleValue::Null);
             for (number, (item, extent)) in items.iter_mut().zip(extents).enumerate() {
                 self.put(item, names, lists - 1, extent, cursor.item(number))?;

@@ -56,9 +56,9 @@ impl Digest {
         match array.nulls().filter(|nulls| nulls.null_count() > 0) {
             None => self.add_valid(array),
             Some(nulls) => {
-                let places =
+                let positions =
                     Vec::from_iter((!nulls.inner()).set_indices().map(|at| (self.seen + at as u64).to_le_bytes()));
-                self.nulls.write(places.as_flattened());
+                self.nulls.write(positions.as_flattened());
                 let valid = filter(array, &BooleanArray::new(nulls.inner().clone(), None));
                 self.add_valid(&valid.expect("the mask is as long as the array"));
             }

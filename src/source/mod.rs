@@ -51,4 +51,5 @@ pub(crate) use self::storage::blob::{Access, Blob};
 pub(crate) use self::storage::cache::{Cache, EntryLock};
 #[cfg(feature = "text")]
 pub(crate) use self::storage::hugging_face;
+pub(crate) use self::storage::local::expanded;
 pub(crate) use self::storage::location::{DataLocation, Root};

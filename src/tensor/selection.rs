@@ -220,11 +220,11 @@ impl ElementSelection {
 }
 
 fn walk(axes: &[StridedAxis], start: usize, visit: &mut impl FnMut(usize)) {
-    let place = |axis: &StridedAxis, at: usize| start.wrapping_add_signed(at as isize * axis.step);
+    let offset_of = |axis: &StridedAxis, at: usize| start.wrapping_add_signed(at as isize * axis.step);
     match axes {
         [] => visit(start),
-        [axis] => (0..axis.len).for_each(|at| visit(place(axis, at))),
-        [axis, rest @ ..] => (0..axis.len).for_each(|at| walk(rest, place(axis, at), visit)),
+        [axis] => (0..axis.len).for_each(|at| visit(offset_of(axis, at))),
+        [axis, rest @ ..] => (0..axis.len).for_each(|at| walk(rest, offset_of(axis, at), visit)),
     }
 }
 

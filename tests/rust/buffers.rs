@@ -47,7 +47,7 @@ fn windows_and_transitions_stop_at_episode_ends_and_the_cursor() {
 }
 
 #[test]
-fn a_step_with_other_keys_is_refused() {
+fn a_step_with_other_keys_is_rejected() {
     let replay = buffer(2);
     let flag = Tree::Leaf(Tensor::new([], &[true]).unwrap());
     let short = Tree::dict([("done", flag.clone())]);

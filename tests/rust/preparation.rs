@@ -13,7 +13,7 @@ fn standard(value: f64, training: [f64; 4]) -> f64 {
 }
 
 #[test]
-fn a_kept_preparation_serves_a_request() {
+fn a_saved_preparation_serves_a_request() {
     let prepare = Preparation::from_json(SAVED, []).unwrap();
     // In another order than training's, with other types and no label.
     let columns: [(&str, ArrayRef); 3] = [
@@ -40,7 +40,7 @@ fn a_kept_preparation_serves_a_request() {
 }
 
 #[test]
-fn an_edited_preparation_is_refused() {
+fn an_edited_preparation_is_rejected() {
     let error = Preparation::from_json(&SAVED.replace("Oslo", "Bern"), []).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Value);
     assert!(error.to_string().contains("damaged"), "{error}");

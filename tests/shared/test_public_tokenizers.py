@@ -19,7 +19,7 @@ from text_samples import (
     awkward_texts,
     byte_tokenizer,
     columns_of,
-    learned_stretches,
+    learned_spans,
     marked_by_prefixes,
     marked_by_tags,
     turns,
@@ -174,21 +174,21 @@ BYTES = byte_tokenizer(bos_token="<s>", eos_token="</s>")
     "file", [file for file in TEMPLATES if not HAS_TAGS.search(file.read_text())], ids=lambda file: file.stem
 )
 def test_a_public_template_without_tags_learns_just_the_replies(file, replies):
-    def marks_after(reply, stretch):
-        return stretch.partition(reply)[2].strip()
+    def marks_after(reply, span):
+        return span.partition(reply)[2].strip()
 
     chat, template = turns(*["Question 1", "Reply 1", "Question 2", "Reply 2"][: 2 * replies]), file.read_text()
     ((ids, labels),) = encoded([(chat, None)], BYTES, template=template)
     assert ids == BYTES.apply_chat_template(as_taken_by(file, chat), chat_template=template)["input_ids"]
-    stretches, said = learned_stretches(BYTES, labels), [message["content"] for message in chat[1::2]]
-    for reply, stretch in zip(said, stretches, strict=True):
-        assert reply in stretch and not re.search("Question|(?i:assistant)", stretch)
-    assert all(marks_after(reply, stretch) for reply, stretch in zip(said, stretches[:-1], strict=False))
+    spans, said = learned_spans(BYTES, labels), [message["content"] for message in chat[1::2]]
+    for reply, span in zip(said, spans, strict=True):
+        assert reply in span and not re.search("Question|(?i:assistant)", span)
+    assert all(marks_after(reply, span) for reply, span in zip(said, spans[:-1], strict=False))
 
     variant = file.with_stem(f"{file.stem}_training")
     if variant.exists():
         _, tagged = marked_by_tags(BYTES, as_taken_by(file, chat), chat_template=variant.read_text())
-        for reply, ours, theirs in zip(said, stretches, learned_stretches(BYTES, tagged), strict=True):
+        for reply, ours, theirs in zip(said, spans, learned_spans(BYTES, tagged), strict=True):
             # A few variants change the text: GLM's add a last <|user|>, and OLMo's end with another token.
             if reply + marks_after(reply, theirs) in BYTES.decode(ids):
                 assert marks_after(reply, ours) == marks_after(reply, theirs)
@@ -212,9 +212,9 @@ def test_a_public_template_gives_completions_and_preferences_as_in_trl(file, sma
 
     data = sheaf.Dataset({"m": [turns("Question 1", "Reply 1", "Question 2", "Reply 2")]})
     every, last = (data.chat("m", BYTES, template=file, labels=own)[0]["labels"] for own in ("assistant", "last"))
-    stretches = learned_stretches(BYTES, last)
-    assert stretches == learned_stretches(BYTES, every)[-len(stretches) :]
-    assert "Reply 2" in "".join(stretches) and "Reply 1" not in "".join(stretches)
+    spans = learned_spans(BYTES, last)
+    assert spans == learned_spans(BYTES, every)[-len(spans) :]
+    assert "Reply 2" in "".join(spans) and "Reply 1" not in "".join(spans)
 
 
 @pytest.mark.parametrize(

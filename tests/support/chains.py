@@ -79,7 +79,7 @@ class Chain:
     def encode(self):
         if self.words:
             word = self.words.pop(self.random.randrange(len(self.words)))
-            # After a split, a plain vocabulary would refuse the values that only held-out rows have.
+            # After a split, a plain vocabulary would reject the values that only held-out rows have.
             vocabulary = self.random.choice(FITTED if self.tests else [*FITTED, "auto"])
             self.lists_every_value |= isinstance(vocabulary, str)
             self.then(lambda data: data.encode(word, vocabulary))

@@ -50,10 +50,10 @@ class Api(Web):
             return self.reply(404)
         repository, action, revision, path = (unquote(part or "") for part in asked.groups())
         if repository != "owner/name" or (hub.token and self.headers["Authorization"] != f"Bearer {hub.token}"):
-            return self.refuse(404 if "Authorization" in self.headers else 401, "RepoNotFound")
+            return self.send_error_code(404 if "Authorization" in self.headers else 401, "RepoNotFound")
         commit = hub.refs.get(revision or "main", revision)
         if commit not in hub.commits:
-            return self.refuse(404, "RevisionNotFound")
+            return self.send_error_code(404, "RevisionNotFound")
         if action == "tree":
             return self.send_tree(hub.commits[commit], path, url)
         if action == "resolve":
@@ -65,7 +65,7 @@ class Api(Web):
         folders = {path[: slash.start()] for path in files for slash in re.finditer("/", path)}
         paths = sorted(path for path in [*files, *folders] if path.startswith(prefix))
         if not paths:
-            return self.refuse(404, "EntryNotFound")
+            return self.send_error_code(404, "EntryNotFound")
         recursive = query.get("recursive", ["false"])[0].lower()
         paths = [path for path in paths if recursive == "true" or "/" not in path[len(prefix) :]]
         start = int(query.get("cursor", [0])[0])
@@ -78,7 +78,7 @@ class Api(Web):
 
     def resolve(self, commit, path):
         if (body := self.hub.commits[commit].get(path)) is None:
-            return self.refuse(404, "EntryNotFound")
+            return self.send_error_code(404, "EntryNotFound")
         headers = {"X-Repo-Commit": commit}
         if path.endswith((".md", ".json", ".csv")):
             return self.send_contents(body, headers)
@@ -90,5 +90,5 @@ class Api(Web):
     def send_json(self, value, headers=None):
         self.reply(200, json.dumps(value).encode(), {"Content-Type": "application/json", **(headers or {})})
 
-    def refuse(self, status, code):
+    def send_error_code(self, status, code):
         self.reply(status, json.dumps({"error": code}).encode(), {"X-Error-Code": code})

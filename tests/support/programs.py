@@ -23,9 +23,9 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 try:
     print({work})
 except MemoryError as error:
-    print("refused", isinstance(error, sheaf.SheafError), sheaf.getitem([1, 2], [1]))
+    print("rejected", isinstance(error, sheaf.SheafError), sheaf.getitem([1, 2], [1]))
 """
-REFUSED = "refused True [2]"
+REJECTED = "rejected True [2]"
 
 
 def capped(work, setup=""):

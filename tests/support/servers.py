@@ -38,7 +38,7 @@ class Server(ThreadingHTTPServer):
 
 
 class Web(BaseHTTPRequestHandler):
-    """Serves `files` by the path exactly as it is spelled."""
+    """Serves `files` by the path exactly as it is written."""
 
     protocol_version = "HTTP/1.1"
     has_ranges = has_validators = True
@@ -87,6 +87,17 @@ class Web(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
+def counting(sent):
+    """A `Web` handler that appends the length of each body to `sent`."""
+
+    class Counting(Web):
+        def send_body(self, body):
+            sent.append(len(body))
+            super().send_body(body)
+
+    return Counting
+
+
 class S3(Web):
     """One bucket, named `bucket`, whose keys are those of `files`."""
 
@@ -99,11 +110,11 @@ class S3(Web):
         key, query = unquote(path)[len("/bucket/") :], parse_qs(query)
         prefix = query.get("prefix", [""])[0]
         if "x-amz-security-token" in self.headers:
-            self.refuse(400, "InvalidToken")
+            self.send_error_code(400, "InvalidToken")
         elif f"/{self.region}/s3/" not in self.headers.get("Authorization", ""):
-            self.refuse(301, "PermanentRedirect")
+            self.send_error_code(301, "PermanentRedirect")
         elif not (key or prefix).startswith(self.allowed):
-            self.refuse(403, "AccessDenied")
+            self.send_error_code(403, "AccessDenied")
         elif key:
             self.send_file(key)
         else:
@@ -115,7 +126,7 @@ class S3(Web):
             )
             self.reply(200, f"<ListBucketResult><IsTruncated>false</IsTruncated>{listed}</ListBucketResult>".encode())
 
-    def refuse(self, status, code):
+    def send_error_code(self, status, code):
         self.reply(status, f"<Error><Code>{code}</Code></Error>".encode(), {"x-amz-bucket-region": self.region})
 
 

@@ -65,7 +65,7 @@ def byte_tokenizer(**settings):
     return PreTrainedTokenizerFast(tokenizer_object=core, clean_up_tokenization_spaces=False, **settings)
 
 
-def learned_stretches(tokenizer, labels):
+def learned_spans(tokenizer, labels):
     runs = itertools.groupby(map(int, labels), lambda label: label != -100)
     return [tokenizer.decode(list(run)) for is_learned, run in runs if is_learned]
 

@@ -22,7 +22,7 @@ def voice(rng, seconds, rate):
 
 
 def clips(name, count, rate, **options):
-    """Each is another stretch of one recording, of 2 to 8 seconds."""
+    """Each is a different excerpt of one recording, of 2 to 8 seconds."""
 
     def write(path, rng):
         recording, cells = voice(rng, 20, rate), []

@@ -31,7 +31,7 @@ def encoded_videos(rng, container, codec, options):
 
 
 def with_pyav(data, wanted, reformatter, out):
-    """Seeks wherever a key frame lies between two wanted frames, and converts only those."""
+    """Seeks wherever a key frame is between two wanted frames, and converts only those."""
     with av.open(io.BytesIO(data)) as file:
         stream = file.streams.video[0]
         stream.codec_context.thread_count = 1

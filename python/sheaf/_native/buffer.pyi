@@ -4,7 +4,7 @@ from typing import final
 from numpy.typing import ArrayLike
 from sheaf._n_step import NStep
 from sheaf._options import Pads, Windows
-from sheaf._types import Array, Batch, ByPath, ColumnPath, Device, Framework, Index, Place, Tree
+from sheaf._types import Array, Batch, ByPath, ColumnPath, Device, Framework, Index, StrPath, Tree
 
 @final
 class Buffer:
@@ -127,7 +127,7 @@ class ReplayBuffer:
     ) -> ReplayBuffer: ...
     @staticmethod
     def load(
-        path: Place, *, capacity: int | None = None, to: Framework | None = None, device: Device | None = None
+        path: StrPath, *, capacity: int | None = None, to: Framework | None = None, device: Device | None = None
     ) -> ReplayBuffer:
         """Loads a buffer written by `save`. It continues with the same samples that the saved buffer would draw.
 
@@ -193,7 +193,7 @@ class ReplayBuffer:
                 changes.
         """
 
-    def save(self, path: Place) -> None:
+    def save(self, path: StrPath) -> None:
         """Saves the steps, priorities and random state atomically: an earlier save stays intact until this returns.
 
         Args:

@@ -3,5 +3,5 @@ from collections.abc import Iterable
 from sheaf._native.dataset import CoreDataset
 
 def open_lerobot(
-    place: str, episodes: Iterable[object] | None, storage_options: list[tuple[str, str]], cache: str | None
+    location: str, episodes: Iterable[object] | None, storage_options: list[tuple[str, str]], cache: str | None
 ) -> CoreDataset: ...

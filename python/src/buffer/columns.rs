@@ -143,7 +143,7 @@ impl Buffer {
 
 impl Buffer {
     fn of(py: Python<'_>, core: sheaf::Buffer) -> Result<Self> {
-        Ok(Self { tree: KeyedTree::new(py, core.places())?, core: RwLock::new(core) })
+        Ok(Self { tree: KeyedTree::new(py, core.leaf_indices())?, core: RwLock::new(core) })
     }
 
     /// Fast path for a rollout step: copies small arrays that need no cast directly to their row, or returns `None`.

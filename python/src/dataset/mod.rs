@@ -39,9 +39,9 @@ fn to_datasets(parts: &[Object<'_>], source: Option<&str>) -> Result<Vec<Dataset
     Ok(source.map_or(Ok(parts.clone()), |name| sheaf::mark_parts(&parts, name))?)
 }
 
-/// Whether `place` is a local file small enough to open almost instantly in any format.
-fn is_small_file(place: &Object<'_>) -> bool {
-    let found = place.extract::<std::path::PathBuf>().ok().and_then(|path| path.metadata().ok());
+/// Whether `location` is a local file small enough to open almost instantly in any format.
+fn is_small_file(location: &Object<'_>) -> bool {
+    let found = location.extract::<std::path::PathBuf>().ok().and_then(|path| path.metadata().ok());
     found.is_some_and(|file| file.is_file() && file.len() <= 256 << 10)
 }
 
@@ -65,7 +65,7 @@ impl CoreDataset {
 impl CoreDataset {
     #[new]
     fn new(kind: &str, source: &Object<'_>, options: Options<'_>) -> Result<Self> {
-        let is_small = kind == "place" && options.only_opens() && is_small_file(&source.get_item(0)?);
+        let is_small = kind == "location" && options.only_opens() && is_small_file(&source.get_item(0)?);
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
             // A stream may call into Python, and some sources allow that only on the thread that created them.

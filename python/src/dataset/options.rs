@@ -68,8 +68,8 @@ impl GroupOptions<'_> {
 pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
     Ok(match kind {
         "dataset" => to_dataset(source)?.with_options(),
-        "place" => Dataset::builder(source.get_item(0)?.extract::<PathBuf>()?),
-        "places" => Dataset::builder(source.extract::<Vec<PathBuf>>()?),
+        "location" => Dataset::builder(source.get_item(0)?.extract::<PathBuf>()?),
+        "locations" => Dataset::builder(source.extract::<Vec<PathBuf>>()?),
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
         "arrays" => Dataset::builder(source_of_dict(source)?),

@@ -13,13 +13,13 @@ use crate::error::Result;
 use crate::waiting::run_interruptible;
 
 /// The paths or URLs, the storage options and the in-memory rows.
-type SourceParts<Place, Rows> = (Vec<Place>, Vec<(String, String)>, Rows);
+type SourceParts<Location, Rows> = (Vec<Location>, Vec<(String, String)>, Rows);
 /// The plan, its sources and the handles of its functions.
 pub type Parts = (String, Vec<SourceParts<std::ffi::OsString, Vec<u8>>>, Vec<u64>);
 
 pub fn parts(Pickle { plan, sources, functions }: Pickle) -> Parts {
     let each = |source: PickledSource| {
-        (source.places.into_iter().map(Into::into).collect(), source.storage_options, source.rows)
+        (source.locations.into_iter().map(Into::into).collect(), source.storage_options, source.rows)
     };
     (plan, sources.into_iter().map(each).collect(), functions)
 }
@@ -31,8 +31,8 @@ pub fn dataset_from_pickle(
     sources: Vec<SourceParts<PathBuf, PyBackedBytes>>,
     functions: Vec<Object<'_>>,
 ) -> Result<CoreDataset> {
-    let each = |(places, storage_options, rows): SourceParts<_, PyBackedBytes>| PickledSource {
-        places,
+    let each = |(locations, storage_options, rows): SourceParts<_, PyBackedBytes>| PickledSource {
+        locations,
         storage_options,
         rows: rows.to_vec(),
     };

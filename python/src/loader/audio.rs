@@ -34,7 +34,7 @@ fn read(audio: &Object<'_>) -> Result<Audio> {
         core = core.features(features.variant()?);
     }
     if let Some(root) = get("root")?.given() {
-        core = core.root(root.place()?);
+        core = core.root(root.location()?);
     }
     core.check()?;
     Ok(core)

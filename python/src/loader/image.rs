@@ -78,7 +78,7 @@ pub fn to_image(image: &Object<'_>) -> Result<Image> {
         core = core.std(numbers(&std)?);
     }
     if let Some(root) = get("root")?.given() {
-        core = core.root(root.place()?);
+        core = core.root(root.location()?);
     }
     core.check()?;
     Ok(core)

@@ -65,7 +65,7 @@ impl<'a> Input<'a> {
 
     pub fn of_file<T>(root: &Root, path: &str, work: impl FnOnce(&Input) -> Result<T>) -> Result<T> {
         let (blob, stamp) = root.open_stamped(path)?;
-        let version = XxHash64::oneshot(stamp, [root.place(), path].join("\0").as_bytes());
+        let version = XxHash64::oneshot(stamp, [root.location(), path].join("\0").as_bytes());
         let run = || {
             let input = Input::new(Contents::File(blob.open()?, Mutex::default()), blob.size(), Some(version));
             let outcome = work(&input);

@@ -68,12 +68,12 @@ pub(super) fn write_group(
         let mut leaves = Vec::new();
         push_leaves(array, &[], &mut leaves);
         let general = if leaves.iter().all(Option::is_some) { Vec::new() } else { compute_leaves(field, array)? };
-        for (place, (leaf, (mut writer, column))) in leaves.into_iter().zip(&mut columns).enumerate() {
+        for (position, (leaf, (mut writer, column))) in leaves.into_iter().zip(&mut columns).enumerate() {
             if let Some(floats) = leaf {
                 let (pages, written) = floats.encode(column)?;
                 group.append_column(&pages, written)?;
             } else {
-                writer.write(&general[place])?;
+                writer.write(&general[position])?;
                 writer.close()?.append_to_row_group(&mut group)?;
             }
         }

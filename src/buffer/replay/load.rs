@@ -88,15 +88,15 @@ impl ReplayBuffer {
         if let Some(env) = envs.iter().find(|&&env| env > ring.history.recorded_env() as u64) {
             return Err(damaged(format_args!("it has no environment {env}")));
         }
-        let places = envs.iter().zip(positions).map(|(&env, &position)| (env as usize, position));
+        let env_positions = envs.iter().zip(positions).map(|(&env, &position)| (env as usize, position));
         let mut slots = Vec::with_capacity(steps.num_rows());
         if record.has_independent_steps() {
-            let runs = places.map(|(env, position)| StepRun { env, position: Some(position), len: 1 });
+            let runs = env_positions.map(|(env, position)| StepRun { env, position: Some(position), len: 1 });
             let (first, count) = ring.push_all(record, ends, &leaves, runs);
             slots.extend((first..ring.history.capacity()).chain(0..first).take(count));
         } else {
             ring.next_values.reserve(steps.num_rows())?;
-            for (row, (env, position)) in places.enumerate() {
+            for (row, (env, position)) in env_positions.enumerate() {
                 ring.history.resume_env(env, position);
                 slots.push(ring.push(record, ends, &leaves, row, env));
             }

@@ -94,9 +94,9 @@ impl FieldWindow {
     /// For each offset of each anchor: its slot and the flag 1, or the episode's nearest stored step and [`EDGE_COPY`].
     fn locate(&self, ring: &Ring, field: &RecordField, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
         let (past, future) = self.offsets.reach();
-        let places = anchors.len() * self.offsets.len;
-        let mut slots = Vec::with_capacity(places);
-        let mut flags = Vec::with_capacity(places);
+        let slot_count = anchors.len() * self.offsets.len;
+        let mut slots = Vec::with_capacity(slot_count);
+        let mut flags = Vec::with_capacity(slot_count);
         // The slots of the episode that the window can reach, in time order.
         let mut series = Vec::new();
         for &anchor in anchors {

@@ -51,7 +51,7 @@ impl Conversions {
         let mut fields = before.schema.fields().to_vec();
         let index = FieldIndex::new(before.schema.fields());
         for Conversion { path, field, meaning, .. } in &columns {
-            let at = index.place_of(&path[0]);
+            let at = index.index_of(&path[0]);
             let convert = |named: &FieldRef| {
                 let converted = replace_field(named, &[], depth, field)?;
                 Ok(Arc::new(meaning.given_to(converted.as_ref().clone())))

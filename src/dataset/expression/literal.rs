@@ -67,7 +67,7 @@ impl Literal {
                 | DataType::Time32(_)
                 | DataType::Time64(_),
             ) => {
-                return place_time(text, data_type);
+                return parse_time_literal(text, data_type);
             }
             (Self::Number(digits) | Self::Text(digits), _) if data_type.is_floating() => {
                 nearest_float(digits, data_type)
@@ -171,7 +171,7 @@ fn nearest_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Orderi
 }
 
 /// As [`Literal::nearest_value`], for text compared with a date or time.
-pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
+pub(in crate::dataset) fn parse_time_literal(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
     let (nanoseconds, example) = match data_type {
         DataType::Time32(_) | DataType::Time64(_) => {
             (string_to_time_nanoseconds(text).ok().map(i128::from), "'09:30:00'")

@@ -30,7 +30,7 @@ pub(crate) use categories::ColumnOrder;
 pub(super) use compare::{canonical, is_instant, nanoseconds_in};
 pub(super) use compile::{Program, Scope};
 pub(super) use condition::Condition;
-pub(super) use literal::place_time;
+pub(super) use literal::parse_time_literal;
 pub(super) use operand::{Operand, Rows};
 pub(super) use syntax::ParsedExpression;
 

@@ -178,7 +178,7 @@ impl Lowering {
     }
 
     fn predicate(&mut self, tree: &Expr) -> Result<Syntax> {
-        let truth = |value| Node::from(Syntax::Literal(Literal::Bool(value)));
+        let boolean = |value| Node::from(Syntax::Literal(Literal::Bool(value)));
         let (is_negated, syntax) = match tree {
             Expr::Between { expr, negated, low, high } => {
                 let value = self.node(expr)?;
@@ -196,10 +196,10 @@ impl Lowering {
             }
             Expr::IsNull(value) => (false, Syntax::IsNull(self.node(value)?)),
             Expr::IsNotNull(value) => (true, Syntax::IsNull(self.node(value)?)),
-            Expr::IsTrue(value) => (false, is_same(self.node(value)?, truth(true))?),
-            Expr::IsNotTrue(value) => (true, is_same(self.node(value)?, truth(true))?),
-            Expr::IsFalse(value) => (false, is_same(self.node(value)?, truth(false))?),
-            Expr::IsNotFalse(value) => (true, is_same(self.node(value)?, truth(false))?),
+            Expr::IsTrue(value) => (false, is_same(self.node(value)?, boolean(true))?),
+            Expr::IsNotTrue(value) => (true, is_same(self.node(value)?, boolean(true))?),
+            Expr::IsFalse(value) => (false, is_same(self.node(value)?, boolean(false))?),
+            Expr::IsNotFalse(value) => (true, is_same(self.node(value)?, boolean(false))?),
             Expr::IsNotDistinctFrom(left, right) => (false, is_same(self.node(left)?, self.node(right)?)?),
             Expr::IsDistinctFrom(left, right) => (true, is_same(self.node(left)?, self.node(right)?)?),
             _ => bail!(Value, "found unsupported syntax where a column or a value was expected"),

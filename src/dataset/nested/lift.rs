@@ -70,6 +70,6 @@ pub(in crate::dataset) fn lifted_at(fields: &Fields, path: &[String]) -> FieldRe
 /// A chunk with only the columns and fields of `wanted`, cast to its types.
 pub(in crate::dataset) fn project(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let columns = FieldIndex::new(chunk.schema_ref().fields());
-    let each = |field: &FieldRef| lift(chunk.column(columns.place_of(field.name())), &[], field.data_type());
+    let each = |field: &FieldRef| lift(chunk.column(columns.index_of(field.name())), &[], field.data_type());
     batch_of(wanted, wanted.fields().iter().map(each).collect::<Result<_>>()?, chunk.num_rows())
 }

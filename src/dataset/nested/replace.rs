@@ -90,7 +90,7 @@ pub(in crate::dataset) fn replace_in(
         paths_of_column.entry(&path[0]).or_default().push((index, path));
     }
     let each = |top: &FieldRef| {
-        let at = in_chunk.place_of(top.name());
+        let at = in_chunk.index_of(top.name());
         let mut field = chunk.schema_ref().fields()[at].clone();
         let mut values = chunk.column(at).clone();
         for &(index, path) in paths_of_column.get(top.name()).into_iter().flatten() {

@@ -24,7 +24,7 @@ use crate::warning::Warnings;
 pub(crate) struct Scan {
     /// Empty for data in memory. Paths and URLs may contain secrets, so a pickle stores them separately.
     #[serde(skip)]
-    pub places: Vec<PathBuf>,
+    pub locations: Vec<PathBuf>,
     pub is_list: bool,
     /// The working directory when the dataset was opened, against which relative paths are resolved.
     pub opened_in: Option<PathBuf>,
@@ -32,28 +32,33 @@ pub(crate) struct Scan {
     /// The columns that are read, or None for all. The others may differ freely among files.
     pub paths: Option<Vec<Names>>,
     /// The folder against which paths in cells are resolved, if it is not the folder of the data files.
-    pub home: Option<String>,
+    pub cell_root: Option<String>,
     /// For a copy from a pickle: the original's fingerprint, and its fingerprint of format 1.
     pub copy_of: Option<[u64; 2]>,
 }
 
 pub(crate) struct Scanned {
     pub files: Arc<Files>,
-    pub home: DataLocation,
+    pub data_location: DataLocation,
     pub warnings: Warnings,
 }
 
 impl Scan {
     /// Opens the files again.
     pub(in crate::dataset) fn bind(&self, _inputs: &[Dataset]) -> Result<(DatasetInfo, Scanned)> {
-        if self.places.is_empty() {
+        if self.locations.is_empty() {
             bail!(Value, "data in memory cannot be opened again");
         }
         let moved = self.opened_in.as_ref().filter(|&folder| std::env::current_dir().ok().as_ref() != Some(folder));
         let is_relative =
-            |place: &Path| place.to_str().is_none_or(|text| !text.contains("://") && !text.starts_with('~'));
-        let found = |place: &PathBuf| moved.filter(|_| is_relative(place)).map_or(place.clone(), |at| at.join(place));
-        self.select(open(Source::of_places(self.places.iter().map(found).collect(), self.is_list), &self.options)?)
+            |location: &Path| location.to_str().is_none_or(|text| !text.contains("://") && !text.starts_with('~'));
+        let found = |location: &PathBuf| {
+            moved.filter(|_| is_relative(location)).map_or(location.clone(), |at| at.join(location))
+        };
+        self.select(open(
+            Source::of_locations(self.locations.iter().map(found).collect(), self.is_list),
+            &self.options,
+        )?)
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {
@@ -66,8 +71,8 @@ impl Scan {
         }
         let files = Arc::new(opened.select(self.paths.as_deref())?);
         let schema = files.schema().clone();
-        let mut home = files.home().clone();
-        home.folder = self.home.clone().or(home.folder);
+        let mut data_location = files.data_location().clone();
+        data_location.folder = self.cell_root.clone().or(data_location.folder);
         let info = DatasetInfo {
             vocabularies: class_labels(&schema),
             schema,
@@ -75,16 +80,18 @@ impl Scan {
             draws: Draws::EachOnce,
             cache: Cache::new(self.options.cache.as_deref())?,
         };
-        Ok((info, Scanned { files, home, warnings: self.options.warnings.clone() }))
+        Ok((info, Scanned { files, data_location, warnings: self.options.warnings.clone() }))
     }
 
     /// A copy with each location pinned to the revision that was found, so that it opens the same files later.
     pub fn pinned(&self, scanned: &Scanned) -> Self {
-        let pin = |place: &PathBuf| place.to_str().map_or(place.clone(), |text| scanned.home.pinned(text).into());
-        let mut pinned = Self { places: self.places.iter().map(pin).collect(), ..self.clone() };
+        let pin = |location: &PathBuf| {
+            location.to_str().map_or(location.clone(), |text| scanned.data_location.pinned(text).into())
+        };
+        let mut pinned = Self { locations: self.locations.iter().map(pin).collect(), ..self.clone() };
         if let Some(table) = scanned.files.table_version() {
             pinned.options.version = table.option;
-            pinned.places = table.metadata_file.as_ref().map_or(pinned.places, |file| vec![file.into()]);
+            pinned.locations = table.metadata_file.as_ref().map_or(pinned.locations, |file| vec![file.into()]);
         }
         pinned
     }
@@ -109,7 +116,7 @@ impl Scanned {
         match (file_of(0), file_of(count_rows(&*self.files).saturating_sub(1))) {
             (Some(first), Some(last)) if first != last => format!("'{first}' to '{last}'"),
             (Some(only), _) => format!("'{only}'"),
-            (None, _) if self.home.folder.is_some() => "files with no rows".to_owned(),
+            (None, _) if self.data_location.folder.is_some() => "files with no rows".to_owned(),
             (None, _) => "data in memory".to_owned(),
         }
     }
@@ -125,7 +132,7 @@ impl Scanned {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Robot {
     #[serde(skip)]
-    pub place: String,
+    pub location: String,
     #[serde(skip)]
     pub storage_options: Vec<(String, String)>,
     pub episodes: Option<Vec<i64>>,

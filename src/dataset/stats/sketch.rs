@@ -92,19 +92,19 @@ fn radix_sort(values: &mut [i64], out: &mut [i64]) {
     const DIGIT_BITS: u32 = 10;
     let varying = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
     let shift = (i64::BITS - varying.leading_zeros()).saturating_sub(3 * DIGIT_BITS);
-    let digit = |value: i64, place: usize| {
-        ((value ^ i64::MIN) as u64 >> (shift + place as u32 * DIGIT_BITS)) as usize % (1 << DIGIT_BITS)
+    let digit = |value: i64, position: usize| {
+        ((value ^ i64::MIN) as u64 >> (shift + position as u32 * DIGIT_BITS)) as usize % (1 << DIGIT_BITS)
     };
     let mut starts = [[0u16; 1 << DIGIT_BITS]; 3];
     for &value in &*values {
-        starts.iter_mut().enumerate().for_each(|(place, counts)| counts[digit(value, place)] += 1);
+        starts.iter_mut().enumerate().for_each(|(position, counts)| counts[digit(value, position)] += 1);
     }
     let mut from = &mut *values;
     let mut to = &mut *out;
-    for (place, starts) in starts.iter_mut().enumerate() {
+    for (position, starts) in starts.iter_mut().enumerate() {
         starts.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
         for &value in &*from {
-            let next = &mut starts[digit(value, place)];
+            let next = &mut starts[digit(value, position)];
             to[usize::from(*next)] = value;
             *next += 1;
         }

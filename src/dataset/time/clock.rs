@@ -13,7 +13,7 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecon
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
-use crate::dataset::expression::{is_instant, nanoseconds_in, place_time};
+use crate::dataset::expression::{is_instant, nanoseconds_in, parse_time_literal};
 use crate::error::{Result, bail, error};
 use crate::memory::{with_best_instructions, written};
 use crate::time_text::{Moment, moment_array, parse_column};
@@ -162,7 +162,7 @@ impl Clock {
         }
         let unreadable =
             |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
-        let (time, side) = place_time(text, &self.data_type).map_err(unreadable)?;
+        let (time, side) = parse_time_literal(text, &self.data_type).map_err(unreadable)?;
         Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
     }
 

@@ -189,7 +189,7 @@ pub(in crate::dataset) struct SeriesGrid<'a> {
 }
 
 impl SeriesGrid<'_> {
-    /// The day that lies `position` times `days` business days after the first.
+    /// The day that is `position` times `days` business days after the first.
     #[inline]
     fn business_day(&self, position: u64, days: u64) -> Option<i64> {
         let later = u32::try_from(position.checked_mul(days)?).ok()?;

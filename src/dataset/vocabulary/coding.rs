@@ -98,13 +98,13 @@ impl Coding {
 
     /// Runs the pass of each coding that has not been computed yet.
     pub fn find_all<'a>(codings: impl IntoIterator<Item = &'a Arc<Self>>) -> Result<()> {
-        let mut lacking: Vec<&Arc<Self>> = codings.into_iter().filter(|coding| !coding.is_found()).collect();
-        lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let mut unfitted: Vec<&Arc<Self>> = codings.into_iter().filter(|coding| !coding.is_found()).collect();
+        unfitted.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let mut passes = Vec::new();
         let share_data = |a: &&Arc<Self>, b: &&Arc<Self>| {
             a.only_column().zip(b.only_column()).is_some_and(|((one, _), (other, _))| one.is(other))
         };
-        for alike in lacking.chunk_by(share_data) {
+        for alike in unfitted.chunk_by(share_data) {
             let rows = alike[0].only_column().map_or(Ok(u64::MAX), |(data, _)| data.row_count())?;
             passes.extend(alike.chunks((VALUES_PER_PASS / rows.max(1)).max(1) as usize));
         }

@@ -45,8 +45,8 @@ impl ChunkCounts {
             return Ok(Self::Entries(filter(encoded.values(), &is_used)?, counts));
         }
         // An index among the items of lists is not a row number.
-        let place = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
-        let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
+        let locate = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
+        let values = as_words(&values).map_err(|error| locate(error).in_column(path.join(".")))?;
         let mut keys = Numbering::default();
         let numbers = keys.number_rows(std::slice::from_ref(&values), values.len())?;
         let mut counts = vec![0; keys.len()];
@@ -66,7 +66,7 @@ impl Counts {
         };
         let mut all: Vec<Self> = paths.iter().map(start).collect();
         let count = |_, chunk: &RecordBatch| {
-            let of_path = |path: &Names| ChunkCounts::of(&chunk.project(&[fields.place_of(&path[0])])?, path);
+            let of_path = |path: &Names| ChunkCounts::of(&chunk.project(&[fields.index_of(&path[0])])?, path);
             paths.iter().map(of_path).collect::<Result<Vec<_>>>()
         };
         scan_as(&*table, &wanted, true, &pieces(&*table, &wanted)?, count, |found| {

@@ -37,7 +37,7 @@ fn with_earlier_defaults(dataset: &Dataset) -> Result<Dataset> {
     dataset.fold(|node| matches!(node, Node::Robot(_)), &mut |data, mut inputs: Vec<Dataset>| {
         let mut node = data.node().clone();
         match (&mut node, data.operator()) {
-            (Node::Scan(scan), Operator::Scan(scanned)) if !scan.places.is_empty() => {
+            (Node::Scan(scan), Operator::Scan(scanned)) if !scan.locations.is_empty() => {
                 *scan = Scan { copy_of: None, ..scan.pinned(scanned) };
                 scan.options.sort_files.get_or_insert(SortFiles::Name);
             }

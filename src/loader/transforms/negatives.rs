@@ -193,8 +193,8 @@ impl Transform for Negatives {
                 for elements in runs.iter().filter(|run| run.real).map(|run: &Run| trace.elements(run)) {
                     pad(out, written..elements.start);
                     written = elements.end;
-                    let places = &mut out[elements.start * count..elements.end * count];
-                    if !codes.fill(&mut random, &mut excluded, &mut drawn, places) {
+                    let out_slots = &mut out[elements.start * count..elements.end * count];
+                    if !codes.fill(&mut random, &mut excluded, &mut drawn, out_slots) {
                         let error = error!(
                             Value,
                             "no negative can be drawn, since this row excludes every code; remove such rows with filter"

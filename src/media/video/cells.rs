@@ -108,11 +108,11 @@ fn plan<'a>(open: &OpenVideos, cells: &[FrameCell<'a>], root: &Root, deliver: De
     let videos: Vec<_> = overlapping(root, || paths.par_iter().map(|path| open.video(root, path)).collect());
     let mut jobs = BTreeMap::new();
     for (at, cell) in cells.iter().enumerate() {
-        let place = paths.binary_search(&cell.path).expect("every path is listed");
-        let found = videos[place].clone().and_then(|video| Ok((video.index.frame_at(cell.timestamp)?, video)));
+        let position = paths.binary_search(&cell.path).expect("every path is listed");
+        let found = videos[position].clone().and_then(|video| Ok((video.index.frame_at(cell.timestamp)?, video)));
         match found {
             Ok((frame, video)) => {
-                let job = jobs.entry((place, video.index.group_of(frame).start, cell.depth));
+                let job = jobs.entry((position, video.index.group_of(frame).start, cell.depth));
                 let job = job.or_insert(GroupJob {
                     video,
                     depth: cell.depth,

@@ -50,7 +50,10 @@ impl Files {
     }
 
     fn fragments_with_rows(&self) -> impl Iterator<Item = usize> {
-        self.places.iter().filter(|place| place.section == 0).map(|place| place.fragment)
+        self.stored_sections
+            .iter()
+            .filter(|stored_section| stored_section.section == 0)
+            .map(|stored_section| stored_section.fragment)
     }
 }
 

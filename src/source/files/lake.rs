@@ -44,7 +44,7 @@ pub(super) fn open_log(
         opened.add_file_column(column, vec![""])?;
     }
     opened.provenance = Provenance {
-        home: DataLocation { folder: Some(lake.root().to_owned()), disk, ..DataLocation::default() },
+        data_location: DataLocation { folder: Some(lake.root().to_owned()), disk, ..DataLocation::default() },
         paths: lake.live_files().map(|(path, _)| path).collect(),
         // It is taken before files are skipped, so that it does not depend on how well they are.
         fingerprint: Some(lake.fingerprint()),

@@ -42,7 +42,7 @@ const MOST_JOINED_BYTES: u64 = 16 << 20;
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
 pub(in crate::source) struct Provenance {
-    pub home: DataLocation,
+    pub data_location: DataLocation,
     pub stamp: u64,
     /// Represents `split` and `sort_files` in the format 1 fingerprint, if they changed anything.
     pub choice: Option<u64>,
@@ -103,7 +103,7 @@ pub(crate) struct Files {
     schema: SchemaRef,
     fragments: Vec<Fragment>,
     partitions: Vec<HivePartition>,
-    places: Vec<StoredSection>,
+    stored_sections: Vec<StoredSection>,
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
     format_1_fingerprint: OnceLock<u64>,
@@ -122,11 +122,16 @@ impl Files {
         provenance: Provenance,
     ) -> Self {
         let sections: Vec<_> = fragments.par_iter().map(|fragment| fragment.reader.sections(&schema)).collect();
-        let mut places = Vec::new();
+        let mut stored_sections = Vec::new();
         let mut start = 0u64;
         for (fragment, sections) in sections.into_iter().enumerate() {
             for (section, Section { rows, bytes }) in sections.into_iter().enumerate() {
-                places.push(StoredSection { fragment, section, rows: start..start.saturating_add(rows), bytes });
+                stored_sections.push(StoredSection {
+                    fragment,
+                    section,
+                    rows: start..start.saturating_add(rows),
+                    bytes,
+                });
                 start = start.saturating_add(rows);
             }
         }
@@ -134,7 +139,7 @@ impl Files {
             schema,
             fragments,
             partitions,
-            places,
+            stored_sections,
             fingerprint: provenance.fingerprint.map(OnceLock::from).unwrap_or_default(),
             provenance,
             format_1_fingerprint: OnceLock::new(),
@@ -142,8 +147,8 @@ impl Files {
         }
     }
 
-    pub fn home(&self) -> &DataLocation {
-        &self.provenance.home
+    pub fn data_location(&self) -> &DataLocation {
+        &self.provenance.data_location
     }
 
     /// The version that is read, if the files are those of a Delta or Iceberg table.
@@ -209,15 +214,19 @@ impl Files {
 
     /// The statistics of a scalar column in a section, cast to the unified type.
     pub fn statistics(&self, section: usize, path: &[String]) -> Statistics {
-        let place = &self.places[section];
+        let stored_section = &self.stored_sections[section];
         if let Some(partition) = self.partition(&path[0]) {
-            let value = partition.values.is_valid(place.fragment).then(|| partition.values.slice(place.fragment, 1));
-            let nulls = if value.is_some() { 0 } else { place.rows.end - place.rows.start };
+            let value = partition
+                .values
+                .is_valid(stored_section.fragment)
+                .then(|| partition.values.slice(stored_section.fragment, 1));
+            let nulls = if value.is_some() { 0 } else { stored_section.rows.end - stored_section.rows.start };
             return Statistics { min: value.clone(), max: value, nulls: Some(nulls) };
         }
         let Some(field) = field_at(self.schema.fields(), path) else { return Statistics::default() };
         let own =
-            catch_bug(|| Ok(self.fragments[place.fragment].reader.statistics(place.section, path))).unwrap_or_default();
+            catch_bug(|| Ok(self.fragments[stored_section.fragment].reader.statistics(stored_section.section, path)))
+                .unwrap_or_default();
         let widened = |bound: Option<ArrayRef>| conform_array(&bound?, field.data_type(), "").ok();
         Statistics { min: widened(own.min), max: widened(own.max), nulls: own.nulls }
     }
@@ -226,8 +235,8 @@ impl Files {
         self.partitions.iter().find(|partition| partition.name == name)
     }
 
-    fn place_of(&self, row: u64) -> usize {
-        self.places.partition_point(|place| place.rows.end <= row)
+    fn section_of(&self, row: u64) -> usize {
+        self.stored_sections.partition_point(|stored_section| stored_section.rows.end <= row)
     }
 
     /// The `wanted` columns that are stored in the files, which excludes partition columns.
@@ -245,15 +254,19 @@ impl Files {
     fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<SectionRead<'_>>> {
         let mut jobs: Vec<SectionRead> = Vec::new();
         for range in ranges {
-            if range.end > self.places.last().map_or(0, |last| last.rows.end) {
+            if range.end > self.stored_sections.last().map_or(0, |last| last.rows.end) {
                 bail!(Index, "row {} is past the end of the data", range.end - 1);
             }
-            for place in self.places[self.place_of(range.start)..].iter().take_while(|p| p.rows.start < range.end) {
-                let within = |row: u64| (row.clamp(place.rows.start, place.rows.end) - place.rows.start) as usize;
+            for stored_section in
+                self.stored_sections[self.section_of(range.start)..].iter().take_while(|p| p.rows.start < range.end)
+            {
+                let within = |row: u64| {
+                    (row.clamp(stored_section.rows.start, stored_section.rows.end) - stored_section.rows.start) as usize
+                };
                 let rows = within(range.start)..within(range.end);
-                match jobs.last_mut().filter(|(last, _)| std::ptr::eq(*last, place)) {
+                match jobs.last_mut().filter(|(last, _)| std::ptr::eq(*last, stored_section)) {
                     Some((_, earlier)) => earlier.push(rows),
-                    None => jobs.push((place, vec![rows])),
+                    None => jobs.push((stored_section, vec![rows])),
                 }
             }
         }
@@ -263,26 +276,26 @@ impl Files {
     fn read_as(&self, ranges: &[Range<u64>], wanted: &SchemaRef, text: TextForm) -> Result<Vec<RecordBatch>> {
         let jobs = self.split(ranges)?;
         let stored = self.stored(wanted);
-        let share = |(place, rows): &SectionRead| {
+        let share = |(stored_section, rows): &SectionRead| {
             let count: usize = rows.iter().map(Range::len).sum();
-            place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
+            stored_section.bytes as f64 * count as f64 / (stored_section.rows.end - stored_section.rows.start) as f64
         };
         let bytes = jobs.iter().map(share).sum::<f64>() as u64;
         // Fresh huge pages cost more than they save on short-lived chunks.
         let arena = if text == TextForm::Plain { Arena::new(bytes) } else { Arena::recycling() };
-        let read_one = |place: &StoredSection, rows: &[Range<usize>], arena: &Arena| {
+        let read_one = |stored_section: &StoredSection, rows: &[Range<usize>], arena: &Arena| {
             let chunks = catch_bug(|| {
-                let chunks = self.read_stored(place, rows, &stored, arena, text)?.into_iter();
+                let chunks = self.read_stored(stored_section, rows, &stored, arena, text)?.into_iter();
                 chunks
-                    .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, place.fragment))
+                    .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, stored_section.fragment))
                     .collect::<Result<Vec<_>>>()
             });
-            chunks.map_err(|error| self.fragments[place.fragment].add_file_name(error))
+            chunks.map_err(|error| self.fragments[stored_section.fragment].add_file_name(error))
         };
-        if jobs.iter().any(|(place, _)| self.fragments[place.fragment].remote.is_some()) {
-            let sections = jobs.iter().map(|(place, rows)| SectionRows {
-                fragment: &self.fragments[place.fragment],
-                section: place.section,
+        if jobs.iter().any(|(stored_section, _)| self.fragments[stored_section.fragment].remote.is_some()) {
+            let sections = jobs.iter().map(|(stored_section, rows)| SectionRows {
+                fragment: &self.fragments[stored_section.fragment],
+                section: stored_section.section,
                 rows,
             });
             return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| {
@@ -293,12 +306,12 @@ impl Files {
         let is_tiny = |job: &SectionRead| are_many && share(job) <= TINY_SECTION_BYTES;
         let runs = jobs.chunk_by(|a, b| is_tiny(a) && is_tiny(b)).flat_map(|run| run.chunks(JOINED_SECTIONS));
         let read_run = |run: &[SectionRead]| {
-            if let [(place, rows)] = run {
-                return read_one(place, rows, &arena);
+            if let [(stored_section, rows)] = run {
+                return read_one(stored_section, rows, &arena);
             }
             let mut chunks = Vec::new();
-            for (place, rows) in run {
-                chunks.extend(read_one(place, rows, &Arena::recycling())?);
+            for (stored_section, rows) in run {
+                chunks.extend(read_one(stored_section, rows, &Arena::recycling())?);
             }
             // The stated size of dictionary-encoded strings may be far too small.
             let is_small = chunks.iter().map(decoded_bytes).sum::<u64>() <= MOST_JOINED_BYTES;
@@ -309,22 +322,22 @@ impl Files {
 
     fn read_stored(
         &self,
-        place: &StoredSection,
+        stored_section: &StoredSection,
         rows: &[Range<usize>],
         stored: &SchemaRef,
         arena: &Arena,
         text: TextForm,
     ) -> Result<Vec<RecordBatch>> {
         let expected: usize = rows.iter().map(Range::len).sum();
-        let reader = &self.fragments[place.fragment].reader;
+        let reader = &self.fragments[stored_section.fragment].reader;
         if stored.fields().iter().all(|field| reader.schema().fields().find(field.name()).is_none()) {
             let rows = RecordBatchOptions::new().with_row_count(Some(expected));
             let no_columns = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &rows)?;
             return Ok(vec![conform(&no_columns, stored)?]);
         }
         let chunks = match text {
-            TextForm::Plain => reader.read(place.section, rows, stored, arena)?,
-            TextForm::Encoded => reader.read_encoded(place.section, rows, stored, arena)?,
+            TextForm::Plain => reader.read(stored_section.section, rows, stored, arena)?,
+            TextForm::Encoded => reader.read_encoded(stored_section.section, rows, stored, arena)?,
         };
         let found: usize = chunks.iter().map(RecordBatch::num_rows).sum();
         if found != expected {
@@ -374,17 +387,19 @@ impl Table for Files {
     }
 
     fn skips_quickly(&self, rows: &Range<u64>) -> bool {
-        let places = self.places[self.place_of(rows.start)..].iter().take_while(|place| place.rows.start < rows.end);
-        places
-            .map(|place| &self.fragments[place.fragment])
+        let stored_sections = self.stored_sections[self.section_of(rows.start)..]
+            .iter()
+            .take_while(|stored_section| stored_section.rows.start < rows.end);
+        stored_sections
+            .map(|stored_section| &self.fragments[stored_section.fragment])
             .all(|own| own.remote.is_none() && own.reader.skips_quickly())
     }
 
     fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {
-        let index = self.place_of(row);
-        let fragment = self.places.get(index).map(|place| &self.fragments[place.fragment]);
+        let index = self.section_of(row);
+        let fragment = self.stored_sections.get(index).map(|stored_section| &self.fragments[stored_section.fragment]);
         let file = fragment.and_then(|fragment| fragment.name.as_deref());
-        let first = file.map_or(0, |_| self.places[index - self.places[index].section].rows.start);
+        let first = file.map_or(0, |_| self.stored_sections[index - self.stored_sections[index].section].rows.start);
         let row = fragment.map_or(row, |fragment| fragment.reader.stored_row(row - first));
         RowSource { files: Some(self.id()), file, row: Some(row), group: None }
     }

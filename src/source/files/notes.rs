@@ -6,7 +6,7 @@ use arrow_schema::{FieldRef, Fields, Metadata, SchemaRef};
 
 use crate::error::error;
 use crate::source::formats::fragment::Fragment;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 /// A note's key is this prefix followed by the column's name.
 pub(crate) const NOTE_PREFIX: &str = "sheaf.column:";
@@ -37,7 +37,7 @@ pub(super) fn take(fragments: &[Fragment], fields: &mut Fields, metadata: &mut M
              or leave the column out with columns=",
             first.name.as_deref().unwrap_or_default()
         );
-        Arc::new(doubtful(field.as_ref().clone(), &other.add_file_name(reason)))
+        Arc::new(with_read_error(field.as_ref().clone(), &other.add_file_name(reason)))
     };
     *fields = fields.iter().map(checked).collect();
     notes

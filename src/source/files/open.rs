@@ -37,25 +37,25 @@ const NAMES_ARE_FOR_CSV: &str = "names is for CSV files with no header; leave it
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
     let chooser = options.split.as_ref().map(|_| "split").or(options.config.as_ref().map(|_| "config"));
-    if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Places { .. })) {
+    if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Locations { .. })) {
         bail!(Value, "{option} chooses among files, and this source has none; leave it out");
     }
-    if options.file_column.is_some() && !matches!(source.0, Input::Places { .. }) {
+    if options.file_column.is_some() && !matches!(source.0, Input::Locations { .. }) {
         bail!(Value, "file_column names each row's file, and this source has none; leave it out");
     }
-    if options.names.is_some() && !matches!(source.0, Input::Places { .. }) {
+    if options.names.is_some() && !matches!(source.0, Input::Locations { .. }) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
-    if options.version.is_some() && !matches!(source.0, Input::Places { .. }) {
+    if options.version.is_some() && !matches!(source.0, Input::Locations { .. }) {
         bail!(Value, "{VERSION_IS_FOR_TABLES}");
     }
     let mut opened = match source.0 {
-        Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
+        Input::Locations { locations, is_list } if locations.iter().any(|location| as_url(location).is_some()) => {
             let disk = DiskCache::new(&cache, &options.storage_options)?;
-            WAITING.run(|| open_places(&places, is_list, options, &cache, disk))
+            WAITING.run(|| open_locations(&locations, is_list, options, &cache, disk))
         }
-        Input::Places { places, is_list } => {
-            Threads::shared().run(|| open_places(&places, is_list, options, &cache, None))
+        Input::Locations { locations, is_list } => {
+            Threads::shared().run(|| open_locations(&locations, is_list, options, &cache, None))
         }
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
         // Runs on the caller's thread, which a reader that calls into Python may need.
@@ -68,7 +68,7 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
         }),
         Input::Mixed => bail!(Type, "a list of sources must contain only paths and URLs, or only record batches"),
     }?;
-    opened.provenance.home.storage_options = options.storage_options.clone();
+    opened.provenance.data_location.storage_options = options.storage_options.clone();
     opened.options = options.clone();
     opened.is_foreign = true;
     Ok(opened)
@@ -90,14 +90,14 @@ fn in_memory(batches: Vec<RecordBatch>) -> Vec<Fragment> {
     alike.map(|run| Fragment::new(None, Arc::new(InMemoryTable::new(run[0].schema(), run.to_vec())))).collect()
 }
 
-fn open_places(
-    places: &[PathBuf],
+fn open_locations(
+    locations: &[PathBuf],
     is_list: bool,
     options: &OpenOptions,
     cache: &Cache,
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
-    let finding = match find(places, is_list, options)? {
+    let finding = match find(locations, is_list, options)? {
         Discovered::Lake { format, listing, name } => return lake::open_log(format, listing, &name, options, disk),
         Discovered::Files(_) if options.version.is_some() => bail!(Value, "{VERSION_IS_FOR_TABLES}"),
         Discovered::Files(finding) => finding,
@@ -150,14 +150,14 @@ fn open_places(
     opened.findings = findings;
     opened.is_lerobot = is_lerobot;
     let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
-    let home = DataLocation {
+    let data_location = DataLocation {
         folder: cells_folder.or(Some(folder)),
         disk,
         follows_links: has_file_rows,
         ..DataLocation::default()
     };
     let paths = paths.into_iter().map(str::to_owned).collect();
-    opened.provenance = Provenance { home, stamp, choice, training_split, paths, ..Provenance::default() };
+    opened.provenance = Provenance { data_location, stamp, choice, training_split, paths, ..Provenance::default() };
     Ok(opened)
 }
 

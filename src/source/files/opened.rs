@@ -16,7 +16,7 @@ use crate::source::formats::fragment::Fragment;
 use crate::source::lake::Lake;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::reader::FileReader;
-use crate::source::schema::normal::{check_opened, lacking, normalize};
+use crate::source::schema::normal::{check_opened, missing_column, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
 
@@ -122,7 +122,7 @@ impl Opened {
         if !self.findings.is_empty() {
             let paths: HashSet<String> = all_paths(&fields).iter().map(|names| names.join(".")).collect();
             self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
-            self.findings.into_iter().for_each(|warning| self.options.warnings.give(warning));
+            self.findings.into_iter().for_each(|warning| self.options.warnings.emit(warning));
         }
         let mut metadata = self.schemas[0].1.metadata().clone();
         if let Some(notes) = joined_labels {
@@ -139,9 +139,9 @@ impl Opened {
     /// Drops an unnamed index that only numbers the rows, or that only some of the files store.
     fn drop_row_labels(&mut self) {
         let is_stray = |field: &Field| {
-            let is_lacking = |(_, schema): &(usize, SchemaRef)| schema.index_of(field.name()).is_err();
+            let lacks_field = |(_, schema): &(usize, SchemaRef)| schema.index_of(field.name()).is_err();
             UNNAMED_INDEXES.iter().any(|start| field.name().starts_with(start))
-                && (field.data_type().is_integer() || self.schemas.iter().any(is_lacking))
+                && (field.data_type().is_integer() || self.schemas.iter().any(lacks_field))
         };
         let without_strays = |(fragment, schema): &(usize, SchemaRef)| {
             let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field)).cloned().collect();
@@ -162,7 +162,7 @@ impl Opened {
                     Some((*other, join_fields(earlier.fields(), schema.fields(), missing).err()?))
                 };
                 let (other, conflict) = self.schemas[..at].iter().find_map(against).unwrap_or((0, with_all));
-                refusal(conflict, [&self.fragments[other], &self.fragments[*fragment]])
+                conflict_error(conflict, [&self.fragments[other], &self.fragments[*fragment]])
             })?;
         }
         Ok(joined)
@@ -185,9 +185,9 @@ fn distinct_schemas(fragments: &[Fragment]) -> Result<Vec<(usize, SchemaRef)>> {
     counted.into_iter().map(normal).collect()
 }
 
-fn refusal(Conflict { path, found }: Conflict, [first, second]: [&Fragment; 2]) -> Error {
+fn conflict_error(Conflict { path, found }: Conflict, [first, second]: [&Fragment; 2]) -> Error {
     let name = |fragment: &Fragment| fragment.name.clone().unwrap_or_else(|| "another batch".into());
-    let lacks = |has| lacking(&name(has));
+    let lacks = |has| missing_column(&name(has));
     let error = match found {
         [Some(expected), Some(found)] => second.add_file_name(error!(
             Value,

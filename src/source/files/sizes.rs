@@ -39,11 +39,11 @@ impl Files {
         }
         let limit = limit_for_guesses(memory / 8, large.len());
         let cut = |&at: &usize| {
-            let place = &self.places[at];
+            let stored_section = &self.stored_sections[at];
             let whole = sections[at];
-            let fragment = &self.fragments[place.fragment];
+            let fragment = &self.fragments[stored_section.fragment];
             let limit = fragment.remote.is_some().then_some(limit);
-            let profile = catch_bug(|| fragment.reader.profile(place.section, &stored, limit))
+            let profile = catch_bug(|| fragment.reader.profile(stored_section.section, &stored, limit))
                 .map_err(|e| fragment.add_file_name(e))?;
             let profile = profile.map_or(vec![whole], |profile| in_proportion(&profile, whole.bytes));
             Ok(split_where_uneven(whole, &profile, memory / 8))

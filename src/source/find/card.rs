@@ -7,7 +7,7 @@ use super::split_names::{Purpose, quoted};
 use crate::error::{Result, bail, error};
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 const MAX_CARD_BYTES: u64 = 16 << 20;
 
@@ -23,7 +23,7 @@ pub(super) fn keep(
     options: &OpenOptions,
     left_out: &mut Vec<String>,
 ) -> Result<Option<CardSplit>> {
-    let is_card = |file: &&FoundFile| listing.kind == PlaceKind::Folder && file.below(&listing.base) == "README.md";
+    let is_card = |file: &&FoundFile| listing.kind == LocationKind::Folder && file.below(&listing.base) == "README.md";
     let card = listing.files.iter().find(is_card);
     let configs = card.map(|card| configs_in(card).map_err(|error| error.in_file(&card.name))).transpose()?;
     let Some(config) = choose_config(configs.as_deref().unwrap_or_default(), options.config.as_deref())? else {

@@ -12,7 +12,7 @@ use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 use crate::source::storage::names::is_log;
 
 /// Metadata files that tools write beside their data, in a format that data can also have.
@@ -52,7 +52,7 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, tr
     let is_lerobot = is_lerobot(&listing);
     let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| try_list(index).is_some()));
     let mut metadata = Vec::new();
-    if listing.kind != PlaceKind::File {
+    if listing.kind != LocationKind::File {
         tables::check_folder(&listing, try_list)?;
         spark::keep_committed(&mut listing, try_list)?;
         if asked.is_some_and(|format| format.family() == Family::FilePerRow) {
@@ -65,8 +65,8 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, tr
         token_files::keep(&mut listing)?;
     }
     let (format, others) = match listing.kind {
-        PlaceKind::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
-        PlaceKind::Folder | PlaceKind::Glob => {
+        LocationKind::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
+        LocationKind::Folder | LocationKind::Glob => {
             drop_sidecars(&mut listing, options)?;
             keep_one_format(&mut listing, asked)?
         }
@@ -76,7 +76,7 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, tr
 
 fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOptions) -> Result<()> {
     let has_splits = files.iter().any(|file| file.file_name() == "dataset_dict.json");
-    if *kind == PlaceKind::Folder && options.split.is_none() && has_splits {
+    if *kind == LocationKind::Folder && options.split.is_none() && has_splits {
         bail!(
             Value,
             "this contains the splits of a Hugging Face dataset; pass split='train', or the folder of one split, \
@@ -91,7 +91,7 @@ fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOpti
     if options.format.is_some_and(|format| format.family() == Family::PlainText) && !files.iter().all(is_notice) {
         files.retain(|file| !is_notice(file));
     }
-    if files.is_empty() && *kind == PlaceKind::Glob {
+    if files.is_empty() && *kind == LocationKind::Glob {
         bail!(NotFound, "no file matches this pattern");
     }
     Ok(())
@@ -127,9 +127,9 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
 }
 
 /// Marks files of unknown format as plain text, which can have any suffix or none.
-fn mark_plain_text(files: &[FoundFile], formats: &mut [Option<Format>], plain_text: Format, kind: PlaceKind) {
+fn mark_plain_text(files: &[FoundFile], formats: &mut [Option<Format>], plain_text: Format, kind: LocationKind) {
     let is_txt = |file: &FoundFile| suffix(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
-    let takes_any_suffix = kind == PlaceKind::Glob || !files.iter().any(is_txt);
+    let takes_any_suffix = kind == LocationKind::Glob || !files.iter().any(is_txt);
     for (file, format) in files.iter().zip(formats) {
         if format.is_none() && (takes_any_suffix || is_txt(file)) {
             *format = Some(plain_text);

@@ -28,9 +28,9 @@ use super::lake::LakeFormat;
 use super::request::format::Format;
 use super::request::options::OpenOptions;
 use super::storage::braces;
+use super::storage::lister::Lister;
 use super::storage::listing::{FoundFile, Listing};
 use super::storage::names::Hidden;
-use super::storage::places::Places;
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
@@ -62,18 +62,19 @@ pub(in crate::source) struct FoundFiles {
     pub is_lerobot: bool,
 }
 
-pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Discovered> {
+pub(in crate::source) fn find(locations: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Discovered> {
     let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
     // Cameras name their images `_DSC0001.JPG`, and a class may be `_background`.
     // Roboflow calls its file `_annotations.coco.json`.
     let is_coco = matches!(options.format, Some(Format::Coco(_)));
     let hidden = if has_file_rows || is_coco { Hidden::Dots } else { Hidden::DotsAndUnderscores };
-    let storage = Places::new(&options.storage_options);
-    let list = |place: &Path| storage.list(place, hidden);
+    let storage = Lister::new(&options.storage_options);
+    let list = |location: &Path| storage.list(location, hidden);
     // A web server cannot be listed, and the Hub has a rate limit.
-    let has_no_logs = |place: &str| ["http://", "https://", "hf://"].iter().any(|scheme| place.starts_with(scheme));
-    let try_list = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
-    let mut listings = try_map(&braces::expand_all(places)?, |place| list(place))?;
+    let has_no_logs =
+        |location: &str| ["http://", "https://", "hf://"].iter().any(|scheme| location.starts_with(scheme));
+    let try_list = |location: &str| if has_no_logs(location) { None } else { Some(list(Path::new(location)).ok()?.0) };
+    let mut listings = try_map(&braces::expand_all(locations)?, |location| list(location))?;
     if let [(listing, name)] = &listings[..]
         && let Some(format) = LakeFormat::detect(listing).map_err(|error| error.in_file(name))?
     {
@@ -101,7 +102,7 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     let with_format = |at: Chosen| at.listing.files.into_iter().map(move |file| (file, at.format));
     let mut files: Vec<_> = chosen.into_iter().flat_map(with_format).collect();
     order::sort(&mut files, options.sort_files);
-    annotations.metadata.extend(token_files::indexes(&files, |place| Ok(list(place)?.0))?);
+    annotations.metadata.extend(token_files::indexes(&files, |location| Ok(list(location)?.0))?);
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::order_hash(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));

@@ -7,7 +7,7 @@ use super::names::split_digits;
 use crate::error::{Result, error};
 use crate::source::formats::compression::without_compression;
 use crate::source::formats::table::Family;
-use crate::source::storage::listing::{FoundFile, PlaceKind};
+use crate::source::storage::listing::{FoundFile, LocationKind};
 
 /// A name such as `train-00001-of-00003.parquet`.
 pub(super) struct Shard<'a> {
@@ -42,7 +42,7 @@ impl<'a> Shard<'a> {
 
 /// Rejects a set of shards that is incomplete or has extra files.
 pub(super) fn check_complete(Chosen { name, listing, format, .. }: &Chosen) -> Result<()> {
-    if listing.kind == PlaceKind::File || format.family() == Family::FilePerRow {
+    if listing.kind == LocationKind::File || format.family() == Family::FilePerRow {
         return Ok(());
     }
     let mut sets: BTreeMap<_, Vec<(&FoundFile, Shard)>> = BTreeMap::new();
@@ -51,7 +51,7 @@ pub(super) fn check_complete(Chosen { name, listing, format, .. }: &Chosen) -> R
             sets.entry((file.folder(), shard.before, shard.ending())).or_default().push((file, shard));
         }
     }
-    let selects_subset = listing.kind == PlaceKind::Glob && picks_numbers(name);
+    let selects_subset = listing.kind == LocationKind::Glob && picks_numbers(name);
     sets.values().try_for_each(|set| {
         check_no_extra(set).and_then(|()| if selects_subset { Ok(()) } else { check_none_missing(set) })
     })

@@ -41,8 +41,8 @@ impl SkippedFiles {
     /// Fails at once for the cases that do not depend on the columns.
     pub(super) fn of(chosen: &mut [Chosen], options: &OpenOptions) -> Result<Self> {
         let has_others = chosen.iter().any(|at| !at.others.is_empty());
-        let places = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
-        let read: HashSet<&str> = places.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
+        let locations = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
+        let read: HashSet<&str> = locations.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
         let mut candidates = Vec::new();
         for at in chosen.iter().filter(|at| !at.others.is_empty() && !at.listing.files.is_empty()) {
             let probes = check_names(at, &read, options.format.is_some())?;

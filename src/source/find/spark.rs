@@ -10,7 +10,7 @@ use super::hive::above_partitions;
 use crate::error::{Result, error};
 use crate::memory::try_map;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 const LOG: &str = "/_spark_metadata/";
 
@@ -18,7 +18,7 @@ const LOG: &str = "/_spark_metadata/";
 pub(super) fn keep_committed(listing: &mut Listing, try_list: &ListFn) -> Result<()> {
     let mut logs: Vec<FoundFile> = listing.files.extract_if(.., |file| file.path.contains(LOG)).collect();
     let outer = above_partitions(&listing.base);
-    if logs.is_empty() && (listing.kind == PlaceKind::Glob || outer != listing.base) {
+    if logs.is_empty() && (listing.kind == LocationKind::Glob || outer != listing.base) {
         logs.extend(try_list(&format!("{outer}{LOG}")).into_iter().flat_map(|log| log.files));
     }
     let mut by_sink: HashMap<&str, Vec<&FoundFile>> = HashMap::new();
@@ -30,7 +30,7 @@ pub(super) fn keep_committed(listing: &mut Listing, try_list: &ListFn) -> Result
         let is_in_sink = |file: &FoundFile| file.path.strip_prefix(sink).is_some_and(|below| below.starts_with('/'));
         listing.files.retain(|file| !is_in_sink(file) || committed.remove(&file.path));
         let is_wanted =
-            |path: &&String| listing.kind == PlaceKind::Folder && path.starts_with(&format!("{}/", listing.base));
+            |path: &&String| listing.kind == LocationKind::Folder && path.starts_with(&format!("{}/", listing.base));
         if let Some(missing) = committed.iter().filter(is_wanted).min() {
             let cause =
                 "the log of its Spark stream lists this file, but it is missing; pass a glob to read the others";

@@ -15,7 +15,7 @@ use crate::source::lake::{Lake, LakeFormat};
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 /// Each folder that may be a table's root costs a store a few requests.
 const MAX_REMOTE_ROOTS: usize = 16;
@@ -24,7 +24,7 @@ const MAX_REMOTE_ROOTS: usize = 16;
 struct Selection<'a> {
     root: &'a str,
     log: Vec<FoundFile>,
-    files: &'a [(&'a FoundFile, PlaceKind)],
+    files: &'a [(&'a FoundFile, LocationKind)],
     storage_options: &'a [(String, String)],
 }
 
@@ -128,7 +128,7 @@ pub(super) fn check_folder(listing: &Listing, try_list: &ListFn) -> Result<()> {
             return Err(format.error("contains", format.root_above(file), MAY_BE_DEAD));
         }
     }
-    let is_above = |root: &&str| listing.kind == PlaceKind::Folder && root.len() < listing.base.len();
+    let is_above = |root: &&str| listing.kind == LocationKind::Folder && root.len() < listing.base.len();
     match roots_of(&listing.base).filter(is_above).find_map(|root| Some((table_at(root, try_list)?.0, root))) {
         Some((format, root)) => Err(format.error("is part of", root, MAY_BE_DEAD)),
         None => Ok(()),
@@ -143,9 +143,9 @@ pub(super) fn check_files_are_live(
     try_list: &ListFn,
 ) -> Result<()> {
     // A user who names one file means that file, live or not.
-    let is_one_file = !is_list && chosen.iter().all(|at| at.listing.kind == PlaceKind::File);
-    let mut by_root: BTreeMap<&str, Vec<(&FoundFile, PlaceKind)>> = BTreeMap::new();
-    for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.kind != PlaceKind::Folder) {
+    let is_one_file = !is_list && chosen.iter().all(|at| at.listing.kind == LocationKind::File);
+    let mut by_root: BTreeMap<&str, Vec<(&FoundFile, LocationKind)>> = BTreeMap::new();
+    for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.kind != LocationKind::Folder) {
         for file in &at.listing.files {
             let folders = file.folders().map(|folder| folder.trim_end_matches('/'));
             let searched = folders.filter(|folder| folder.len() >= at.listing.base.len());
@@ -159,7 +159,7 @@ pub(super) fn check_files_are_live(
     roots.sort_by_key(|(root, _)| root.len());
     let mut remote = 0..MAX_REMOTE_ROOTS;
     roots.retain(|(root, _)| !root.contains("://") || remote.next().is_some());
-    let check = |(root, files): &(&str, Vec<(&FoundFile, PlaceKind)>)| {
+    let check = |(root, files): &(&str, Vec<(&FoundFile, LocationKind)>)| {
         let Some((format, log)) = table_at(root, try_list) else { return Ok(()) };
         let selection = Selection { root, log, files, storage_options: &options.storage_options };
         let problem = match format.support {
@@ -193,7 +193,7 @@ fn table_at(root: &str, try_list: &ListFn) -> Option<(&'static TableFormat, Vec<
 impl Selection<'_> {
     /// Why the files have rows that the table's latest version lacks, if they do. An error if the log cannot be read.
     fn problem_in(&self, format: LakeFormat) -> Result<Option<&'static str>> {
-        let listing = Listing { kind: PlaceKind::Folder, base: self.root.to_owned(), files: self.log.clone() };
+        let listing = Listing { kind: LocationKind::Folder, base: self.root.to_owned(), files: self.log.clone() };
         let options = OpenOptions { storage_options: self.storage_options.to_vec(), ..OpenOptions::default() };
         let live: HashMap<String, bool> =
             Lake::open(format, listing, self.root, &options, None)?.live_files().collect();
@@ -207,7 +207,7 @@ impl Selection<'_> {
     fn problem_in_iceberg(&self, is_one_file: bool) -> Result<Option<&'static str>> {
         let summary = self.iceberg_summary()?;
         let total = |key: &str| summary[key].as_str()?.parse::<usize>().ok();
-        let is_glob = self.files.iter().any(|(_, kind)| *kind == PlaceKind::Glob);
+        let is_glob = self.files.iter().any(|(_, kind)| *kind == LocationKind::Glob);
         Ok(match (total("total-delete-files"), total("total-data-files")) {
             (Some(1..), _) => Some(HAS_DELETES),
             (_, Some(live)) if self.files.len() > live => Some(ARE_DEAD),

@@ -8,7 +8,7 @@ use crate::memory::try_map;
 use crate::source::formats::tokens::index_path;
 use crate::source::request::format::Format;
 use crate::source::request::token_options::TokenOptions;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 use crate::source::storage::names::as_url;
 
 /// Only the files with the first of these suffixes that occurs in a folder are read.
@@ -18,8 +18,8 @@ const SUFFIXES: [&str; 4] = [".bin", ".npy", ".ds", ".tokens"];
 pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -> Option<Format> {
     let paths: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
     let is_indexed = |file: &FoundFile| match listing.kind {
-        PlaceKind::Folder => paths.contains(index_path(&file.path).as_str()),
-        PlaceKind::File | PlaceKind::Glob => has_index(&index_path(&file.path)),
+        LocationKind::Folder => paths.contains(index_path(&file.path).as_str()),
+        LocationKind::File | LocationKind::Glob => has_index(&index_path(&file.path)),
     };
     let first = listing.files.iter().find(|file| file.path.ends_with(".bin"))?;
     // Megatron stores its shuffle indexes beside them as `.npy` files.
@@ -30,14 +30,14 @@ pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -
 
 /// Keeps the files that contain token ids.
 pub(super) fn keep(Listing { kind, files, .. }: &mut Listing) -> Result<()> {
-    if *kind == PlaceKind::File && files[0].path.ends_with(".idx") {
+    if *kind == LocationKind::File && files[0].path.ends_with(".idx") {
         bail!(Value, "this is the index of a token file; pass the .bin file beside it");
     }
     files.retain(|file| !file.path.ends_with(".idx"));
     let is_there = |suffix: &&str| files.iter().any(|file| file.path.ends_with(suffix));
     match (*kind, SUFFIXES.into_iter().find(is_there)) {
-        (PlaceKind::Folder | PlaceKind::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
-        (PlaceKind::Folder, None) => {
+        (LocationKind::Folder | LocationKind::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
+        (LocationKind::Folder, None) => {
             bail!(NotFound, "no .bin or .npy file is there; pass a glob of the token files, such as '*.dat'")
         }
         _ => {}
@@ -55,7 +55,7 @@ pub(super) fn indexes(
         other => matches!(other, Format::Tokens(_)),
     };
     let index_of = |(file, _): &&(FoundFile, Format)| match list(Path::new(&index_path(&file.path))) {
-        Ok(listing) => Ok(listing.files.into_iter().next().filter(|_| listing.kind == PlaceKind::File)),
+        Ok(listing) => Ok(listing.files.into_iter().next().filter(|_| listing.kind == LocationKind::File)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     };

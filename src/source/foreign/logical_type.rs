@@ -13,7 +13,7 @@ use crate::column::{item_field, with_item};
 use crate::error::{Result, error};
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::conform::conform_array;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";
@@ -103,7 +103,7 @@ impl LogicalType {
             }
             ("ray.data.arrow_variable_shaped_tensor" | "arrow.variable_shape_tensor", DataType::Struct(parts)) => {
                 let [data, shape] = &parts[..] else { return None };
-                let is_permuted = |axes: &Vec<Value>| axes.iter().enumerate().any(|(place, axis)| *axis != place);
+                let is_permuted = |axes: &Vec<Value>| axes.iter().enumerate().any(|(position, axis)| *axis != position);
                 let ndim = match shape.data_type() {
                     _ if notes["permutation"].as_array().is_some_and(is_permuted) => return None,
                     DataType::FixedSizeList(_, ndim) => *ndim as usize,
@@ -118,7 +118,7 @@ impl LogicalType {
     fn of_unknown_shape(field: &Field) -> Option<Self> {
         field.extension_type_name().filter(|name| name.starts_with("ray.data.arrow_tensor"))?;
         let reason = error!(Value, "the shape of these tensors cannot be read; declare it with spec=");
-        Some(Self { field: Arc::new(doubtful(field.clone(), &reason)), conversion: Conversion::Cast })
+        Some(Self { field: Arc::new(with_read_error(field.clone(), &reason)), conversion: Conversion::Cast })
     }
 
     fn below(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {

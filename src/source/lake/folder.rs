@@ -8,9 +8,9 @@ use bytes::Bytes;
 
 use crate::error::{Result, error};
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::lister::Lister;
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 use crate::source::storage::names::{Hidden, as_url};
-use crate::source::storage::places::Places;
 use crate::source::storage::remote::{DiskCache, RemoteFile};
 use crate::source::storage::secrets::without_secrets;
 
@@ -25,7 +25,7 @@ pub(super) struct TableFolder {
 
 impl TableFolder {
     pub fn new(listing: Listing, storage_options: &[(String, String)], disk: Option<Arc<DiskCache>>) -> Self {
-        let above_metadata = listing.base.strip_suffix("/metadata").filter(|_| listing.kind == PlaceKind::File);
+        let above_metadata = listing.base.strip_suffix("/metadata").filter(|_| listing.kind == LocationKind::File);
         let root = above_metadata.unwrap_or(&listing.base).to_owned();
         let listed = listing.files.into_iter().map(|file| (file.below(&root).to_owned(), file)).collect();
         Self { root, listed, storage_options: storage_options.to_vec(), disk }
@@ -60,8 +60,8 @@ impl TableFolder {
             let cause = "the table names this file outside its own store; files in other stores are not supported";
             return Err(error!(Value, "{cause}").in_file(without_secrets(&path)));
         }
-        let (mut listing, name) = Places::new(&self.storage_options).list(Path::new(&path), Hidden::Dots)?;
-        let file = listing.files.pop().filter(|_| listing.kind == PlaceKind::File);
+        let (mut listing, name) = Lister::new(&self.storage_options).list(Path::new(&path), Hidden::Dots)?;
+        let file = listing.files.pop().filter(|_| listing.kind == LocationKind::File);
         file.ok_or_else(|| error!(NotFound, "there is no such file").in_file(name))
     }
 

@@ -32,7 +32,7 @@ use super::formats::parquet::{ParquetFile, SharedFooters};
 use super::formats::wrong_type;
 use super::request::options::OpenOptions;
 use super::rows::table::Statistics;
-use super::storage::listing::{FoundFile, Listing, PlaceKind};
+use super::storage::listing::{FoundFile, Listing, LocationKind};
 use super::storage::remote::{DiskCache, RemoteFile};
 use crate::column::{Names, innermost, prune};
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -50,9 +50,9 @@ impl LakeFormat {
     pub fn detect(listing: &Listing) -> Result<Option<Self>> {
         let has = |is_match: fn(&str) -> bool| listing.files.iter().any(|file| is_match(file.below(&listing.base)));
         Ok(match listing.kind {
-            PlaceKind::Folder if has(|path| path.starts_with("_delta_log/")) => Some(Self::Delta),
-            PlaceKind::Folder if has(|path| iceberg::metadata_number(path).is_some()) => Some(Self::Iceberg),
-            PlaceKind::File if iceberg::is_metadata_file(&listing.files[0])? => Some(Self::Iceberg),
+            LocationKind::Folder if has(|path| path.starts_with("_delta_log/")) => Some(Self::Delta),
+            LocationKind::Folder if has(|path| iceberg::metadata_number(path).is_some()) => Some(Self::Iceberg),
+            LocationKind::File if iceberg::is_metadata_file(&listing.files[0])? => Some(Self::Iceberg),
             _ => None,
         })
     }
@@ -104,7 +104,7 @@ impl Lake {
         options: &OpenOptions,
         disk: Option<Arc<DiskCache>>,
     ) -> Result<Self> {
-        let metadata_file = (listing.kind == PlaceKind::File).then(|| listing.files[0].clone());
+        let metadata_file = (listing.kind == LocationKind::File).then(|| listing.files[0].clone());
         let folder = Arc::new(TableFolder::new(listing, &options.storage_options, disk));
         let snapshot = match format {
             #[cfg(feature = "delta")]

@@ -13,7 +13,7 @@ use super::TableVersion;
 use crate::column::{Names, item_field, with_item};
 use crate::error::{Result, error};
 use crate::source::rows::table::Statistics;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 /// Metadata on a declared field: the id under which files store it.
 pub(super) const FIELD_ID: &str = PARQUET_FIELD_ID_META_KEY;
@@ -85,7 +85,9 @@ fn plain_field(field: &FieldRef) -> FieldRef {
     };
     let plain = Field::new(field.name(), data_type, field.is_nullable());
     Arc::new(match field.metadata().get(UNSUPPORTED_TYPE) {
-        Some(name) => doubtful(plain, &error!(Value, "the type {name} is not supported; leave it out with columns=")),
+        Some(name) => {
+            with_read_error(plain, &error!(Value, "the type {name} is not supported; leave it out with columns="))
+        }
         None => plain,
     })
 }

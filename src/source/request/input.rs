@@ -34,7 +34,7 @@ pub trait SlicedArray: Send + Sync + 'static {
 pub struct Source(pub(in crate::source) Input);
 
 pub(in crate::source) enum Input {
-    Places { places: Vec<PathBuf>, is_list: bool },
+    Locations { locations: Vec<PathBuf>, is_list: bool },
     Batches(Vec<RecordBatch>),
     Stream { reader: Box<dyn RecordBatchReader + Send>, resident: bool },
     Arrays(Vec<(ColumnPath, Arc<dyn SlicedArray>)>),
@@ -42,13 +42,17 @@ pub(in crate::source) enum Input {
 }
 
 impl Source {
-    pub(crate) fn of_places(places: Vec<PathBuf>, is_list: bool) -> Self {
-        Self(Input::Places { places, is_list })
+    pub(crate) fn of_locations(locations: Vec<PathBuf>, is_list: bool) -> Self {
+        Self(Input::Locations { locations, is_list })
     }
 
-    /// The inverse of [`Self::of_places`]. Data in memory has no paths.
-    pub(crate) fn places(&self) -> (Vec<PathBuf>, bool) {
-        if let Input::Places { places, is_list } = &self.0 { (places.clone(), *is_list) } else { (Vec::new(), false) }
+    /// The inverse of [`Self::of_locations`]. Data in memory has no paths.
+    pub(crate) fn locations(&self) -> (Vec<PathBuf>, bool) {
+        if let Input::Locations { locations, is_list } = &self.0 {
+            (locations.clone(), *is_list)
+        } else {
+            (Vec::new(), false)
+        }
     }
 
     /// Uses arrays of equal length as columns, without copying. A nested path is a field of a struct, whose fields
@@ -77,17 +81,17 @@ impl fmt::Debug for Source {
     }
 }
 
-macro_rules! from_place {
-    ($($place:ty),+) => {$(
-        impl From<$place> for Source {
-            fn from(place: $place) -> Self {
-                Self(Input::Places { places: vec![place.into()], is_list: false })
+macro_rules! from_location {
+    ($($location:ty),+) => {$(
+        impl From<$location> for Source {
+            fn from(location: $location) -> Self {
+                Self(Input::Locations { locations: vec![location.into()], is_list: false })
             }
         }
     )+};
 }
 
-from_place!(&str, String, &String, &Path, PathBuf, &PathBuf);
+from_location!(&str, String, &String, &Path, PathBuf, &PathBuf);
 
 impl From<RecordBatch> for Source {
     fn from(batch: RecordBatch) -> Self {
@@ -98,17 +102,17 @@ impl From<RecordBatch> for Source {
 /// Several paths, or several batches. Each path keeps the Hive partitions above it, even if there is only one.
 impl<T: Into<Source>> From<Vec<T>> for Source {
     fn from(sources: Vec<T>) -> Self {
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         let mut batches = Vec::new();
         for source in sources {
             match source.into().0 {
-                Input::Places { places: more, .. } => places.extend(more),
+                Input::Locations { locations: more, .. } => locations.extend(more),
                 Input::Batches(more) => batches.extend(more),
                 Input::Stream { .. } | Input::Arrays(_) | Input::Mixed => return Self(Input::Mixed),
             }
         }
-        Self(match (places.is_empty(), batches.is_empty()) {
-            (_, true) => Input::Places { places, is_list: true },
+        Self(match (locations.is_empty(), batches.is_empty()) {
+            (_, true) => Input::Locations { locations, is_list: true },
             (true, false) => Input::Batches(batches),
             (false, false) => Input::Mixed,
         })

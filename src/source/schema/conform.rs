@@ -33,18 +33,20 @@ fn conform_fields(
     wanted: &Fields,
     prefix: &str,
 ) -> Result<Vec<ArrayRef>> {
-    let mut places: Option<HashMap<&String, usize>> = None;
+    let mut positions: Option<HashMap<&String, usize>> = None;
     let conform_one = |(index, field): (usize, &FieldRef)| {
-        let place = match own.get(index).is_some_and(|same| same.name() == field.name()) {
+        let position = match own.get(index).is_some_and(|same| same.name() == field.name()) {
             true => Some(&index),
-            false => places.get_or_insert_with(|| own.iter().map(|f| f.name()).zip(0..).collect()).get(field.name()),
+            false => positions.get_or_insert_with(|| own.iter().map(|f| f.name()).zip(0..).collect()).get(field.name()),
         };
         let path = || format!("{prefix}{}", field.name());
-        let array = match place {
-            Some(&place) if field.data_type().is_string() && is_json_text(field) && !is_json_text(&own[place]) => {
-                &to_json_text(&arrays[place], &own[place]).map_err(|error| error.in_column(path()))?
+        let array = match position {
+            Some(&position)
+                if field.data_type().is_string() && is_json_text(field) && !is_json_text(&own[position]) =>
+            {
+                &to_json_text(&arrays[position], &own[position]).map_err(|error| error.in_column(path()))?
             }
-            Some(&place) => &arrays[place],
+            Some(&position) => &arrays[position],
             None if field.is_nullable() => return Ok(new_null_array(field.data_type(), len)),
             None => return Err(error!(Damaged, "the column is missing").in_column(path())),
         };

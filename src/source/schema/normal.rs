@@ -14,7 +14,7 @@ use crate::type_name::type_name;
 const UNREADABLE: &str = "sheaf:unreadable";
 
 /// Metadata on a column with bad or ambiguous values. Opening succeeds, since a later step may still drop the column.
-const DOUBTFUL: &str = "sheaf:doubtful";
+const READ_ERROR: &str = "sheaf:doubtful";
 /// Metadata on JSON text in a chat, whose strings would keep their quotes in a batch.
 const UNBATCHABLE: &str = "sheaf:unbatchable";
 /// Metadata on times in seconds that `write` stored as milliseconds, which is Parquet's coarsest unit.
@@ -68,7 +68,7 @@ fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {
 }
 
 /// The error for a file that lacks a column of the file named `has`.
-pub(in crate::source) fn lacking(has: &str) -> Error {
+pub(in crate::source) fn missing_column(has: &str) -> Error {
     error!(Value, "it lacks this column, which {has} has; leave it out with columns=, or pass missing='null'")
 }
 
@@ -78,13 +78,13 @@ pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
 }
 
 /// A text field that is rejected for this `reason`, unless a spec or a step asks for text.
-pub(in crate::source) fn doubtful_text(name: &str, reason: &Error) -> Field {
-    doubtful(Field::new(name, DataType::Utf8, true), reason)
+pub(in crate::source) fn ambiguous_text(name: &str, reason: &Error) -> Field {
+    with_read_error(Field::new(name, DataType::Utf8, true), reason)
 }
 
 /// Marks `field` so that reading it fails with this `reason`.
-pub(in crate::source) fn doubtful(field: Field, reason: &Error) -> Field {
-    marked(field, DOUBTFUL, reason)
+pub(in crate::source) fn with_read_error(field: Field, reason: &Error) -> Field {
+    marked(field, READ_ERROR, reason)
 }
 
 /// Marks `field` so that a step may read it, but batching it fails with this `reason`.
@@ -139,7 +139,7 @@ fn check_fields(fields: &Fields, prefix: &str, purpose: Use) -> Result<()> {
 }
 
 fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
-    let marks = [(UNREADABLE, true), (DOUBTFUL, purpose != Use::Opened), (UNBATCHABLE, purpose == Use::Batched)];
+    let marks = [(UNREADABLE, true), (READ_ERROR, purpose != Use::Opened), (UNBATCHABLE, purpose == Use::Batched)];
     if let Some(reason) = marks.into_iter().find_map(|(mark, applies)| field.metadata().get(mark).filter(|_| applies)) {
         let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
         let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
@@ -147,7 +147,7 @@ fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
         return Err(reason["row"].as_u64().into_iter().fold(error, Error::at_row));
     }
     let permutation = tensor_metadata(field)["permutation"].take();
-    if permutation.as_array().is_some_and(|axes| axes.iter().enumerate().any(|(place, axis)| *axis != place)) {
+    if permutation.as_array().is_some_and(|axes| axes.iter().enumerate().any(|(position, axis)| *axis != position)) {
         return Err(error!(Type, "its tensors are stored with the axes {permutation}; write them in row-major order"));
     }
     match (field.data_type(), item_field(field.data_type())) {

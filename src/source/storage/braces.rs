@@ -6,30 +6,31 @@ use super::local::expanded;
 use super::names::as_url;
 use crate::error::{Result, bail};
 
-const MAX_PLACES: usize = 1 << 20;
+const MAX_LOCATIONS: usize = 1 << 20;
 
-/// Expands each of `places`, in order. A local path that exists is taken literally.
-pub(in crate::source) fn expand_all(places: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// Expands each of `locations`, in order. A local path that exists is taken literally.
+pub(in crate::source) fn expand_all(locations: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut all = Vec::new();
-    for place in places {
-        match place.to_str().filter(|text| text.contains('{') && !exists(place)) {
+    for location in locations {
+        match location.to_str().filter(|text| text.contains('{') && !exists(location)) {
             Some(text) => all.extend(expand(text)?.into_iter().map(PathBuf::from)),
-            None => all.push(place.clone()),
+            None => all.push(location.clone()),
         }
     }
     Ok(all)
 }
 
-fn exists(place: &Path) -> bool {
+fn exists(location: &Path) -> bool {
     let has_no_braces = |folder: &&Path| !folder.to_string_lossy().contains('{');
-    let is_last = |part: &&Path| place.strip_prefix(part).is_ok_and(|below| has_no_braces(&below));
-    as_url(place).is_none() && place.ancestors().take_while(is_last).last().is_some_and(|part| expanded(part).exists())
+    let is_last = |part: &&Path| location.strip_prefix(part).is_ok_and(|below| has_no_braces(&below));
+    as_url(location).is_none()
+        && location.ancestors().take_while(is_last).last().is_some_and(|part| expanded(part).exists())
 }
 
-fn expand(place: &str) -> Result<Vec<String>> {
+fn expand(location: &str) -> Result<Vec<String>> {
     // A query may be signed, or contain JSON.
-    let query_at = place.find('?').filter(|_| place.starts_with("http://") || place.starts_with("https://"));
-    let (path, query) = place.split_at(query_at.unwrap_or(place.len()));
+    let query_at = location.find('?').filter(|_| location.starts_with("http://") || location.starts_with("https://"));
+    let (path, query) = location.split_at(query_at.unwrap_or(location.len()));
     let mut pending = vec![path.to_owned()];
     let mut done = Vec::new();
     while let Some(text) = pending.pop() {
@@ -39,8 +40,8 @@ fn expand(place: &str) -> Result<Vec<String>> {
             }
             None => done.push(text + query),
         }
-        if done.len() + pending.len() > MAX_PLACES {
-            bail!(Limit, "the braces in the path expand to more than {MAX_PLACES} files; pass a glob or a folder");
+        if done.len() + pending.len() > MAX_LOCATIONS {
+            bail!(Limit, "the braces in the path expand to more than {MAX_LOCATIONS} files; pass a glob or a folder");
         }
     }
     Ok(done)
@@ -79,5 +80,5 @@ fn numbers(range: &str) -> Option<Vec<String>> {
     let last: u64 = last.parse().ok()?;
     let distances = (0..=first.abs_diff(last)).step_by(step.parse::<usize>().ok()?.max(1));
     let number = |distance| if first <= last { first + distance } else { first - distance };
-    Some(distances.take(MAX_PLACES + 1).map(|distance| format!("{:0width$}", number(distance))).collect())
+    Some(distances.take(MAX_LOCATIONS + 1).map(|distance| format!("{:0width$}", number(distance))).collect())
 }

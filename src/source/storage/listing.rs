@@ -38,7 +38,7 @@ impl FoundFile {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::source) enum PlaceKind {
+pub(in crate::source) enum LocationKind {
     File,
     Folder,
     Glob,
@@ -46,7 +46,7 @@ pub(in crate::source) enum PlaceKind {
 
 /// The files that one path, glob or URL matches.
 pub(in crate::source) struct Listing {
-    pub kind: PlaceKind,
+    pub kind: LocationKind,
     /// The folder that was searched, which is a prefix of each file's `path`.
     pub base: String,
     pub files: Vec<FoundFile>,

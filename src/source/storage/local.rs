@@ -7,7 +7,7 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 
 use super::blob::{Access, Blob, Version};
-use super::listing::{FoundFile, Listing, PlaceKind};
+use super::listing::{FoundFile, Listing, LocationKind};
 use super::names::{Hidden, split_glob};
 use crate::error::{Error, Result, bail, error};
 
@@ -45,37 +45,37 @@ impl Blob for LocalFile {
 }
 
 /// Expands a `file://` URL or a leading `~` to a plain path.
-pub(in crate::source) fn expanded(place: &Path) -> PathBuf {
-    let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
-    let place = of_url.map_or_else(|| place.to_owned(), |path| PathBuf::from(&*path.decode_utf8_lossy()));
-    match (place.strip_prefix("~"), std::env::home_dir()) {
+pub(crate) fn expanded(location: &Path) -> PathBuf {
+    let of_url = location.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
+    let location = of_url.map_or_else(|| location.to_owned(), |path| PathBuf::from(&*path.decode_utf8_lossy()));
+    match (location.strip_prefix("~"), std::env::home_dir()) {
         (Ok(below), Some(home)) => home.join(below),
-        _ => place,
+        _ => location,
     }
 }
 
-/// Every file that `place` matches.
-pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
-    let place = &*expanded(place);
-    let text = slashed(place);
+/// Every file that `location` matches.
+pub(in crate::source) fn list(location: &Path, hidden: Hidden) -> Result<Listing> {
+    let location = &*expanded(location);
+    let text = slashed(location);
     let mut walk = Walk { hidden, files: Vec::new(), inside: Vec::new() };
-    let (kind, base) = match (fs::metadata(place), split_glob(&text)) {
+    let (kind, base) = match (fs::metadata(location), split_glob(&text)) {
         (Ok(metadata), _) if metadata.is_dir() => {
-            walk.folder(place)?;
-            (PlaceKind::Folder, place)
+            walk.folder(location)?;
+            (LocationKind::Folder, location)
         }
         (Ok(metadata), _) if metadata.is_file() => {
-            walk.file(place, &metadata)?;
-            (PlaceKind::File, place.parent().unwrap_or(place))
+            walk.file(location, &metadata)?;
+            (LocationKind::File, location.parent().unwrap_or(location))
         }
         (Ok(_), _) => bail!(Io, "expected a file or a folder, found a pipe or a device; save the data to a file first"),
         (Err(_), Some((base, pattern))) => {
             // A folder that exists is taken literally, even if its name contains brackets.
-            let literal = place.ancestors().skip(1).find(|folder| folder.is_dir() && folder.starts_with(base));
+            let literal = location.ancestors().skip(1).find(|folder| folder.is_dir() && folder.starts_with(base));
             let base = literal.unwrap_or(Path::new(base));
-            let pattern = place.strip_prefix(base).map_or(pattern.into(), slashed);
+            let pattern = location.strip_prefix(base).map_or(pattern.into(), slashed);
             walk.glob(base, &pattern.split('/').collect::<Vec<_>>())?;
-            (PlaceKind::Glob, base)
+            (LocationKind::Glob, base)
         }
         (Err(cause), None) => return Err(cause.into()),
     };

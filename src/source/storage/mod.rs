@@ -5,11 +5,11 @@ pub(super) mod braces;
 pub(super) mod cache;
 #[cfg(any(feature = "cloud", feature = "text"))]
 pub(crate) mod hugging_face;
+pub(super) mod lister;
 pub(super) mod listing;
 pub(super) mod local;
 pub(super) mod location;
 pub(super) mod names;
-pub(super) mod places;
 pub(super) mod remote;
 pub(super) mod secrets;
 pub(super) mod sequential;

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::cache::ENTRY_PREFIX;
 use crate::error::{Error, error};
 
-/// `place` as a URL, unless it is local.
-pub(crate) fn as_url(place: &Path) -> Option<&str> {
+/// `location` as a URL, unless it is local.
+pub(crate) fn as_url(location: &Path) -> Option<&str> {
     let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    place.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
+    location.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }
 
 /// Which names a listing skips.
@@ -36,9 +36,9 @@ pub(in crate::source) fn is_log(name: &str) -> bool {
 }
 
 /// The folder before the first wildcard and the pattern from there on, if there is a wildcard.
-pub(crate) fn split_glob(place: &str) -> Option<(&str, &str)> {
-    let wildcard = place.find(['*', '?', '['])?;
-    Some(place.split_at(place[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
+pub(crate) fn split_glob(location: &str) -> Option<(&str, &str)> {
+    let wildcard = location.find(['*', '?', '['])?;
+    Some(location.split_at(location[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
 }
 
 /// The components of a relative path with `.` and `..` resolved, or None if it escapes its starting folder.

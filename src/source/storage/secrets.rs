@@ -6,8 +6,8 @@
 /// assert_eq!(sheaf::without_secrets("https://me:sesame@host/a.csv?signature=1"), "https://host/a.csv");
 /// assert_eq!(sheaf::without_secrets("s3://bucket/part-?.csv"), "s3://bucket/part-?.csv");
 /// ```
-pub fn without_secrets(place: &str) -> String {
-    let Some((scheme, rest)) = place.split_once("://") else { return place.to_owned() };
+pub fn without_secrets(location: &str) -> String {
+    let Some((scheme, rest)) = location.split_once("://") else { return location.to_owned() };
     let is_web = ["http", "https"].iter().any(|web| scheme.to_ascii_lowercase().ends_with(web));
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let is_port = |text: &str| text.parse::<u16>().is_ok() || text.ends_with(']');

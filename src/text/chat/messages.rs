@@ -74,13 +74,13 @@ impl Conversation {
     }
 
     /// The message at `at` with a probe character inserted in its text.
-    pub fn with_probe(&self, at: usize, place: ProbePosition) -> Option<Jinja> {
+    pub fn with_probe(&self, at: usize, position: ProbePosition) -> Option<Jinja> {
         let mut message = self.plain[at].clone();
         let content = message.get_mut("content")?;
         match if content.is_array() { content.pointer_mut("/0/text")? } else { content } {
             Value::String(text) => {
                 let start = text.len() - text.trim_start().len();
-                let within = match place {
+                let within = match position {
                     ProbePosition::Start | ProbePosition::End if text.trim().is_empty() => return None,
                     ProbePosition::Start => 0,
                     ProbePosition::Middle => text.trim().len() / 2,
@@ -96,13 +96,13 @@ impl Conversation {
 
     /// The messages without their tool calls, if any call is not also mentioned in its message's text.
     pub fn without_calls(&self) -> Option<Vec<Jinja>> {
-        let is_spelled = |message: &Map<String, Value>, call: &Value| {
+        let is_written_out = |message: &Map<String, Value>, call: &Value| {
             let name = call.get("function").unwrap_or(call)["name"].as_str();
             message.get("content").and_then(Value::as_str).zip(name).is_some_and(|(text, name)| text.contains(name))
         };
         let has_calls = |message: &Map<String, Value>| {
             let calls = message.get("tool_calls").and_then(Value::as_array);
-            calls.is_some_and(|calls| !calls.iter().all(|call| is_spelled(message, call)))
+            calls.is_some_and(|calls| !calls.iter().all(|call| is_written_out(message, call)))
         };
         let without = |mut message: Map<String, Value>| {
             message.shift_remove("tool_calls");

@@ -60,7 +60,7 @@ impl Turns<'_> {
     /// templates.
     fn late_text(&self, reply: usize, end_of_calls: usize) -> Result<Option<Range<usize>>> {
         let Some(result) = self.chat.last_result(reply) else { return Ok(None) };
-        let find = |place| self.find_change(reply, place, self.chat.messages.len(), false, self.whole);
+        let find = |position| self.find_change(reply, position, self.chat.messages.len(), false, self.whole);
         let Some(start) = find(ProbePosition::Start).filter(|&start| start >= end_of_calls) else { return Ok(None) };
         let end_of_text = find(ProbePosition::End).unwrap_or(start).max(start);
         let is_after_all = self.anchor(result).is_none_or(|anchor| anchor < start);
@@ -144,13 +144,13 @@ impl Turns<'_> {
     fn find_change(
         &self,
         message: usize,
-        place: ProbePosition,
+        position: ProbePosition,
         count: usize,
         is_prompted: bool,
         text: &str,
     ) -> Option<usize> {
         let mut messages = self.chat.messages[..count].to_vec();
-        messages[message] = self.chat.with_probe(message, place)?;
+        messages[message] = self.chat.with_probe(message, position)?;
         let with_probe = self.template.render(&messages, &self.chat.context, is_prompted).ok()?.text;
         (with_probe != text).then(|| common_prefix(text, &with_probe))
     }

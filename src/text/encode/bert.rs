@@ -50,16 +50,16 @@ impl Bert {
     /// tokens.
     pub fn normalize(&self, text: &str) -> Option<String> {
         let mut out = String::with_capacity(text.len());
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         let mut done = 0;
         for (at, token) in self.added_in(text) {
             self.append(&text[done..at], &mut out)?;
-            places.push((out.len(), token));
+            positions.push((out.len(), token));
             out.push_str(token);
             done = at + token.len();
         }
         self.append(&text[done..], &mut out)?;
-        let is_same = out == text || self.added_in(&out).eq(places);
+        let is_same = out == text || self.added_in(&out).eq(positions);
         is_same.then_some(out)
     }
 

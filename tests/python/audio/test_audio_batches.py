@@ -11,9 +11,9 @@ import pytest
 import sheaf
 import torch
 import transformers
+from audio_clips import by_soundfile, decibels, decoded, encoded, muxed, voice
 from model import assert_same_batches
 from servers import Traffic, Web, serving
-from sounds import by_soundfile, decibels, decoded, encoded, muxed, voice
 
 ROWS = 18
 SECONDS = [0.1 + 0.03 * (7 * row % ROWS) for row in range(ROWS)]
@@ -233,7 +233,7 @@ def test_a_segment_of_a_long_recording_is_read_by_range(tmp_path, monkeypatch, r
         (batch,) = sheaf.Loader(sheaf.Dataset(tmp_path / "a.parquet", cache=tmp_path / "cache"), 2, decode={"x": audio})
     for wave, start in zip(batch["x"], (41.5, 13.0), strict=True):
         assert decibels(wave, expected[round(start * rate) :][: rate // 4]) < -90
-    # Only a pass over its frames tells where the seconds of a varying bitrate lie.
+    # Only a pass over its frames tells where the seconds of a varying bitrate are.
     assert sum(traffic.sizes) < len(content) * (1.2 if name == "varying.mp3" else 0.25)
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from audio_clips import batch_of, by_soundfile, decoded, encoded, muxed, voice
 from programs import capped
-from sounds import batch_of, by_soundfile, decoded, encoded, muxed, voice
 
 WAVE = voice(0.6)
 WAV, FLAC, MP3, OGG = (encoded(WAVE, format=format) for format in ["WAV", "FLAC", "MP3", "OGG"])
@@ -103,7 +103,7 @@ def test_garbled_bytes_never_pass_the_budget_or_stop_the_process(content):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
-def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
+def test_huge_claims_are_rejected_under_a_memory_cap(tmp_path):
     pq.write_table(
         pa.table({"x": [DAYS, CHANNELS, flac_claiming(2**28), flac_claiming(2**30)]}), tmp_path / "a.parquet"
     )

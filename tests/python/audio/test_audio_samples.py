@@ -8,7 +8,7 @@ import pytest
 import sheaf
 import soxr
 import transformers
-from sounds import batch_of, by_ffmpeg, by_soundfile, decibels, decoded, encoded, muxed, voice
+from audio_clips import batch_of, by_ffmpeg, by_soundfile, decibels, decoded, encoded, muxed, voice
 
 ID3V2 = b"ID3\x04\x00\x00\x00\x00\x01\x00" + bytes(128)
 ID3V1 = b"TAG" + bytes(125)
@@ -118,7 +118,7 @@ def test_what_ffmpeg_encodes_comes_back_with_no_delay(container, codec, rate, op
     wave = voice(1.2, rate, 2)
     content = muxed(wave, rate, container, codec, **options)
     (whole,) = decoded([content], rate, mono=False)
-    # Matroska and fragments do not tell the encoder's padding from sound.
+    # Matroska and fragments do not tell the encoder's padding from audio.
     assert 0 <= whole.shape[1] - len(wave) <= (1024 if options or container in ("webm", "matroska") else 0)
     assert decibels(whole[:, : len(wave)], wave.T) < -15
     assert decibels(whole[:, : len(wave)], by_ffmpeg(content)[:, : len(wave)]) < -40
@@ -253,6 +253,6 @@ def test_a_clip_shorter_than_a_frame_has_no_real_frame():
         ({"features": "kaldi", "seconds": 0.01}, "too short for one frame"),
     ],
 )
-def test_options_that_fit_no_clip_are_refused_at_once(options, message):
+def test_options_that_fit_no_clip_are_rejected_at_once(options, message):
     with pytest.raises(sheaf.SheafError, match=message):
         sheaf.Audio(**{"rate": 16_000} | options)

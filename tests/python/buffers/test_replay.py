@@ -228,7 +228,7 @@ def test_masked_environments_are_not_checked():
         ({"specs": {"x": 3}}, TypeError, "'x'.*Spec"),
     ],
 )
-def test_bad_options_are_refused(options, error, words):
+def test_bad_options_are_rejected(options, error, words):
     with pytest.raises(error, match=words) as raised:
         ReplayBuffer(**{"specs": SPECS, "capacity": 4} | options)
     assert isinstance(raised.value, sheaf.SheafError)
@@ -255,7 +255,7 @@ def test_bad_options_are_refused(options, error, words):
         (lambda _: NStep(3, 1.5), "gamma"),
     ],
 )
-def test_bad_calls_are_refused(call, words):
+def test_bad_calls_are_rejected(call, words):
     with pytest.raises(sheaf.SheafError, match=words):
         call(filled(4))
 
@@ -273,7 +273,7 @@ def test_windows_give_what_the_loader_gives():
             assert_same({key: batch[key] for key in expected}, sheaf.getitem(expected, rows))
 
 
-def test_stacked_frames_of_the_last_step_lie_around_that_step():
+def test_stacked_frames_of_the_last_step_are_around_that_step():
     windows = Windows({"id": [-1, 0], "obs": [-1, 0]})
     batch, info = filled(9).sample(30, windows=windows, n_step=NStep(3, 1, last="obs"))
     assert (batch["id"][:, 1] == info.index).all()

@@ -113,7 +113,7 @@ def recorded_episodes(folder):
 
 
 @pytest.mark.parametrize("save", [two_environments, recorded_episodes])
-def test_extending_from_a_save_that_needs_its_history_is_refused(tmp_path, save):
+def test_extending_from_a_save_that_needs_its_history_is_rejected(tmp_path, save):
     save(tmp_path)
     replay = ReplayBuffer({"id": Spec((), "int64")}, 99)
     with pytest.raises(sheaf.SheafError, match=r"load\(path, capacity="):

@@ -142,6 +142,6 @@ def test_frames_take_about_half_the_memory():
         (["next_obs"], "dict"),
     ],
 )
-def test_a_bad_pair_is_refused(next_of, words):
+def test_a_bad_pair_is_rejected(next_of, words):
     with pytest.raises(sheaf.SheafError, match=words):
         ReplayBuffer(SPECS, 9, next_of=next_of)

@@ -43,7 +43,7 @@ def test_a_loaded_buffer_draws_what_the_saved_one_would_have(tmp_path):
     assert_same(future(loaded), future(replay))
 
 
-def test_the_kept_save_of_version_1_loads():
+def test_the_stored_save_of_version_1_loads():
     assert_same(future(ReplayBuffer.load(SAVED_V1)), future(example()))
 
 
@@ -58,7 +58,7 @@ def example_of_version_2():
     return replay
 
 
-def test_the_kept_save_of_version_2_loads():
+def test_the_stored_save_of_version_2_loads():
     def draw(replay):
         batch, info = replay.sample(50, windows=Windows({"next": range(-3, 3)}), n_step=NStep(3, 0.5))
         return batch, info.index
@@ -141,7 +141,7 @@ def test_damage_is_noticed(tmp_path, file):
             ReplayBuffer.load(tmp_path)
 
 
-def test_what_is_no_save_of_this_version_is_refused(tmp_path):
+def test_what_is_no_save_of_this_version_is_rejected(tmp_path):
     with pytest.raises(sheaf.errors.SheafFileNotFoundError, match=r"steps\.parquet"):
         ReplayBuffer.load(tmp_path)
     shutil.copytree(SAVED_V1, tmp_path, dirs_exist_ok=True)

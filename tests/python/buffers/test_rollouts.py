@@ -67,7 +67,7 @@ def test_minibatches_give_each_row_once_in_a_fresh_order(rollout):
         ({"a": np.ones(3), "b": np.ones(4)}, (1,), r"'b'.*\[3\]"),
     ],
 )
-def test_minibatches_refuse_what_has_no_rows(arrays, arguments, words):
+def test_minibatches_reject_what_has_no_rows(arrays, arguments, words):
     with pytest.raises(sheaf.errors.SheafValueError, match=words):
         Buffer(arrays).minibatches(*arguments)
 

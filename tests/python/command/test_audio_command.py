@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from audio_clips import encoded, voice
 from paths import ROOT
 from programs import output_of
-from sounds import encoded, voice
 
 SPEECH = ROOT / "data/speech"
 
@@ -75,5 +75,5 @@ def test_the_example_fine_tunes_a_tiny_whisper(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/whisper.py"), run_name="__main__")
     said, heard, losses = capsys.readouterr().out.splitlines()[-3:]
     assert said.removeprefix("said") == heard.removeprefix("heard")
-    # The words alone, with no sound, would leave about 0.5.
+    # The words alone, with no audio, would leave about 0.5.
     assert float(re.findall(r"[\d.]+", losses)[0]) < 0.2

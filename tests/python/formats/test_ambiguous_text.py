@@ -1,4 +1,4 @@
-"""Text that may not be what its user thinks is refused, and the option that the error names reads it."""
+"""Text that may not be what its user thinks is rejected, and the option that the error names reads it."""
 
 import gzip
 import json
@@ -35,7 +35,7 @@ def only_warning(source, **options):
     return str(warning.message)
 
 
-def refusal(source, **options):
+def rejection(source, **options):
     with pytest.raises(sheaf.SheafError) as caught:
         sheaf.Dataset(source, **options)[:]
     return str(caught.value)
@@ -43,7 +43,7 @@ def refusal(source, **options):
 
 def suggested(source, **options):
     """Each format that the error names."""
-    return re.findall("format='(.*?)'", refusal(source, **options))
+    return re.findall("format='(.*?)'", rejection(source, **options))
 
 
 def lines(*rows):
@@ -110,7 +110,7 @@ ROWS = "".join(f"{step},{step + 0.5},{step + 100}\n" for step in range(30))
 @pytest.mark.parametrize("under", ["s,degC,kPa\n", "clock,mean,max\n", ",[K],\n", "int,float,int\ns,K,Pa\n"])
 def test_rows_of_text_under_the_header(under):
     path = write("a.csv", f"time,heat,pressure\n{under}{ROWS}")
-    assert "line 2" in refusal(path, columns=["time"])
+    assert "line 2" in rejection(path, columns=["time"])
     without, as_data = suggested(path)
     assert len(sheaf.Dataset(path, format=as_data)) == 30 + under.count("\n")
     clean = read(write("b.csv", f"time,heat,pressure\n{ROWS}"))
@@ -120,7 +120,7 @@ def test_rows_of_text_under_the_header(under):
 @pytest.mark.parametrize("cell", ["12 kg", "1O", "it's 5%+", "tbd", "2024-01-01"])
 def test_a_cell_that_turns_numbers_into_text(cell):
     path = write("a.csv", f"time,heat,pressure\n{ROWS}30,{cell},7\n{ROWS}")
-    assert f"column 'heat': line 32: expected numbers, found '{cell}'" in refusal(path)
+    assert f"column 'heat': line 32: expected numbers, found '{cell}'" in rejection(path)
     assert read(path, format=suggested(path)[0])["heat"][29:32] == [29.5, None, 0.5]
     assert len(sheaf.Dataset(path).drop("heat")[:]["time"]) == 61
     assert len(read(path, columns=["time"])["time"]) == 61
@@ -154,7 +154,7 @@ def test_numbers_as_spreadsheets_show_them(cell, number):
 def test_percent_and_mixed_currencies_are_ambiguous():
     path = write("a.csv", 'share,price,point\n5%,$1,"(1,5)"\n0.7 %,€2,"(2,25)"\n')
     assert [read(path, format=it, columns=["share"])["share"] for it in suggested(path)] == [[0.05, 0.007], [5, 0.7]]
-    assert "line 3: '€2' has another currency" in refusal(path, columns=["price"])
+    assert "line 3: '€2' has another currency" in rejection(path, columns=["price"])
     assert read(path, columns=["point"]) == {"point": ["(1,5)", "(2,25)"]}
 
 
@@ -174,7 +174,7 @@ def test_codes_that_are_mostly_digits_are_text(code):
 def test_a_closing_total_row(key, last):
     rows = "".join(f"{key.format(number)},{number}\n" for number in range(1, 21))
     path = write("a.csv", f"key,sales\n{rows}\n{last}\n,\n")
-    assert "row 20: this row holds the total" in refusal(path)
+    assert "row 20: this row holds the total" in rejection(path)
     without, as_data = suggested(path)
     assert read(path, format=without)["sales"] == list(range(1, 21))
     assert read(path, format=as_data, columns=["sales"])["sales"][20] == 210
@@ -190,7 +190,7 @@ def test_the_last_rows_of_a_long_file_are_skipped():
     assert read(path, format="csv:skip_last=13", columns=["x"]) == {"x": list(range(10))}
 
 
-def test_ordinary_tables_are_not_refused():
+def test_ordinary_tables_are_not_rejected():
     draw = random.Random(0)
     for rows in [*range(1, 40)] * 5:
         cells = [[draw.choice(["ant", "bee"]), draw.randrange(2), draw.randrange(-3, 9), row] for row in range(rows)]
@@ -202,7 +202,7 @@ def test_ordinary_tables_are_not_refused():
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])
 def test_quotes_that_swallow_rows(separator):
     path = write("a.csv", 'text,label\n"Well no,0\nfine,1\nand that is all.",1\nlast,0\n'.replace(",", separator))
-    assert "line 2: a quote joins" in refusal(path)
+    assert "line 2: a quote joins" in rejection(path)
     assert [len(sheaf.Dataset(path, format=it)) for it in suggested(path)] == [4, 2]
     assert len(sheaf.Dataset(write("b.csv", 'text,label\n"Well,\nno",0\nfine,1\n'))) == 2
 
@@ -275,7 +275,7 @@ def test_records_under_a_key():
     assert suggested(pages, format="json:records=rows") == ["json:records=hits"]
     many = write("c.json", json.dumps({"data": [{"x": n, "pad": "p" * 1000} for n in range(3000)]}))
     assert read(many)["x"] == list(range(3000))
-    assert "line 4" in refusal(write("d.json", '{"data": [\n{"x": 1},\n\n{"x": 1, "x": 2}]}'))
+    assert "line 4" in rejection(write("d.json", '{"data": [\n{"x": 1},\n\n{"x": 1, "x": 2}]}'))
 
 
 @pytest.mark.parametrize(("name", "text"), [("csv", "text\n{}\n"), ("json", '{{"text": "{}"}}\n'), ("text", "{}\n")])
@@ -284,7 +284,7 @@ def test_encodings(name, text):
     assert read(latin, format=suggested(latin, format=name)[0]) == {"text": ["café crème"]}
     japanese = write("b", text.format("日本語").encode("shift_jis"))
     assert read(japanese, format=f"{name}:encoding=shift_jis") == {"text": ["日本語"]}
-    assert "is not EUC-JP" in refusal(japanese, format=f"{name}:encoding=euc_jp")
+    assert "is not EUC-JP" in rejection(japanese, format=f"{name}:encoding=euc_jp")
     for unmarked in ["utf-16-le", "utf-16-be"]:
         assert read(write("c", text.format("café").encode(unmarked)), format=name) == {"text": ["café"]}
 
@@ -296,7 +296,7 @@ def test_one_object_that_is_a_row():
 
 
 @pytest.mark.parametrize("other", [[{"type": "text", "text": "é"}], {"a": [1, None]}, 7])
-def test_a_field_of_several_kinds_is_refused_until_it_is_declared(other):
+def test_a_field_of_several_kinds_is_rejected_until_it_is_declared(other):
     rows = ({"answer": it, "messages": [{"role": "user", "content": it}]} for it in ["Hi", other, None])
     path = write("a.jsonl", lines(*rows))
     for column in ("answer", "messages.content"):

@@ -132,7 +132,7 @@ def test_an_empty_file_is_named(tmp_path, name):
 
 
 @pytest.mark.parametrize("writer", [*WRITERS, pq.ParquetWriter])
-def test_a_file_that_is_cut_short_is_named(tmp_path, writer):
+def test_a_file_that_is_truncated_is_named(tmp_path, writer):
     table = pa.table({"x": np.arange(1000)})
     with writer(tmp_path / "whole", table.schema) as file:
         file.write_table(table)
@@ -159,7 +159,7 @@ def test_damage_in_a_later_row_group_is_named_when_it_is_read(tmp_path):
 @pytest.mark.parametrize("compression", [None, "zstd"])
 def test_a_mutated_file_gives_valid_rows_or_an_error_that_names_it(tmp_path, writer, compression):
     whole = save(tmp_path / "whole.arrow", every_layout(), writer, compression=compression).read_bytes()
-    draw, refused = random.Random(0), 0
+    draw, rejected = random.Random(0), 0
     for _ in range(400):
         mutated = bytearray(whole)
         mutated[draw.randrange(len(whole))] = draw.choice([0, 1, 0x7F, 0xFF, draw.randrange(256)])
@@ -170,8 +170,8 @@ def test_a_mutated_file_gives_valid_rows_or_an_error_that_names_it(tmp_path, wri
         except (sheaf.SheafError, pa.ArrowException, OSError) as error:
             # A damaged name or extension type may be found out only on its way to pyarrow.
             assert re.search(r"mutated\.arrow|serialized|not allowed in name", str(error))
-            refused += 1
-    assert refused > 40
+            rejected += 1
+    assert rejected > 40
 
 
 def long_stream(batches):
@@ -202,13 +202,13 @@ def test_a_stream_that_fails_is_an_error():
         sheaf.Dataset(pa.RecordBatchReader.from_batches(next(long_stream(1)).schema, failing()))
 
 
-def test_an_invalid_array_is_refused():
+def test_an_invalid_array_is_rejected():
     offsets, text = pa.py_buffer(np.array([0, 2], np.int32)), pa.py_buffer(b"\xff\xfe")
     with pytest.raises(sheaf.SheafError, match=r"'x'.*not valid"):
         sheaf.Dataset(pa.table({"x": pa.Array.from_buffers(pa.string(), 1, [None, offsets, text])}))
 
 
-def test_large_text_is_kept_in_the_cache_until_it_changes(tmp_path):
+def test_large_text_is_cached_until_it_changes(tmp_path):
     def write(name, first):
         lines = (json.dumps({"n": first + row, "text": "x" * 200_000}) for row in range(85))
         (tmp_path / name).write_text("\n".join(lines))

@@ -259,10 +259,10 @@ def test_a_bad_annotation_spoils_only_its_column(contents, column, cause):
     assert rows("a.json", "coco:masks", columns=["objects.area"])[0] == {"objects": []}
 
 
-def test_ids_that_do_not_match_are_refused():
-    with pytest.raises(sheaf.SheafError, match="image_id \"7\", which 'images' does not list") as refusal:
+def test_ids_that_do_not_match_are_rejected():
+    with pytest.raises(sheaf.SheafError, match="image_id \"7\", which 'images' does not list") as rejection:
         rows(save(one_object(image_id="7")))
-    assert [row["objects"] for row in rows("a.json", re.search("format='(.*)'", str(refusal.value))[1])] == [[], []]
+    assert [row["objects"] for row in rows("a.json", re.search("format='(.*)'", str(rejection.value))[1])] == [[], []]
     with pytest.raises(sheaf.SheafError, match="row 1: two images have the id 3"):
         rows(save(one_object({"id": 3})))
     for other in [[{"image_id": 1}], {"data": []}]:
@@ -285,8 +285,8 @@ def test_cut_and_changed_files_give_rows_or_an_error():
             pa.table(sheaf.Dataset("a.json", format="coco:masks,polygons")).validate(full=True)
             outcomes.add("read")
         except sheaf.SheafError as error:
-            outcomes.add(type(error) is not sheaf.errors.SheafBugError and "refused")
-    assert outcomes == {"read", "refused"}
+            outcomes.add(type(error) is not sheaf.errors.SheafBugError and "rejected")
+    assert outcomes == {"read", "rejected"}
 
 
 def test_a_file_name_may_have_backslashes(tmp_path):
@@ -298,7 +298,7 @@ def test_a_file_name_may_have_backslashes(tmp_path):
     assert (batch["image"] == 7).all()
 
 
-def test_boxes_that_were_drawn_on_an_image_of_another_size_are_refused():
+def test_boxes_that_were_drawn_on_an_image_of_another_size_are_rejected():
     exif = PIL.Image.Exif()
     exif[274] = 6
     PIL.Image.new("RGB", (60, 40)).save("a.png", exif=exif)

@@ -1,4 +1,4 @@
-"""CSV that can be read in two ways is read rightly, or refused with an option that works when it is pasted in."""
+"""CSV that can be read in two ways is read rightly, or rejected with an option that works when it is pasted in."""
 
 import csv
 import datetime as dt
@@ -23,18 +23,18 @@ def dates(start, count, step):
     return list(pd.date_range(start, periods=count, freq=step).date)
 
 
-def write_dates(days, spelling):
-    return write("day\n" + "".join(f"{day:{spelling}}\n" for day in days))
+def write_dates(days, pattern):
+    return write("day\n" + "".join(f"{day:{pattern}}\n" for day in days))
 
 
-@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d", "%d-%m-%y", "%d.%m.%y", "%m/%d/%y"])
+@pytest.mark.parametrize("pattern", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d", "%d-%m-%y", "%d.%m.%y", "%m/%d/%y"])
 @pytest.mark.parametrize("days", [dates("2023", 365, "D"), dates("1998", 900, "W")], ids=["days", "weeks"])
-def test_a_year_of_two_digits_is_found_at_either_end(days, spelling):
-    assert read(write_dates(days, spelling)) == {"day": days}
+def test_a_year_of_two_digits_is_found_at_either_end(days, pattern):
+    assert read(write_dates(days, pattern)) == {"day": days}
 
 
 @pytest.mark.parametrize("days", [dates("2024-01-15", 3, "D"), dates("2021", 30, "MS"), dates("2021", 30, "ME")])
-def test_a_few_dates_whose_year_may_be_first_are_refused(days):
+def test_a_few_dates_whose_year_may_be_first_are_rejected(days):
     path = write_dates(days, "%y/%m/%d")
     year_first, day_first = suggested(path)
     assert read(path, format=year_first) == {"day": days}

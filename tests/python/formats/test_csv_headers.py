@@ -73,7 +73,7 @@ def test_numbers_that_name_columns_are_a_header(text):
 
 
 @pytest.mark.parametrize("text", ["0\n1\n0\n", "0.1,0.5,0.9\n4,5,6\n5,6,8\n", "gene,9,3,7\n1,2,3,4\n2,3,4,5\n"])
-def test_a_first_row_that_could_be_either_is_refused(text):
+def test_a_first_row_that_could_be_either_is_rejected(text):
     as_data, as_header = suggested(write(text))
     assert [len(sheaf.Dataset("a.csv", format=it)) for it in (as_data, as_header)] == [3, 2]
 

@@ -185,7 +185,7 @@ def test_integers_with_nulls_stay_integers(column):
     assert pa.table(sheaf.Dataset({"id": column})).to_pydict() == {"id": [2**53 + 1, None]}
 
 
-def test_an_integer_that_a_float_would_round_is_refused():
+def test_an_integer_that_a_float_would_round_is_rejected():
     for join in [sheaf.Dataset, sheaf.collate]:
         with pytest.raises(sheaf.SheafError, match=rf"'id', row 1: .*round the integer {2**53 + 1}"):
             join([{"id": 0.5}, {"id": 2**53 + 1}])

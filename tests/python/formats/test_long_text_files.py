@@ -145,7 +145,7 @@ def test_regular_json_is_read_as_any_other(tmp_path):
 @pytest.mark.parametrize(
     "value", ["01", "1.", ".5", "-", "1e", "1e+", "+1", "tru", "nul", "[1,]", "[1 2]", '"\\x"', '"\\u12"', '"\t"', "1,"]
 )
-def test_a_malformed_value_among_regular_rows_is_refused(tmp_path, value):
+def test_a_malformed_value_among_regular_rows_is_rejected(tmp_path, value):
     usual = {"[": "[1]", '"': '"a"', "t": "true"}.get(value[0], "1.5")
     (tmp_path / "a.jsonl").write_text("".join(f'{{"x":{each}}}\n' for each in [usual, usual, value, usual]))
     with pytest.raises(sheaf.SheafError, match="line 3 is truncated or is not valid JSON"):

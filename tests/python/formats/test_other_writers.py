@@ -161,7 +161,7 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 try:
     print(sum(len(batch["x"]) for batch in sheaf.Loader("a.parquet", 100, shuffle=True, threads=2)))
 except (MemoryError, sheaf.SheafError):
-    print("refused")
+    print("rejected")
 """
 
 
@@ -172,7 +172,7 @@ def test_a_dictionary_that_expands_past_a_cap_on_memory_is_an_exception(store_sc
     write({"x": pa.chunked_array([text] * 10)}, store_schema=store_schema)
     child = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True, timeout=120)
     assert child.returncode == 0, child.stderr[:500]
-    assert child.stdout.strip() in ("refused", "100000")
+    assert child.stdout.strip() in ("rejected", "100000")
 
 
 @pytest.mark.parametrize(("converted", "logical"), [(0, 4), (4, 1), (4, 4)])

@@ -96,7 +96,7 @@ def test_bad_bytes_name_their_own_line(tmp_path, format):
         read(tmp_path / "a.txt", format)
 
 
-def test_refusals_name_the_format_to_pass(tmp_path):
+def test_rejections_name_the_format_to_pass(tmp_path):
     (tmp_path / "a.txt").write_text("one\n")
     for source in (tmp_path, tmp_path / "a.txt"):
         with pytest.raises(sheaf.SheafError, match=r"pass format=.*'text'"):

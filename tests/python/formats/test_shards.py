@@ -153,7 +153,7 @@ def test_clips_are_decoded():
     np.testing.assert_array_equal(batch["mp4"], expected["mp4"])
 
 
-def test_sounds_are_decoded():
+def test_audio_clips_are_decoded():
     samples = np.linspace(-0.5, 0.5, 900)
     soundfile.write(file := io.BytesIO(), samples, 8000, format="FLAC")
     (batch,) = sheaf.Loader(shard({"a.flac": file.getvalue()}), 1, decode={"flac": sheaf.Audio(8000)})
@@ -228,7 +228,7 @@ def test_other_damage_to_a_shard():
 
 
 @pytest.mark.parametrize("between", [[], [("c.jpg", b"")]])
-def test_a_repeated_member_is_refused(between):
+def test_a_repeated_member_is_rejected(between):
     with pytest.raises(sheaf.SheafError, match=r"0\.tar, column 'jpg', row 1: the key 'b' has two members"):
         sheaf.Dataset(shard([("a.jpg", b""), ("b.jpg", b"1"), *between, ("b.JPG", b"2")]))
 
@@ -236,7 +236,7 @@ def test_a_repeated_member_is_refused(between):
 @pytest.mark.parametrize("name", ["0.tar", "0.tgz"])
 @pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE])
 @pytest.mark.parametrize("size", [1 << 30, 1 << 40, (1 << 64) - 1])
-def test_a_huge_claim_is_refused(name, kind, size):
+def test_a_huge_claim_is_rejected(name, kind, size):
     header = tarfile.TarInfo("a.txt")
     header.type, header.size = kind, size
     with pytest.raises(sheaf.SheafError, match=r"truncated|over the limit"):
@@ -260,10 +260,10 @@ def test_a_bad_member_spoils_only_its_column(suffix, good, bad, cause):
     shard({f"a.{suffix}": good, f"b.{suffix}": bad, "b.bin": b"1"})
     with pytest.raises(
         sheaf.SheafError, match=rf"0\.tar, column '{suffix}', row 1: at the key 'b'.*{cause}"
-    ) as refusal:
+    ) as rejection:
         next(iter(sheaf.Loader("0.tar", 1)))
     assert rows("0.tar", columns=["bin"]) == [{"bin": None}, {"bin": b"1"}]
-    spec = eval(re.search("spec=(.*)", str(refusal.value))[1])
+    spec = eval(re.search("spec=(.*)", str(rejection.value))[1])
     assert rows("0.tar", spec=spec)[1][suffix] in (bad, bad.decode("latin1"))
 
 
@@ -292,8 +292,8 @@ def test_changed_bytes_give_rows_or_an_error():
             table.validate(full=True)
             outcomes.add(len(table) == len(data))
         except sheaf.SheafError as error:
-            outcomes.add(type(error) is not sheaf.errors.SheafBugError and "refused")
-    assert outcomes == {True, "refused"}
+            outcomes.add(type(error) is not sheaf.errors.SheafBugError and "rejected")
+    assert outcomes == {True, "rejected"}
 
 
 @pytest.fixture
@@ -345,7 +345,7 @@ def test_large_remote_members_are_skipped_on_opening(monkeypatch):
 @pytest.mark.parametrize(
     ("start", "end", "where"), [(10_000, None, "00001.bin"), (7680, 7680 * 20, "00000.json"), (0, None, "")]
 )
-def test_the_zeros_of_an_unfinished_download_are_refused(start, end, where):
+def test_the_zeros_of_an_unfinished_download_are_rejected(start, end, where):
     contents = bytearray(tar_of(numbered(0, 30, 5000)))
     contents[start:end] = bytes(len(contents[start:end]))
     with pytest.raises(sheaf.SheafError, match=rf"0\.tar.*{where}.*zeros in place of members"):

@@ -105,13 +105,13 @@ def test_a_column_is_typed_from_all_its_cells(read, cells, values):
         ("x\n1,5\n2,5\n", "separator=;", [1.5, 2.5]),
     ],
 )
-def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, option, values):
+def test_what_is_ambiguous_names_the_option_that_resolves_it(read, text, option, values):
     with pytest.raises(sheaf.SheafError, match=rf"data\.csv.*line \d.*'csv:{option}'"):
         read(text)
     assert read(text, format=f"csv:{option}").columns[-1].to_pylist() == values
 
 
-def test_other_columns_and_files_settle_what_is_ambiguous(read, tmp_path):
+def test_other_columns_and_files_resolve_what_is_ambiguous(read, tmp_path):
     assert read("a;b\n0,5;1.234\n").to_pylist() == [{"a": 0.5, "b": 1234}]
     (tmp_path / "data.csv").write_text("id,day\n12,01/02/2024\n")
     assert pa.table(sheaf.Dataset(tmp_path, columns=["id"])).to_pydict() == {"id": [12]}
@@ -247,7 +247,7 @@ def test_a_column_that_cannot_be_typed_can_be_left_out(read):
 @pytest.mark.filterwarnings("ignore::sheaf.SheafWarning")
 @pytest.mark.parametrize(("name", "whole"), [("data.json", LINES), ("data.csv", GERMAN)])
 def test_mutated_text_gives_rows_or_an_error_that_names_it(read, name, whole):
-    draw, refused = random.Random(0), 0
+    draw, rejected = random.Random(0), 0
     for _ in range(400):
         at = draw.randrange(len(whole))
         try:
@@ -256,5 +256,5 @@ def test_mutated_text_gives_rows_or_an_error_that_names_it(read, name, whole):
             )
         except sheaf.SheafError as error:
             assert name in str(error) and "the data is damaged" not in str(error)
-            refused += 1
-    assert refused > 40
+            rejected += 1
+    assert rejected > 40

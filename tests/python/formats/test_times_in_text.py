@@ -47,26 +47,26 @@ def test_local_midnights_keep_their_day_across_a_change_of_the_clocks(source, zo
     assert data.split_time("2023-04-10")[0][0]["x"].tolist() == frame.x[frame.t < "2023-04-10"].tolist()
 
 
-def test_times_with_and_without_a_zone_are_refused():
+def test_times_with_and_without_a_zone_are_rejected():
     zoned = dt.datetime(2024, 1, 1, 8, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo"))
     assert read({"t": [None, zoned]}) == {"t": [None, zoned]}
     with pytest.raises(SheafError, match=r"'t', row 2: .*zone"):
         read({"t": [zoned, None, zoned.replace(tzinfo=None)]})
 
 
-SPELLINGS = ["%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%d %H:%M", "%Y-%-m-%-d"]
+PATTERNS = ["%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%d %H:%M", "%Y-%-m-%-d"]
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_dates_in_parquet_text_are_read_as_those_of_csv(spelling):
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_dates_in_parquet_text_are_read_as_those_of_csv(pattern):
     days = [dt.date(2023, 12, 30), dt.date(2024, 1, 2), dt.date(2023, 12, 31)]
-    pq.write_table(pa.table({"day": [day.strftime(spelling) for day in days], "x": [1, 3, 2]}), "a.parquet")
+    pq.write_table(pa.table({"day": [day.strftime(pattern) for day in days], "x": [1, 3, 2]}), "a.parquet")
     assert Dataset("a.parquet", order_by="day", every="1d")[0]["x"].tolist() == [1, 2, 0, 3]
     assert read("a.parquet", where="day < '2024-01'")["x"] == [1, 2]
     assert read("a.parquet", where="day >= '2023-12-31T00:00:00'")["x"] == [3, 2]
 
 
-def test_where_takes_a_month_beside_dates_and_refuses_a_day_that_could_be_a_month():
+def test_where_takes_a_month_beside_dates_and_rejects_a_day_that_could_be_a_month():
     days = [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]
     assert read({"day": days}, where="day >= '2024-02'") == read({"day": days}, where="day > '31/01/2024'")
     assert read({"day": days}, where="day >= 'Feb-24'") == {"day": days[1:]}
@@ -74,24 +74,22 @@ def test_where_takes_a_month_beside_dates_and_refuses_a_day_that_could_be_a_mont
         read({"day": ["01/02/2024"]}, where="day > '2024-01-15'")
 
 
-def test_row_groups_are_skipped_only_where_no_spelling_could_meet_the_condition():
+def test_row_groups_are_skipped_only_where_no_date_format_could_meet_the_condition():
     draw = random.Random(0)
     days = [dt.date(2023, 6, 1) + dt.timedelta(draw.randrange(500)) for _ in range(600)]
-    spellings = ["%Y-%m-%d"] * 6 + ["%Y-%-m-%-d", "%Y Q4", "%Y-%m", "%Y-%m-%dT23:00-05:00", "%Y-%m-%d?"]
-    table = pa.table({"t": sorted(day.strftime(draw.choice(spellings)) for day in days), "row": range(600)})
+    patterns = ["%Y-%m-%d"] * 6 + ["%Y-%-m-%-d", "%Y Q4", "%Y-%m", "%Y-%m-%dT23:00-05:00", "%Y-%m-%d?"]
+    table = pa.table({"t": sorted(day.strftime(draw.choice(patterns)) for day in days), "row": range(600)})
     pq.write_table(table, "a.parquet", row_group_size=3)
     for day in days[:20]:
         for where in [f"t < '{day}'", f"t >= '{day}T01:00Z'", f"t > '{day:%b %Y}'"]:
             assert read("a.parquet", where=where) == read(table, where=where)
 
 
-@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%y", "%b-%y", "%Y-%-m-%-d", "%d %B %Y"])
-def test_text_is_ordered_by_time_as_its_whole_column_shows(spelling):
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%y", "%b-%y", "%Y-%-m-%-d", "%d %B %Y"])
+def test_text_is_ordered_by_time_as_its_whole_column_shows(pattern):
     days = [dt.date(2023, 1, 5) + dt.timedelta(31 * n) for n in range(24)]
     rows = random.Random(0).sample(range(24), 24)
-    pq.write_table(
-        pa.table({"t": [days[n].strftime(spelling) for n in rows], "x": rows}), "a.parquet", row_group_size=1
-    )
+    pq.write_table(pa.table({"t": [days[n].strftime(pattern) for n in rows], "x": rows}), "a.parquet", row_group_size=1)
     assert read("a.parquet", order_by="t")["x"] == [list(range(24))]
     assert sorted(read("a.parquet", where="t < '2024-01-01'")["x"]) == list(range(12))
 

@@ -141,7 +141,7 @@ def test_a_remote_file_is_read_by_range(monkeypatch):
     ],
     ids=lambda value: "index" if isinstance(value, bytes) else None,
 )
-def test_a_file_that_does_not_fit_is_refused_on_opening(file, size, index, format, row, words):
+def test_a_file_that_does_not_fit_is_rejected_on_opening(file, size, index, format, row, words):
     file.write_bytes(file.read_bytes()[:size])
     if index:
         file.with_suffix(".idx").write_bytes(index)
@@ -151,7 +151,7 @@ def test_a_file_that_does_not_fit_is_refused_on_opening(file, size, index, forma
 
 
 @pytest.mark.parametrize("options", ["float32,block=4", "uint16,block=0", "uint16,block=4,end=0", "uint16,blocks=4"])
-def test_a_bad_format_is_refused(file, options):
+def test_a_bad_format_is_rejected(file, options):
     with pytest.raises(ValueError, match=r"integers|block"):
         sheaf.Dataset(file, format=f"tokens:{options}")
 
@@ -192,7 +192,7 @@ def test_a_mix_by_values_needs_a_list_that_has_some():
 
 
 @pytest.mark.parametrize("cached", [False, True])
-def test_a_state_is_refused_after_the_index_moved_a_boundary(tmp_path, file, cached):
+def test_a_state_is_rejected_after_the_index_moved_a_boundary(tmp_path, file, cached):
     def loader(lengths):
         file.with_suffix(".idx").write_bytes(index_of(lengths, range(len(lengths) + 1)))
         return sheaf.Loader(sheaf.Dataset(file, cache=tmp_path / "cache" if cached else None), 1)

@@ -180,7 +180,7 @@ def test_collate_in_a_data_loader(workers):
     ]
 
 
-def test_stack_cuts_fractions_but_refuses_what_does_not_fit():
+def test_stack_cuts_fractions_but_rejects_what_does_not_fit():
     assert sheaf.stack([torch.tensor([-0.5, 255.9])], "uint8", to="torch").tolist() == [[0, 255]]
     for value in [256.0, np.nan]:
         with pytest.raises(ValueError, match="column 'x', row 1: expected a value that fits uint8"):

@@ -42,7 +42,7 @@ def test_other_byte_orders_and_coarse_times_keep_their_values(dtype, native):
 @pytest.mark.parametrize(
     "x", [np.array(["a"]), np.array([1j]), np.array([None]), np.ma.array([1], mask=True), [10**30]]
 )
-def test_what_is_no_array_of_numbers_is_refused(x):
+def test_what_is_no_array_of_numbers_is_rejected(x):
     with pytest.raises(sheaf.SheafError):
         sheaf.getitem(x, 0)
 
@@ -79,7 +79,7 @@ def test_arrow_gets_a_column_of_tensors():
 
 
 @pytest.mark.parametrize(("to", "device"), [("tf", None), ("numpy", "cuda"), ("torch", "abacus"), ("jax", "abacus")])
-def test_an_unknown_framework_or_device_is_refused(to, device):
+def test_an_unknown_framework_or_device_is_rejected(to, device):
     with pytest.raises(sheaf.errors.SheafValueError, match=device or to):
         through(np.zeros(1), to, device=device)
 

@@ -65,7 +65,7 @@ def test_random_indices_agree_with_numpy():
         try:
             expected = np.asarray(x[index])
         except IndexError:
-            outcomes["refused"] += 1
+            outcomes["rejected"] += 1
             with pytest.raises(sheaf.errors.SheafIndexError):
                 sheaf.getitem(x, index)
             continue
@@ -76,7 +76,7 @@ def test_random_indices_agree_with_numpy():
         written = x.copy()
         written[index] = value
         np.testing.assert_array_equal(sheaf.setitem(x, index, value), written, strict=True, err_msg=f"{shape} {index}")
-    assert min(outcomes[kind] for kind in ["refused", "full", "empty"]) > 500
+    assert min(outcomes[kind] for kind in ["rejected", "full", "empty"]) > 500
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -121,7 +121,7 @@ def test_long_selections_agree_with_numpy():
     [[], [2, 0], [True, False, True], range(2), ((0, 1), (1, 0)), np.uint8(1), np.s_[-(10**30) : 10**30 : 10**30]],
     ids=repr,
 )
-def test_python_spellings_of_an_index(index):
+def test_python_forms_of_an_index(index):
     x = np.arange(6).reshape(3, 2)
     np.testing.assert_array_equal(sheaf.getitem(x, index), x[index], strict=True)
 
@@ -132,7 +132,7 @@ def test_a_bad_index_is_an_index_error(index):
         sheaf.getitem(np.arange(3), index)
 
 
-def test_a_selection_that_no_memory_holds_is_refused():
+def test_a_selection_that_no_memory_holds_is_rejected():
     rows = np.zeros(10**5, int)
     with pytest.raises(sheaf.errors.SheafMemoryError):
         sheaf.getitem(np.zeros((1, 1, 1, 1)), np.ix_(rows, rows, rows, rows))
@@ -146,7 +146,7 @@ def test_results_never_share_memory_with_the_input():
 
 
 @pytest.mark.parametrize("value", [1.5, 300, np.nan])
-def test_a_value_that_would_change_is_refused(value):
+def test_a_value_that_would_change_is_rejected(value):
     with pytest.raises(sheaf.errors.SheafValueError, match="uint8"):
         sheaf.setitem(np.zeros(2, np.uint8), 0, value)
 
@@ -202,6 +202,6 @@ def test_a_buffer_write_is_all_or_nothing(rest, error):
 
 
 @pytest.mark.parametrize(("shape", "capacity"), [((None,), 3), ((), -1), ((), 1.5), ((1000,), 10**15), ((), 10**30)])
-def test_zeros_refuses_what_cannot_be_allocated(shape, capacity):
+def test_zeros_rejects_what_cannot_be_allocated(shape, capacity):
     with pytest.raises(sheaf.SheafError):
         sheaf.Buffer.zeros({"x": sheaf.Spec(shape)}, capacity)

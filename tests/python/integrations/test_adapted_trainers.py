@@ -182,7 +182,7 @@ def test_a_subclass_may_make_its_loader_itself_and_still_takes_datasets(tmp_path
     assert adapt(Own) is adapt(adapt(Own)) and adapt(transformers.Trainer) is sheaf.transformers.Trainer
 
 
-def test_what_a_loader_cannot_do_is_refused(tmp_path):
+def test_what_a_loader_cannot_do_is_rejected(tmp_path):
     with pytest.raises(TypeError, match="a subclass of transformers' Trainer"):
         adapt(model_of("sft"))
     with pytest.raises(TypeError, match="orders and repeats its rows itself"):

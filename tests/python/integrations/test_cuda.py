@@ -138,6 +138,6 @@ def test_an_error_ahead_waits_for_its_own_batch(make):
 
 
 @pytest.mark.filterwarnings("ignore:.*os.fork")
-def test_workers_refuse_a_cuda_device(cuda):
+def test_workers_reject_a_cuda_device(cuda):
     with pytest.raises(sheaf.SheafError, match="pin_memory=True"):
         list(DataLoader(sheaf.torch.Loader(TABLE, 2, device="cuda:0"), batch_size=None, num_workers=1))

@@ -167,7 +167,7 @@ def test_filler_rows_of_a_regression_are_left_out():
     assert [batch["labels"].tolist() for batch in batches] == [[1, 2], [3]]
 
 
-def test_labels_of_text_are_refused_with_their_fix():
+def test_labels_of_text_are_rejected_with_their_fix():
     rows = {"input_ids": [[8], [9]], "label": ["good", "bad"]}
     with pytest.raises(TypeError, match=r"vocabulary={'label': 'auto'}"):
         Loader(rows, 2)

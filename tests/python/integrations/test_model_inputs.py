@@ -1,4 +1,4 @@
-"""What a model gets under a trainer: the inputs of its `forward`, decoded sounds, masked tokens and collated rows."""
+"""What a model gets under a trainer: the inputs of its `forward`, decoded audio, masked tokens and collated rows."""
 
 import numpy as np
 import pytest
@@ -159,7 +159,7 @@ def test_collated_rows_are_predicted_in_order(tmp_path, make, options, collator)
     assert found.label_ids.tolist() == list(range(7))
 
 
-def test_two_makers_of_one_batch_are_refused(tmp_path):
+def test_two_makers_of_one_batch_are_rejected(tmp_path):
     with pytest.raises(ValueError, match="leave out causal=True"):
         Loader(notes(2), 2, causal=True, collate=pad_rows)
     with pytest.raises(ValueError, match="leave out one of them"):

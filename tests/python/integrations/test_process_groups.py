@@ -1,4 +1,4 @@
-"""What a loader refuses in a process group, and under frameworks that would batch or shard it again."""
+"""What a loader rejects in a process group, and under frameworks that would batch or shard it again."""
 
 import json
 import subprocess
@@ -91,7 +91,7 @@ print(json.dumps(found))
 """
 
 
-def test_ranks_that_disagree_are_refused(tmp_path, monkeypatch):
+def test_ranks_that_disagree_are_rejected(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     ranks = [subprocess.Popen([sys.executable, "-c", PROGRAM, rank, tmp_path], stdout=subprocess.PIPE) for rank in "01"]
     try:

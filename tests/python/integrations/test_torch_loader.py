@@ -157,7 +157,7 @@ def test_a_forked_process_and_its_workers_go_on_alone(make, epochs):
     assert [*results.get(), ids(loader)] == [epochs[2], epochs[3], epochs[6]]
 
 
-def test_the_state_is_refused_while_workers_read_ahead(make):
+def test_the_state_is_rejected_while_workers_read_ahead(make):
     loader = make()
     batches = iter(DataLoader(loader, batch_size=None, num_workers=1))
     next(batches)

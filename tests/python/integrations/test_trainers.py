@@ -130,7 +130,7 @@ def test_lightning_goes_on_after_a_run_that_stopped_early(tmp_path, steps):
     assert whole.validated == sanity_check + 3 * each_epoch
 
 
-def test_a_bare_loader_is_refused_under_either_trainer(tmp_path):
+def test_a_bare_loader_is_rejected_under_either_trainer(tmp_path):
     arguments = transformers.TrainingArguments(tmp_path, report_to=[], use_cpu=True)
     with pytest.raises(sheaf.SheafError, match=r"sheaf\.transformers\.Trainer"):
         transformers.Trainer(tiny_llama(), arguments, train_dataset=uneven_loader())
@@ -205,7 +205,7 @@ FAMILIES = {"gpt2": {}, "mixtral": {}, "bloom": {}, "mamba": {}, "opt": {}, "ber
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_pack_is_refused_just_where_its_rows_would_see_each_other(tmp_path, family):
+def test_a_pack_is_rejected_just_where_its_rows_would_see_each_other(tmp_path, family):
     def model_of(spread):
         torch.manual_seed(0)
         sizes = SIZES | {"vocab_size": 32, "num_key_value_heads": 2, "initializer_range": spread} | FAMILIES[family]
@@ -225,7 +225,7 @@ def test_a_pack_is_refused_just_where_its_rows_would_see_each_other(tmp_path, fa
                 trainer_of(tried, tmp_path, loader).train()
 
 
-def test_lightning_refuses_a_pack_whose_rows_would_see_each_other():
+def test_lightning_rejects_a_pack_whose_rows_would_see_each_other():
     module = RecordingModule()
     module.model = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=128, hidden_size=16, n_layer=1))
     data = sheaf.lightning.DataModule(Loader(documents(4), 2, causal=True, pack=sheaf.Pack(16)))

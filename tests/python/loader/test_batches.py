@@ -87,7 +87,7 @@ def test_nulls_are_masked_in_every_rotation(stored, turn):
     assert_same(batch_of(stored(pa.table({"x": rows}))), {"x": values, "x_mask": mask})
 
 
-def test_what_lies_under_a_null_struct_never_appears(stored):
+def test_what_is_stored_under_a_null_struct_never_appears(stored):
     children = [pa.array([[1], [999, 999]]), pa.array([1.0, 999.0]), pa.array([1, 999]), pa.array(["a", "999"])]
     struct = pa.StructArray.from_arrays(children, ["list", "float", "int", "text"], mask=pa.array([False, True]))
     found = batch_of(stored(pa.table({"s": struct})), pad={"s.int": Pad(fill=-1)})["s"]
@@ -95,7 +95,7 @@ def test_what_lies_under_a_null_struct_never_appears(stored):
     assert_same(found, expected | {"int": np.array([1, -1]), "int_mask": np.array([True, False]), "text": ["a", None]})
 
 
-def test_a_null_integer_names_its_place_and_the_cure(tmp_path):
+def test_a_null_integer_names_its_location_and_the_fix(tmp_path):
     pq.write_table(pa.table({"n": [1, 2]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"n": [3, 4, None]}), tmp_path / "b.parquet")
     with pytest.raises(ValueError, match=r"b\.parquet.*'n'.*row 2.*Pad\(fill=0\)"):
@@ -219,7 +219,7 @@ def test_a_value_that_does_not_fit_is_named(tmp_path, value, dtype):
         ({"pad": Pad(length=2**31)}, ValueError, "limit of 4 GiB"),
     ],
 )
-def test_a_bad_option_is_refused_when_the_loader_is_built(options, kind, words):
+def test_a_bad_option_is_rejected_when_the_loader_is_built(options, kind, words):
     with pytest.raises(kind, match=words) as caught:
         sheaf.Loader(numbered([1]), 1, **options)
     assert isinstance(caught.value, sheaf.SheafError)

@@ -1,4 +1,4 @@
-"""A state is refused, or goes on exactly, after any one step or the rows of a file have changed."""
+"""A state is rejected, or goes on exactly, after any one step or the rows of a file have changed."""
 
 import itertools
 import json
@@ -112,7 +112,7 @@ def open_loader(chain, changes):
     return Loader(data, 8, shuffle=True, windows=windows)
 
 
-def is_refused(saved, loader):
+def is_rejected(saved, loader):
     """If it takes the state, it must go on as the saved loader would have."""
     batches = iter(saved)
     list(itertools.islice(batches, 2))
@@ -127,15 +127,15 @@ def is_refused(saved, loader):
 
 @pytest.mark.parametrize("chain", CHAINS)
 def test_the_same_steps_take_the_state(chain):
-    assert not is_refused(open_loader(chain, {}), open_loader(chain, {}))
+    assert not is_rejected(open_loader(chain, {}), open_loader(chain, {}))
 
 
 @pytest.mark.parametrize(("chain", "place"), [(chain, place) for chain, places in CHAINS.items() for place in places])
-def test_another_step_refuses_it(chain, place):
+def test_another_step_rejects_it(chain, place):
     others = CHAINS[chain][place][1:]
-    assert [is_refused(open_loader(chain, {}), open_loader(chain, {place: other})) for other in others] == [True] * len(
-        others
-    )
+    assert [is_rejected(open_loader(chain, {}), open_loader(chain, {place: other})) for other in others] == [
+        True
+    ] * len(others)
 
 
 def write_lines(table, path):
@@ -159,22 +159,22 @@ REWRITES = {
 @pytest.mark.parametrize("rewrite", REWRITES)
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("is_joined", [False, True], ids=["source", "joined"])
-def test_other_rows_in_a_file_of_the_same_size_refuse_it(tmp_path, name, rewrite, is_joined):
+def test_other_rows_in_a_file_of_the_same_size_reject_it(tmp_path, name, rewrite, is_joined):
     def written(folder, values):
         (tmp_path / folder).mkdir()
         WRITERS[name](pa.table({"id": range(300), "x": values}), path := tmp_path / folder / name)
         return Loader(Dataset({"id": range(300)}).join(path, on="id") if is_joined else path, 64, shuffle=True)
 
     values = np.arange(100, 400)
-    assert not is_refused(written("first", values), written("copy", values))
-    assert is_refused(written("second", values), written("rewritten", REWRITES[rewrite](values)))
+    assert not is_rejected(written("first", values), written("copy", values))
+    assert is_rejected(written("second", values), written("rewritten", REWRITES[rewrite](values)))
     assert len({path.stat().st_size for path in tmp_path.glob("*/*")}) == 1
 
 
-def test_it_is_refused_once_the_bucketed_name_is_another_columns():
+def test_it_is_rejected_once_the_bucketed_name_is_another_columns():
     rows = {"id": range(8), "rising": [[1] * n for n in range(1, 9)], "falling": [[1] * n for n in range(8, 0, -1)]}
     first, later = (
         Loader(Dataset(rows, columns={"id": "id", "tokens": name}), 2, bucket="tokens")
         for name in ("rising", "falling")
     )
-    assert is_refused(first, later)
+    assert is_rejected(first, later)

@@ -87,7 +87,7 @@ def test_messages_come_as_they_were_written(tmp_path):
     assert rows_of(pa.table({"messages": [asked]})) == [{"messages": asked}]
 
 
-def test_sounds_are_decoded_at_their_own_lengths():
+def test_audio_clips_are_decoded_at_their_own_lengths():
     sounds = [np.linspace(-1, 1, length, dtype="f4") for length in [50, 300]]
     files = []
     for sound in sounds:

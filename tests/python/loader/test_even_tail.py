@@ -111,7 +111,7 @@ def test_only_the_last_batches_are_short(rows, sizes):
 
 
 @pytest.mark.parametrize(("rows", "size", "cause"), [(2, 4, "a row for each rank"), (7, 1, "batch_size to 2")])
-def test_rows_that_cannot_be_shared_evenly_are_refused_before_the_first_batch(rows, size, cause):
+def test_rows_that_cannot_be_shared_evenly_are_rejected_before_the_first_batch(rows, size, cause):
     with pytest.raises(sheaf.SheafError, match=f"{cause}.*tail='pad'"):
         iter(sheaf.Loader({"id": range(rows)}, size, rank=0, world_size=3))
     padded = on_ranks({"id": range(rows)}, 3, size, tail="pad")
@@ -139,7 +139,7 @@ def test_a_streamed_token_budget_with_few_rows_for_each_rank(tmp_path, rows, lat
     ]
 
 
-def test_a_drop_that_leaves_no_batch_is_refused():
+def test_a_drop_that_leaves_no_batch_is_rejected():
     with pytest.raises(sheaf.SheafError, match="batch_size, or tail='even'"):
         iter(sheaf.Loader({"id": range(3)}, 4, tail="drop"))
     assert column(sheaf.Loader({"id": range(3)}, 4, tail="even")) == [0, 1, 2]

@@ -1,4 +1,4 @@
-"""Input past a limit is refused before the memory is taken."""
+"""Input past a limit is rejected before the memory is taken."""
 
 import gzip
 import subprocess
@@ -30,16 +30,16 @@ def output_under_a_cap(path, call):
     return subprocess.check_output([sys.executable, "-c", OPEN_UNDER_A_CAP, path, call], text=True)
 
 
-def refusal_under_a_cap(path):
-    refusal = output_under_a_cap(path, "data.stats()")
-    assert path.name in refusal
-    return refusal
+def rejection_under_a_cap(path):
+    rejection = output_under_a_cap(path, "data.stats()")
+    assert path.name in rejection
+    return rejection
 
 
 @pytest.mark.parametrize(("name", "start"), [("long.jsonl.gz", b'{"x": "a"}\n{"x": "'), ("long.csv.gz", b"x\n")])
 def test_a_line_of_4_gib(tmp_path, name, start):
     (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(b"a" * (16 << 20)) * 256)
-    assert "line 2: a line or a row is longer than the limit of 256 MiB" in refusal_under_a_cap(tmp_path / name)
+    assert "line 2: a line or a row is longer than the limit of 256 MiB" in rejection_under_a_cap(tmp_path / name)
 
 
 def test_long_lines_within_the_limit_are_read(tmp_path):
@@ -49,13 +49,13 @@ def test_long_lines_within_the_limit_are_read(tmp_path):
 
 def test_a_row_of_millions_of_cells(tmp_path):
     (tmp_path / "wide.csv").write_text("," * (30 << 20))
-    assert "more cells than the limit" in refusal_under_a_cap(tmp_path / "wide.csv")
+    assert "more cells than the limit" in rejection_under_a_cap(tmp_path / "wide.csv")
 
 
 @pytest.mark.parametrize("opening", ["[", '{"a":'])
 def test_json_nested_a_million_deep(tmp_path, opening):
     (tmp_path / "deep.json").write_text('{"x":' + opening * 1_000_000)
-    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.json")
+    assert "nested more than 64 deep" in rejection_under_a_cap(tmp_path / "deep.json")
 
 
 def test_json_is_read_to_the_limit_of_depth(tmp_path):
@@ -73,7 +73,7 @@ def test_an_arrow_schema_nested_too_deep(tmp_path, depth):
     for _ in range(depth):
         nested = pa.list_(nested)
     pa.ipc.new_stream(tmp_path / "deep.arrows", pa.schema({"x": nested})).close()
-    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.arrows")
+    assert "nested more than 64 deep" in rejection_under_a_cap(tmp_path / "deep.arrows")
 
 
 def test_a_compressed_arrow_batch_that_claims_a_terabyte(tmp_path):
@@ -84,7 +84,7 @@ def test_a_compressed_arrow_batch_that_claims_a_terabyte(tmp_path):
     path.write_bytes(
         path.read_bytes().replace((8008).to_bytes(8, "little") + zstd, (1 << 40).to_bytes(8, "little") + zstd)
     )
-    assert "limit of 4 GiB" in refusal_under_a_cap(path)
+    assert "limit of 4 GiB" in rejection_under_a_cap(path)
 
 
 def test_a_parquet_schema_nested_too_deep(tmp_path):
@@ -92,7 +92,7 @@ def test_a_parquet_schema_nested_too_deep(tmp_path):
     for _ in range(70):
         nested = pa.struct({"a": nested})
     pq.write_table(pa.table({"x": pa.nulls(1, nested)}), tmp_path / "deep.parquet", store_schema=False)
-    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.parquet")
+    assert "nested more than 64 deep" in rejection_under_a_cap(tmp_path / "deep.parquet")
 
 
 def test_a_parquet_page_that_claims_more_than_1_gib(tmp_path):
@@ -102,7 +102,7 @@ def test_a_parquet_page_that_claims_more_than_1_gib(tmp_path):
     whole = path.read_bytes()
     assert whole[4:7:2] == b"\x15\x15" and whole[7] < 0x80
     path.write_bytes(whole[:7] + b"\x80\x80\x80\x80\x0c" + whole[8:])
-    assert "limit is 1 GiB" in refusal_under_a_cap(path)
+    assert "limit is 1 GiB" in rejection_under_a_cap(path)
 
 
 @pytest.mark.parametrize(

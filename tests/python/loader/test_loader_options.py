@@ -21,7 +21,7 @@ SERIES = {"x": [[1, 2, 3]]}
         (SERIES, {"windows": Windows({"x": [-1]}, sample="next", stride=2)}, "stride=2"),
     ],
 )
-def test_an_idle_option_warns_once_and_names_the_cure(data, options, words):
+def test_an_idle_option_warns_once_and_names_the_fix(data, options, words):
     with pytest.warns(sheaf.SheafWarning, match=words) as caught:
         loader = sheaf.Loader(data, 4, **options)
         list(loader), list(loader)
@@ -59,7 +59,7 @@ def test_ordinary_options_do_not_warn(data, options):
         ({"n": [1, 2], "x": [1.0, None]}, lambda: {"pad": Pad(fill=0)}, r"pad={'x': Pad\(fill="),
     ],
 )
-def test_an_option_that_cannot_be_honoured_is_refused(data, options, words):
+def test_an_option_that_cannot_be_honoured_is_rejected(data, options, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(data, 4, **options())
 

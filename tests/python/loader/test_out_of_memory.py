@@ -12,7 +12,7 @@ import PIL.Image
 import pyarrow as pa
 import pytest
 from archives import npy, tar_of
-from programs import REFUSED, capped
+from programs import REJECTED, capped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
 
@@ -22,12 +22,12 @@ def count_rows(path, options=""):
 
 
 @pytest.mark.parametrize(("compression", "rows"), [("zstd", 10_000), ("zstd", 20), ("lz4", 1000)])
-def test_a_compressed_arrow_file_that_is_too_large_is_refused(tmp_path, compression, rows):
+def test_a_compressed_arrow_file_that_is_too_large_is_rejected(tmp_path, compression, rows):
     path, text = tmp_path / "rows.arrow", pa.array(["a" * 10_000] * rows)
     table = pa.table({"x": pa.chunked_array([text] * (50_000 // rows))})
     with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
         writer.write_table(table)
-    assert capped(count_rows(path)) == REFUSED
+    assert capped(count_rows(path)) == REJECTED
 
 
 def test_an_arrow_file_with_one_large_batch_is_streamed_within_the_cap(tmp_path):
@@ -47,8 +47,8 @@ def test_an_arrow_file_with_one_large_batch_is_streamed_within_the_cap(tmp_path)
         "sheaf.cond_take(x, mask)",
     ],
 )
-def test_a_copy_that_is_too_large_is_refused(work):
-    assert capped(work, "x, mask = np.zeros(50_000_000), np.ones(50_000_000, bool)") == REFUSED
+def test_a_copy_that_is_too_large_is_rejected(work):
+    assert capped(work, "x, mask = np.zeros(50_000_000), np.ones(50_000_000, bool)") == REJECTED
 
 
 OUTCOME = """
@@ -64,7 +64,7 @@ before = peak_mib()
 """
 
 
-def refusals(calls):
+def rejections(calls):
     """The error of each call of `outcome` under the cap. Together they must touch little memory."""
     *errors, growth = capped(f"{', '.join(calls)}, peak_mib() - before, sep='\\n'", OUTCOME).splitlines()
     assert int(growth) < 100, (errors, growth)
@@ -78,7 +78,7 @@ def header_of(name, size, kind=tarfile.REGTYPE):
     return header.tobuf(tarfile.GNU_FORMAT)
 
 
-def test_a_small_shard_that_claims_a_huge_member_is_refused(tmp_path):
+def test_a_small_shard_that_claims_a_huge_member_is_rejected(tmp_path):
     shards = {
         f"{name}-{size}.{suffix}": pack(header_of(name, size, kind) + bytes(10240))
         for name, kind in [("a.jpg", b"0"), ("a.json", b"0"), ("a.npy", b"0"), ("name", b"L"), ("pax", b"x")]
@@ -88,16 +88,16 @@ def test_a_small_shard_that_claims_a_huge_member_is_refused(tmp_path):
     shards["array.tar"] = tar_of({"a.npy": npy(np.zeros(1)).replace(b"(1,), }" + b" " * 8, b"(200000000,), }")})
     for name, contents in shards.items():
         (tmp_path / name).write_bytes(contents)
-    for name, error in zip(shards, refusals([f"outcome({str(tmp_path / name)!r})" for name in shards]), strict=True):
+    for name, error in zip(shards, rejections([f"outcome({str(tmp_path / name)!r})" for name in shards]), strict=True):
         assert name in error and ("truncated" in error or "claim" in error), error
 
 
 @pytest.mark.parametrize(("size", "cause"), [(1 << 30, "MemoryError"), (3 << 30, "limit of 2 GiB")])
-def test_a_member_that_is_too_large_is_refused(tmp_path, size, cause):
+def test_a_member_that_is_too_large_is_rejected(tmp_path, size, cause):
     with open(path := tmp_path / "0.tar", "wb") as file:
         file.write(header_of("a.bin", size))
         file.truncate(512 + size + 1024)
-    (error,) = refusals([f"outcome({str(path)!r})"])
+    (error,) = rejections([f"outcome({str(path)!r})"])
     assert cause in error and "0.tar" in error
 
 
@@ -122,7 +122,7 @@ def claiming(format, side):
 
 
 @pytest.mark.parametrize("side", [16_000, 60_000])
-def test_a_small_image_that_claims_a_huge_size_is_refused(tmp_path, side):
+def test_a_small_image_that_claims_a_huge_size_is_rejected(tmp_path, side):
     uses = ["sheaf.Image()", "sheaf.Image(8, crop='random_resized')", "sheaf.Image(mode='index')"]
     calls = []
     for format in ["png", "jpeg", "gif", "bmp", "tiff"]:
@@ -130,6 +130,6 @@ def test_a_small_image_that_claims_a_huge_size_is_refused(tmp_path, side):
         path.write_bytes(tar_of({"a.huge": claiming(format, side), "a.small": claiming(format, 16)}))
         calls += [f"outcome({str(path)!r}, huge={use})" for use in uses]
         calls.append(f"outcome({str(path)!r}, small=sheaf.Image(along={{'huge': 'mask'}}))")
-    for call, error in zip(calls, refusals(calls), strict=True):
+    for call, error in zip(calls, rejections(calls), strict=True):
         assert ".tar, column 'huge', row 0" in error, (call, error)
         assert ("DamagedFileError" if side < 1 << 14 else "2^28") in error, (call, error)

@@ -49,7 +49,7 @@ def test_the_first_batch_in_order_reads_only_its_rows(path, memory):
     assert len(seen) == ROWS
 
 
-def test_rows_in_order_are_kept_for_later_epochs(path):
+def test_rows_in_order_are_cached_for_later_epochs(path):
     data, seen = counted(path)
     loader = sheaf.Loader(data, 30_000)
     assert ids(loader) == ids(loader)

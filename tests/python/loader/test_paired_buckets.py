@@ -42,7 +42,7 @@ def test_a_row_past_the_budget_and_a_bad_path_are_named():
 
 
 @pytest.mark.parametrize("other", [{"bucket": "source"}, {"pad": Pad(max_length=9)}])
-def test_a_state_is_refused_once_the_pairs_lengths_change(other):
+def test_a_state_is_rejected_once_the_pairs_lengths_change(other):
     options = {"bucket": ["source", "target"], "shuffle": True}
     state = sheaf.Loader(pairs(0), 4, **options).state_dict()
     with pytest.raises(ValueError, match=f"differs in {next(iter(other))}"):

@@ -86,7 +86,7 @@ def test_a_filter_that_keeps_the_long_rows_counts_their_size(tmp_path):
 
 @pytest.mark.parametrize("kind", ["list", "bytes"])
 @pytest.mark.parametrize("name", ["plain.parquet", "indexed.parquet", "a.arrow"])
-def test_long_rows_that_lie_together_are_spread_over_the_pools(tmp_path, kind, name):
+def test_long_rows_that_are_stored_together_are_spread_over_the_pools(tmp_path, kind, name):
     lengths = np.full(ROWS, 3)
     lengths[9000:9200] = 10_000
     table, pages = with_lengths(lengths, kind), {"data_page_size": 4096, "write_batch_size": 1, "use_dictionary": False}

@@ -73,7 +73,7 @@ def test_a_fault_in_one_small_batch_spoils_no_other():
 def test_scalars_with_nulls_are_filled_masked_and_cast(count, cast):
     rng = np.random.default_rng(0)
     nulls = rng.random((count, ROWS)) < 0.3
-    # What lies under a null fits no narrower dtype.
+    # What is stored under a null fits no narrower dtype.
     values = np.where(nulls, 2**40, rng.integers(0, 999, (count, ROWS)))
     table = pa.table({f"c{n}": pa.array(values[n], mask=nulls[n]) for n in range(count)})
     table = table.append_column("float", pa.array(values[0] / 2, mask=nulls[0]))

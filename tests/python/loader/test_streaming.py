@@ -154,7 +154,7 @@ print([row for batch in loader for row in batch["id"].tolist()])
         ({"memory": 50}, "memory"),
     ],
 )
-def test_another_loaders_state_is_refused_by_name(change, name):
+def test_another_loaders_state_is_rejected_by_name(change, name):
     options = {"data": numbered([1] * 10), "batch_size": 2, "shuffle": True}
     with pytest.raises(ValueError, match=rf"differs in .*{name} \("):
         sheaf.Loader(**options | change).load_state_dict(sheaf.Loader(**options).state_dict())
@@ -170,7 +170,7 @@ def test_another_loaders_state_is_refused_by_name(change, name):
         ({"history": [[0, 1]]}, "damaged"),
     ],
 )
-def test_a_damaged_or_later_state_is_refused(change, words):
+def test_a_damaged_or_later_state_is_rejected(change, words):
     loader = sheaf.Loader(numbered([1]), 1)
     with pytest.raises(ValueError, match=words):
         loader.load_state_dict(loader.state_dict() | change)
@@ -215,7 +215,7 @@ def test_every_option_has_a_change_to_try():
 
 
 @pytest.mark.parametrize("base", BASES.values(), ids=BASES)
-def test_a_state_is_refused_or_exact_after_any_change_of_an_option(base):
+def test_a_state_is_rejected_or_exact_after_any_change_of_an_option(base):
     rng = random.Random(0)
     rows = {"id": range(61)} | {name: [[1.0] * rng.randrange(2, 12) for _ in range(61)] for name in "xy"}
     if "pack" in base:
@@ -240,11 +240,11 @@ def test_a_state_is_refused_or_exact_after_any_change_of_an_option(base):
                 loader.load_state_dict(saved.state_dict())
             except sheaf.SheafError as error:
                 assert f"{name} (" in str(error)
-                verdicts["refused"] += 1
+                verdicts["rejected"] += 1
             else:
                 assert begun + ids(loader) == unbroken, (name, value)
                 verdicts["exact"] += 1
-    assert min(verdicts["refused"], verdicts["exact"]) >= 2
+    assert min(verdicts["rejected"], verdicts["exact"]) >= 2
 
 
 def test_a_mix_carries_on_across_epochs_when_streamed():
@@ -274,7 +274,7 @@ def labelled(request, tmp_path_factory):
 def test_streamed_batches_are_well_mixed(labelled):
     (folder, size), before = labelled, bytes_read()
     labels = [len(set(batch["label"].tolist())) for batch in sheaf.Loader(folder, 256, shuffle=True, memory="64MiB")]
-    assert min(np.mean(stretch) for stretch in np.array_split(labels, 20)) >= 50
+    assert min(np.mean(span) for span in np.array_split(labels, 20)) >= 50
     assert bytes_read() - before <= 4 * size
 
 

@@ -84,10 +84,10 @@ def test_a_state_counts_only_what_was_handed_over(workers):
 
 @each_way
 def test_an_exception_is_raised_in_its_batchs_place(workers):
-    def refuse_two(batch):
+    def reject_two(batch):
         return 1 // (int(batch["id"][0]) - 2)
 
-    loader = sheaf.Loader({"id": [1, 2, 300, 3]}, 1, cast={"id": "int8"}, transform=refuse_two, workers=workers)
+    loader = sheaf.Loader({"id": [1, 2, 300, 3]}, 1, cast={"id": "int8"}, transform=reject_two, workers=workers)
     batches = iter(loader)
     assert next(batches) == -1
     with pytest.raises(ZeroDivisionError):
@@ -110,7 +110,7 @@ def test_a_bad_number_of_workers_is_named(workers, kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_runs_its_own_epochs_and_refuses_a_begun_one():
+def test_a_forked_child_runs_its_own_epochs_and_rejects_a_begun_one():
     loader, expected = drawing(workers=2), list(drawing())
     begun = iter(loader)
     next(begun)

@@ -18,6 +18,6 @@ def digests(folder, cores):
 def test_every_kind_of_job_gives_the_same_batches_on_one_core_as_on_all(tmp_path):
     cores = os.sched_getaffinity(0)
     on_all = digests(tmp_path, cores)
-    assert {"padded", "forecast", "chats", "cropped pictures", "video", "replay"} <= set(on_all)
+    assert {"padded", "forecast", "chats", "cropped images", "video", "replay"} <= set(on_all)
     assert len(set(on_all.values())) == len(on_all)
     assert digests(tmp_path, {min(cores)}) == on_all

@@ -38,7 +38,7 @@ def test_an_option_may_be_an_array():
     assert repr(sheaf.Image(dtype="float32", mean=np.zeros(3))) == "Image(dtype='float32', mean=array([0., 0., 0.]))"
 
 
-def test_a_long_vocabulary_is_cut_short():
+def test_a_long_vocabulary_is_truncated():
     assert (
         repr(sheaf.Vocabulary(range(50_000), reserved=2)) == "Vocabulary([0, 1, 2, 3, 4, ... 49,995 more], reserved=2)"
     )

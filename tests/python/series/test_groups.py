@@ -123,7 +123,7 @@ def test_a_row_with_no_place_in_the_order_is_named(missing, name):
         ["apple", "kiwi fruit", "pear"],
     ],
 )
-def test_text_sorts_as_what_it_spells(ordered):
+def test_text_sorts_as_what_it_means(ordered):
     data = Dataset({"k": [1] * len(ordered), "t": ordered[::-1]}, group_by="k", order_by="t", vocabulary={"k": "auto"})
     assert pa.table(data).to_pylist() == [{"k": 0, "t": ordered}]
 
@@ -145,7 +145,7 @@ def test_text_with_offsets_sorts_by_the_instant():
     ],
 )
 @pytest.mark.parametrize("row_group_size", [1, 10])
-def test_text_that_would_sort_wrongly_is_refused(tmp_path, texts, row_group_size):
+def test_text_that_would_sort_wrongly_is_rejected(tmp_path, texts, row_group_size):
     write(tmp_path, pa.table({"k": [1, 1], "t": texts}), [], row_group_size)
     with pytest.raises(TypeError, match=r"0\.parquet, column 't', row .*would not sort"):
         len(Dataset(tmp_path, group_by="k", order_by="t"))

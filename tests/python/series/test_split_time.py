@@ -82,7 +82,7 @@ def test_no_window_holds_a_value_from_the_cut_on(tmp_path, seed):
     "cut",
     ["2024-01-03", "2024-01-02 00:00:01", dt.date(2024, 1, 3), dt.datetime(2024, 1, 2, 9), np.datetime64("2024-01-03")],
 )
-def test_a_cut_may_be_spelled_in_many_ways(cut):
+def test_a_cut_may_be_written_in_many_ways(cut):
     data = Dataset({"t": np.arange("2024-01-01", "2024-01-06", dtype="datetime64[D]")}, order_by="t")
     assert [len(part[0]["t"]) for part in data.split_time(cut)] == [2, 3]
 
@@ -93,7 +93,7 @@ def test_a_cut_is_in_the_columns_zone():
     assert [len(data.split_time(cut)[0][0]["t"]) for cut in ("2024-01-01 12:00", "2024-01-01T12:00:00Z")] == [3, 12]
 
 
-def test_cuts_that_make_no_sense_are_refused():
+def test_cuts_that_make_no_sense_are_rejected():
     data = Dataset({"t": [1, 2, 3]}, order_by="t")
     for cuts, message in [((), "at least one"), ((3, 2), "later than"), ((1.0,), "share"), (("soon",), "a number")]:
         with pytest.raises(sheaf.SheafError, match=message):
@@ -105,7 +105,7 @@ def test_cuts_that_make_no_sense_are_refused():
 
 @pytest.mark.parametrize("memory", ["2GiB", "16KiB"])
 @pytest.mark.parametrize("descending", [False, True])
-def test_a_long_series_goes_through_every_step_in_stretches(descending, memory):
+def test_a_long_series_goes_through_every_step_in_slices(descending, memory):
     hours = np.arange(5000)
     kept = hours[(hours % 97 > 2) | (hours == 0)]
     kept = np.concatenate([kept, kept[::10]])

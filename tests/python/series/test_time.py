@@ -149,7 +149,7 @@ def test_a_bad_time_names_the_series_the_file_and_the_row(tmp_path, bad, message
         ([0.5], 1, "spec="),
     ],
 )
-def test_a_step_that_does_not_suit_the_time_is_refused(time, every, message):
+def test_a_step_that_does_not_suit_the_time_is_rejected(time, every, message):
     with pytest.raises(sheaf.SheafError, match=message):
         Dataset({"t": time}, order_by="t", every=every)
 
@@ -182,41 +182,41 @@ def test_the_appended_time_steps_are_not_filled():
 
 
 @pytest.mark.parametrize(
-    ("every", "frequency", "spelling"),
-    [("1mo", "M", spelling) for spelling in ["%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b", "%b. %Y"]]
-    + [("1q", "Q", spelling) for spelling in ["%Y Q%q", "%YQ%q", "%Y-q%q", "Q%q %Y"]],
+    ("every", "frequency", "pattern"),
+    [("1mo", "M", pattern) for pattern in ["%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b", "%b. %Y"]]
+    + [("1q", "Q", pattern) for pattern in ["%Y Q%q", "%YQ%q", "%Y-q%q", "Q%q %Y"]],
 )
-def test_months_and_quarters_in_text_stand_for_their_start(tmp_path, every, frequency, spelling):
+def test_months_and_quarters_in_text_stand_for_their_start(tmp_path, every, frequency, pattern):
     periods = pd.period_range("1949-01", periods=14, freq=frequency)
-    table = pd.DataFrame({"period": periods.strftime(spelling), "value": range(14)}).drop(5).iloc[::-1]
+    table = pd.DataFrame({"period": periods.strftime(pattern), "value": range(14)}).drop(5).iloc[::-1]
     table.to_csv(tmp_path / "series.csv", index=False)
     data = Dataset(tmp_path / "series.csv", order_by="period", every=every)
 
     assert data[0]["period"].tolist() == list(periods.start_time)
     assert data[0]["value"][data[0]["value_mask"]].tolist() == [value for value in range(14) if value != 5]
-    _, later = data.split_time(periods[10].strftime(spelling))
+    _, later = data.split_time(periods[10].strftime(pattern))
     assert later[0]["value"].tolist() == [10, 11, 12, 13]
 
-    pd.DataFrame({"period": periods.strftime(spelling), "price": range(14)}).to_csv(tmp_path / "known.csv", index=False)
-    earlier, _ = data.split_time(periods[12].strftime(spelling))
+    pd.DataFrame({"period": periods.strftime(pattern), "price": range(14)}).to_csv(tmp_path / "known.csv", index=False)
+    earlier, _ = data.split_time(periods[12].strftime(pattern))
     assert earlier.extend(2).join(tmp_path / "known.csv", on="period")[0]["price"].tolist() == list(range(14))
 
 
 @pytest.mark.parametrize("rows_a_group", [1, 3, 100])
 @pytest.mark.parametrize(
-    ("frequency", "spelling"),
+    ("frequency", "pattern"),
     [("M", "%Y-%m"), ("M", "%b %Y"), ("M", "%m/%Y"), ("Q", "Q%q %Y"), ("Q", "%Y Q%q"), ("M", "%Y-%m-01")],
 )
-def test_where_orders_months_and_quarters_by_time(tmp_path, frequency, spelling, rows_a_group):
+def test_where_orders_months_and_quarters_by_time(tmp_path, frequency, pattern, rows_a_group):
     periods = pd.period_range("2015-01", periods=20, freq=frequency)
-    table = pa.table({"period": [*periods.strftime(spelling), None], "n": range(21)})
+    table = pa.table({"period": [*periods.strftime(pattern), None], "n": range(21)})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=rows_a_group)
 
     def kept(where):
         return Dataset(tmp_path / "a.parquet", where=where, columns=["n"])[:]["n"].tolist()
 
     for spell in (
-        lambda at: at.strftime(spelling),
+        lambda at: at.strftime(pattern),
         lambda at: at.start_time.date(),
         lambda at: f"{at.start_time:%B %Y}",
     ):
@@ -245,6 +245,6 @@ def test_a_joined_time_that_is_none_names_its_place(tmp_path):
 @pytest.mark.parametrize(
     "text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024", "Jan 24"]
 )
-def test_text_that_is_no_month_or_quarter_is_refused(text):
+def test_text_that_is_no_month_or_quarter_is_rejected(text):
     with pytest.raises(sheaf.SheafError, match=f"row 1.*2024 Q1, found '{text}'"):
         Dataset({"period": ["2023-12", text]}, order_by="period", every="1mo")[0]

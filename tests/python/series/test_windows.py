@@ -196,7 +196,7 @@ def test_streaming_draws_the_same_random_windows():
         (lambda: Windows({"x": range(10**12)}), "limit"),
     ],
 )
-def test_bad_windows_are_refused_when_the_loader_is_built(make, words):
+def test_bad_windows_are_rejected_when_the_loader_is_built(make, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(numbered([3]), 1, windows=make())
 

@@ -172,7 +172,7 @@ def test_a_long_column_of_counts_has_numpys_logarithms():
     np.testing.assert_allclose(found, np.log1p(np.where(counts == 7, 0, counts).clip(0))[3:], rtol=1e-15)
 
 
-def test_a_wildcard_replaces_each_column_in_its_place_and_later_names_see_earlier_ones():
+def test_a_wildcard_replaces_each_column_in_its_location_and_later_names_see_earlier_ones():
     data = Dataset({"n_a": [1, 2], "end": [10, 20], "n_b": [3, None], "case": {"n": [5, 6]}})
     made = data.compute({"n_*": "_ * end", "case.n": "-_", "sum": "n_a + case.n", "twice": "2 * sum"})
     assert pa.table(made).to_pydict() == {
@@ -240,7 +240,7 @@ def test_a_preparation_computes_as_training_did():
         data.compute({"n": "n + 1"}).preparation.invert("n", [0.0])
 
 
-def test_a_state_is_refused_after_an_expression_changes():
+def test_a_state_is_rejected_after_an_expression_changes():
     def loader(expression):
         return sheaf.Loader(Dataset({"x": range(8)}).compute({"y": expression}), 2)
 
@@ -277,7 +277,7 @@ def test_a_sum_of_many_columns():
         pytest.param("nullif(" * 30 + "n" + ", 1)" * 30, ValueError, "nested operators", id="doubling"),
     ],
 )
-def test_bad_expressions_are_refused_when_the_step_is_added(expression, kind, message):
+def test_bad_expressions_are_rejected_when_the_step_is_added(expression, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset({"n": [1], "name": ["a"]}).compute({"made": expression})
     assert isinstance(raised.value, sheaf.SheafError)

@@ -116,14 +116,14 @@ def test_a_row_that_breaks_its_spec_is_named_in_its_own_file(tmp_path):
         ({"cache": 1}, TypeError, "cache must be a folder"),
     ],
 )
-def test_bad_options_are_refused_on_opening(options, kind, message):
+def test_bad_options_are_rejected_on_opening(options, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset(pa.Table.from_pylist(ROWS), **options)
     assert isinstance(raised.value, sheaf.SheafError)
 
 
 @pytest.mark.parametrize("source", [3, None, [1], np.zeros(3), pa.chunked_array([[1]])])
-def test_what_is_no_source_is_refused(source):
+def test_what_is_no_source_is_rejected(source):
     with pytest.raises(sheaf.errors.SheafTypeError):
         Dataset(source)
 

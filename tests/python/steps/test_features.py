@@ -26,7 +26,7 @@ def test_the_statistics_of_a_stack_put_other_rows_in_its_order(stacked):
     assert Dataset({"n_age": [50], "n_pay": [800]}).stack("x", "n_*").scale("x", stacked)[:]["x"].tolist() == [[-1, 2]]
 
 
-def test_the_statistics_of_a_stack_are_refused_for_other_columns(stacked):
+def test_the_statistics_of_a_stack_are_rejected_for_other_columns(stacked):
     with pytest.raises(sheaf.SheafError, match=r"n_pay|n_kids"):
         Dataset({"n_age": [20], "n_kids": [2]}).stack("x", "n_*").scale("x", stacked)[:]
 
@@ -38,7 +38,7 @@ def test_large_values_keep_their_differences_through_stack_and_scale():
 
 
 @pytest.mark.parametrize(("value", "dtype"), [(1e300, "float32"), (300, "int8")])
-def test_stack_refuses_a_value_that_overflows(value, dtype):
+def test_stack_rejects_a_value_that_overflows(value, dtype):
     with pytest.raises(sheaf.SheafError, match=dtype):
         Dataset({"a": [value], "b": [1]}).stack("x", ["a", "b"], dtype)[:]
 
@@ -81,7 +81,7 @@ def test_plain_lists_of_one_length_are_scaled_as_a_spec_says(width):
     np.testing.assert_allclose(scaled, standard(vectors), rtol=1e-6)
 
 
-def test_days_that_were_scaled_one_by_one_are_refused_under_windows():
+def test_days_that_were_scaled_one_by_one_are_rejected_under_windows():
     data = Dataset({"d_1": [1.0, 3.0], "d_2": [10.0, 30.0], "d_3": [100.0, 300.0]}).stack("y", "d_*").scale("y")
     with pytest.raises(sheaf.SheafError, match="scale"):
         list(Loader(data, 8, windows=Windows.forecast("y", past=2, future=1)))

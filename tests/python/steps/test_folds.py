@@ -101,7 +101,7 @@ def test_copies_and_the_parts_of_a_mix_keep_to_their_fold():
     assert all(np.mean(np.array(column(valid, "id")) < 10) == 0.5 for _, valid in mixed.folds(5))
 
 
-def test_too_few_rows_or_keys_are_refused():
+def test_too_few_rows_or_keys_are_rejected():
     data = Dataset({"key": [1, 1, 1], "list": [[1], [2], [3]]})
     with pytest.raises(ValueError, match="a row for each fold"):
         data.folds(4)

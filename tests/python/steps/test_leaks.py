@@ -1,4 +1,4 @@
-"""What is fitted is fitted on the training part, and a held-out row stays out of it."""
+"""What is fitted is fitted on the training set, and a held-out row stays out of it."""
 
 import pickle
 
@@ -84,7 +84,7 @@ def test_a_plain_vocabulary_before_a_split_lists_every_value():
     assert (train[0]["item"].tolist(), test[0]["item"].tolist()) == ([2, 2], [0, 1])
 
 
-def test_two_codings_from_a_holdout_are_refused_with_a_split_that_works():
+def test_two_codings_from_a_holdout_are_rejected_with_a_split_that_works():
     data = Dataset({"t": range(6), "item": list("aabbbb")}, order_by="t").encode("item", FREQUENT)
     (batch,) = Loader(data, 8, windows=Windows({"item": [0]}, holdout=3))
     assert batch["item"][:, 0].tolist() == [1, 1, 0]
@@ -121,14 +121,14 @@ def test_a_row_that_was_repeated_is_on_one_side(data, repeat):
     assert sorted(train + test) == sorted([*range(40), *range(20)])
 
 
-def test_weights_apply_to_the_training_part_alone(data):
+def test_weights_apply_to_the_training_set_alone(data):
     train, test = data.balanced("y").split(0.25, stratify="y")
     assert sorted(column(Loader(test, 8))) == test[:]["id"].tolist()
     assert len(set(column(Loader(train, 8)))) < len(train)
 
 
 @pytest.mark.parametrize("written", ["a.parquet", "b.parquet"], ids=["another file", "other rows"])
-def test_a_pickled_part_is_refused_once_its_folder_has_changed(tmp_path, written):
+def test_a_pickled_part_is_rejected_once_its_folder_has_changed(tmp_path, written):
     pq.write_table(pa.table({"id": range(20)}), tmp_path / "b.parquet")
     train, _ = Dataset(tmp_path).split(0.25)
     saved = pickle.dumps(train)
@@ -164,6 +164,6 @@ def test_windows_of_the_last_time_steps_look_back_into_training():
 
 
 @pytest.mark.parametrize(("cuts", "last"), [((), 0), ((), [1, 2]), ((), 5), ((3,), 1), ((), ())])
-def test_a_last_that_makes_no_sense_is_refused(cuts, last):
+def test_a_last_that_makes_no_sense_is_rejected(cuts, last):
     with pytest.raises(sheaf.SheafError, match=r"last|split_time"):
         list(map(len, Dataset(EVENTS).group_by("user", order_by="t").split_time(*cuts, last=last)))

@@ -73,7 +73,7 @@ def test_an_exception_names_the_row_and_keeps_its_class(path, bad):
         (lambda rows: next(iter(())), "StopIteration"),
     ],
 )
-def test_a_result_that_does_not_fit_is_refused(path, function, message):
+def test_a_result_that_does_not_fit_is_rejected(path, function, message):
     with pytest.raises(sheaf.SheafError, match=message):
         list(Loader(Dataset(path).map(function), 64))
 
@@ -83,7 +83,7 @@ def test_the_type_of_a_column_that_starts_with_nulls_is_found(path):
     assert data.stats("y")["y"]["count"] == 99
 
 
-def test_only_a_function_with_a_key_is_kept_in_the_cache(path, tmp_path):
+def test_only_a_function_with_a_key_is_cached(path, tmp_path):
     def rows_seen(key, sign=1):
         seen = []
 

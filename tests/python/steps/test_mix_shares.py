@@ -62,14 +62,14 @@ def test_rows_with_weights_keep_their_parts_share_of_the_windows():
     assert shares == pytest.approx([3 / 8, 1 / 8, 1 / 2], abs=0.05)
 
 
-def test_a_part_with_a_weight_and_no_window_is_refused():
+def test_a_part_with_a_weight_and_no_window_is_rejected():
     mixed = sheaf.mix([{"x": [[1] * 9]}, {"x": [[2]]}], [1, 1])
     with pytest.raises(sheaf.SheafError, match="dataset 1 of the mix"):
         iter(sheaf.Loader(mixed, 4, windows=Windows({"x": [0]}, min_past=3)))
 
 
 @pytest.mark.parametrize("options", [{}, {"pack": Pack(4)}, {"memory": 20}, {"windows": Windows({"x": [0]})}])
-def test_an_epoch_too_long_to_plan_is_refused(options):
+def test_an_epoch_too_long_to_plan_is_rejected(options):
     mixed = sheaf.mix([{"x": [[1]] * 9}, {"x": [[2, 3]] * 9}], [1, 1], rows=sys.maxsize // 2)
     with pytest.raises(sheaf.SheafError, match="fewer rows="):
         next(iter(sheaf.Loader(mixed, 2, shuffle=True, **options)))

@@ -65,7 +65,7 @@ def test_a_column_of_only_missing_values_gets_the_fill_and_the_unknown_code(save
         ({"town": "Oslo"}, "none of the columns.*num_pay"),
     ],
 )
-def test_a_request_that_does_not_fit_is_refused(saved, record, words):
+def test_a_request_that_does_not_fit_is_rejected(saved, record, words):
     with pytest.raises(sheaf.SheafError, match=words):
         Preparation.from_json(saved)([record])[:]
 
@@ -136,7 +136,7 @@ def test_invert_decodes_codes(saved):
     ("column", "values", "words"),
     [("x", [[1.0, 2, 3]], "shape"), ("label", [0.3], "argmax"), ("lable", [0], "label"), ("x", ["a"], "numbers")],
 )
-def test_what_cannot_be_inverted_is_refused(saved, column, values, words):
+def test_what_cannot_be_inverted_is_rejected(saved, column, values, words):
     with pytest.raises(sheaf.SheafError, match=words):
         Preparation.from_json(saved).invert(column, values)
 
@@ -153,7 +153,7 @@ def test_other_text_is_no_preparation(text):
 
 
 def test_damage_anywhere_is_an_error_or_changes_nothing(saved):
-    refusals = []
+    rejections = []
     for place in range(0, len(saved), 7):
         with pytest.raises(sheaf.SheafError, match="damaged"):
             Preparation.from_json(saved[:place])
@@ -163,8 +163,8 @@ def test_damage_anywhere_is_an_error_or_changes_nothing(saved):
                 == saved
             )
         except sheaf.SheafError as error:
-            refusals.append(str(error))
-    assert refusals and all("damaged" in refusal or "format_version" in refusal for refusal in refusals)
+            rejections.append(str(error))
+    assert rejections and all("damaged" in rejection or "format_version" in rejection for rejection in rejections)
 
 
 def test_spaces_and_the_order_of_keys_are_no_damage(saved):

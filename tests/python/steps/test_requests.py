@@ -19,7 +19,7 @@ def written(path, text):
     return path
 
 
-def test_a_cell_that_is_ambiguous_alone_is_refused_and_not_filled(tmp_path):
+def test_a_cell_that_is_ambiguous_alone_is_rejected_and_not_filled(tmp_path):
     training = written(tmp_path / "train.csv", 'income,k\n"1,200,000",a\n"4,100",b\n"900",c\n')
     request = written(tmp_path / "request.csv", 'income,k\n"4,100",b\n')
     prepare = saved(sheaf.Dataset(training).scale("income", fill=0))
@@ -39,7 +39,7 @@ def test_dates_are_read_in_the_order_of_the_training_file(tmp_path, telling, exp
         assert pa.table(prepare(request))["t"][0].as_py() == expected
 
 
-def test_an_offset_is_refused_where_training_had_none():
+def test_an_offset_is_rejected_where_training_had_none():
     prepare = saved(sheaf.Dataset({"t": [datetime.datetime(2024, 1, 1, hour) for hour in range(3)]}))
     with pytest.raises(sheaf.SheafError, match=r"'t', row 1.*offset"):
         prepare({"t": ["2024-01-01T09:00", "2024-01-01T09:00+09:00"]})[:]
@@ -70,7 +70,7 @@ def test_invert_follows_a_scale_in_a_joined_table():
     assert saved(data).invert("price", data[:]["price"]) == pytest.approx([7, 5, 7])
 
 
-def test_invert_refuses_what_a_function_changed_after_scale():
+def test_invert_rejects_what_a_function_changed_after_scale():
     def clip(rows):
         return {"y": np.clip(rows["y"].to_numpy(), -1, 1)}
 
@@ -86,7 +86,7 @@ def windows(data, column, **options):
     return sheaf.Loader(data, 99, windows=sheaf.Windows({column: [0]}, **options))
 
 
-def test_a_test_after_a_holdout_has_the_scale_of_training_or_is_refused():
+def test_a_test_after_a_holdout_has_the_scale_of_training_or_is_rejected():
     data = sheaf.Dataset(EVENTS).group_by("user", order_by="time").scale("x")
     train = windows(data, "x", holdout=1)
     with pytest.raises(sheaf.SheafError, match=r"loader\.preparation"):
@@ -105,7 +105,7 @@ def test_another_process_does_not_test_with_other_codes_than_a_holdout_gave():
     assert test["item"].ravel().tolist() == [0, 0]
 
 
-def test_a_join_refuses_a_match_that_an_unknown_code_hides():
+def test_a_join_rejects_a_match_that_an_unknown_code_hides():
     data = sheaf.Dataset({"c": list("aab")}).encode("c", sheaf.Vocabulary(unknown=0, min_count=2))
     with pytest.raises(sheaf.SheafError, match="join before encoding"):
         data.join({"c": ["a", "b"], "v": [1.0, 2.0]}, on="c", missing="null")[:]

@@ -28,9 +28,9 @@ def test_the_seed_alone_decides_and_every_row_has_its_chance():
 
 
 @pytest.mark.parametrize("use", [len, lambda data: list(sheaf.Loader(data, 2))])
-@pytest.mark.parametrize(("fraction", "side", "cure"), [(0.1, "second", "raise"), (0.9, "first", "lower")])
-def test_an_empty_side_is_refused(use, fraction, side, cure):
-    data, message = Dataset({"x": [1, 2, 3, 4]}), f"{side} dataset empty, since len is 4; {cure} the fraction"
+@pytest.mark.parametrize(("fraction", "side", "fix"), [(0.1, "second", "raise"), (0.9, "first", "lower")])
+def test_an_empty_side_is_rejected(use, fraction, side, fix):
+    data, message = Dataset({"x": [1, 2, 3, 4]}), f"{side} dataset empty, since len is 4; {fix} the fraction"
     with pytest.raises(ValueError, match=message):
         data.split(fraction)
     # A filter's rows are not counted until they are needed.
@@ -47,7 +47,7 @@ def test_a_side_can_be_split_again_under_the_same_seed():
 
 
 @pytest.mark.parametrize("fraction", [0, 1, -0.1, 20, float("nan"), "0.2"])
-def test_a_bad_fraction_is_refused(fraction):
+def test_a_bad_fraction_is_rejected(fraction):
     with pytest.raises(sheaf.SheafError, match="fraction"):
         Dataset({"id": [1]}).split(fraction)
 
@@ -83,7 +83,7 @@ def test_a_mix_splits_part_by_part():
         ({"x": np.array([], str)}, [1, 1], "has no rows"),
     ],
 )
-def test_parts_that_do_not_agree_are_refused(other, weights, message):
+def test_parts_that_do_not_agree_are_rejected(other, weights, message):
     with pytest.raises(sheaf.errors.SheafValueError, match=message):
         mix([{"x": ["a"]}, other], weights)
 
@@ -131,7 +131,7 @@ def test_rows_are_drawn_afresh_in_proportion_to_their_weights(memory):
 
 
 @pytest.mark.parametrize("memory", ["2GiB", "16KiB"])
-def test_balanced_batches_mix_a_rare_class_that_lies_at_the_end(memory):
+def test_balanced_batches_mix_a_rare_class_stored_at_the_end(memory):
     data = Dataset({"id": np.arange(10_000), "label": np.arange(10_000) >= 9900}).balanced("label")
     shares = [batch["label"].mean() for batch in sheaf.Loader(data, 500, shuffle=True, memory=memory)]
     assert len(shares) == 20 and min(shares) > 0.35 and max(shares) < 0.65

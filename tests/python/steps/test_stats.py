@@ -68,7 +68,7 @@ def test_quantiles_of_many_are_near_their_rank_however_they_are_stored(is_sorted
     assert np.array_equal(sheaf.Dataset(in_pieces).stats(quantiles=shares)["x"]["quantiles"], found)
 
 
-def test_statistics_pooled_over_a_vector_are_refused():
+def test_statistics_pooled_over_a_vector_are_rejected():
     state = pa.array([[0.0 + n, 100.0 + n, -50.0] for n in range(50)], pa.list_(pa.float32()))
     table = pa.table({"episode": np.arange(50) // 10, "state": state})
     for options in ({"group_by": "episode"}, {}):

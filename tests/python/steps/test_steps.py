@@ -1,4 +1,4 @@
-"""Each step by itself: what it gives, and what it refuses."""
+"""Each step by itself: what it gives, and what it rejects."""
 
 import json
 import pickle
@@ -137,7 +137,7 @@ DATA = {"n": [1, 2], "f": [0.5, np.inf], "word": ["a", "b"], "tags": [[1], [2]]}
         (lambda data: Dataset(data, order_by="n").extend(1), "every="),
     ],
 )
-def test_a_step_that_cannot_apply_is_refused(step, message):
+def test_a_step_that_cannot_apply_is_rejected(step, message):
     with pytest.raises(sheaf.SheafError, match=message):
         step(Dataset(DATA))
 
@@ -155,7 +155,7 @@ def test_a_bad_row_names_its_file_and_row_through_a_chain(tmp_path, memory):
         assert (caught.value.file, caught.value.column, caught.value.row) == (str(tmp_path / "1.parquet"), "item", 57)
 
 
-def test_a_state_is_refused_after_the_steps_change():
+def test_a_state_is_rejected_after_the_steps_change():
     data = Dataset({"x": np.arange(20.0), "y": np.arange(20) % 2})
     chains = [
         data,

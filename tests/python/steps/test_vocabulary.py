@@ -26,7 +26,7 @@ def test_auto_covers_the_rows_kept_and_can_be_given_to_other_data():
     tags = pickle.loads(pickle.dumps(train.vocabulary["tags"]))
     assert pa.table(Dataset(columns, where="n = 1", vocabulary={"tags": tags}))["tags"].to_pylist() == [[1]]
 
-    # Only the one with an unknown code is fitted on the training part.
+    # Only the one with an unknown code is fitted on the training set.
     first, second = train.split(0.5)
     seen = sorted(filter(None, columns["tags"][first[0]["n"]]))
     assert first.vocabulary == second.vocabulary == {"tags": Vocabulary(seen, reserved=2, unknown=1), "id": [7, 2**63]}
@@ -70,7 +70,7 @@ def test_an_unknown_value_is_named_at_its_own_row(tmp_path):
         ({"z": "auto"}, KeyError, "vocabulary names 'z'"),
     ],
 )
-def test_bad_vocabularies_are_refused_on_opening(vocabulary, kind, message):
+def test_bad_vocabularies_are_rejected_on_opening(vocabulary, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset({"s": ["a"], "d": np.array(["2024-01-01"], "datetime64[D]")}, vocabulary=vocabulary)
     assert isinstance(raised.value, sheaf.SheafError)
@@ -134,7 +134,7 @@ def test_a_filter_compares_the_values_of_codes():
 
 
 @pytest.mark.parametrize("unknown", [None, 0])
-def test_hashed_codes_are_alike_however_the_text_is_stored_and_whatever_steps_lie_between(tmp_path, unknown):
+def test_hashed_codes_are_alike_however_the_text_is_stored_and_whatever_steps_come_between(tmp_path, unknown):
     words = [None if n % 7 == 0 else f"word {n % 50}" * (n % 5) for n in range(3000)]
     table = pa.table({"n": range(3000), "word": words, "m": range(3000)})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=700)

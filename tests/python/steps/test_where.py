@@ -252,7 +252,7 @@ def test_long_conditions():
         pytest.param("stars = 1" + " AND stars = 1" * 100_000, ValueError, "more than 20000", id="long"),
     ],
 )
-def test_bad_conditions_are_refused_on_opening(where, kind, message):
+def test_bad_conditions_are_rejected_on_opening(where, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset({"stars": [1], "name": ["a"], "tokens": [[1]], "day": [datetime.date(2024, 1, 1)]}, where=where)
     assert isinstance(raised.value, sheaf.SheafError)

@@ -215,7 +215,7 @@ def flip(path, place):
 def test_a_damaged_value_in_the_cache_is_named_and_made_anew(cached_groups):
     epoch, expected, entry = cached_groups
     flip(entry, entry.read_bytes().index(expected[251, 30].tobytes()))
-    # Damage near the file's index is found on opening, and mended at once.
+    # Damage near the file's index is found on opening, and repaired at once.
     with or_an_error_naming(entry):
         assert np.array_equal(epoch(), expected)
     assert np.array_equal(epoch(), expected)
@@ -223,7 +223,7 @@ def test_a_damaged_value_in_the_cache_is_named_and_made_anew(cached_groups):
 
 def test_no_damage_to_the_cache_changes_a_batch(cached_groups):
     epoch, expected, entry = cached_groups
-    refusals = 0
+    rejections = 0
     for place in [8, 200, -1, -8, -20, -400, *range(20_000, entry.stat().st_size, 90_000)]:
         flip(entry, place)
         try:
@@ -231,8 +231,8 @@ def test_no_damage_to_the_cache_changes_a_batch(cached_groups):
         except sheaf.SheafError as error:
             assert error.file == str(entry) and "removed" in str(error)
             assert np.array_equal(epoch(), expected)
-            refusals += 1
-    assert refusals
+            rejections += 1
+    assert rejections
 
 
 def test_damaged_text_in_the_cache_is_named_and_made_anew(tmp_path):

@@ -1,4 +1,4 @@
-"""Which files of a folder are read, in what order, and what is refused as ambiguous."""
+"""Which files of a folder are read, in what order, and what is rejected as ambiguous."""
 
 import bz2
 import gzip
@@ -134,9 +134,9 @@ def test_braces_expand_as_in_a_shell():
 )
 def test_what_is_no_text_gets_no_advice_to_read_it_as_csv(name, what):
     for source in [put(f"data/{name}", bytes(64)), "data"]:
-        with pytest.raises(sheaf.SheafError, match=what) as refusal:
+        with pytest.raises(sheaf.SheafError, match=what) as rejection:
             sheaf.Dataset(source)
-        assert "'csv'" not in str(refusal.value)
+        assert "'csv'" not in str(rejection.value)
 
 
 def test_checksums_and_archives_of_the_data_are_no_data():
@@ -157,7 +157,7 @@ def test_checksums_and_archives_of_the_data_are_no_data():
     ],
 )
 @pytest.mark.parametrize("folder", ["", "/data", "/data/day=1", "/data/day=1/hour=2"])
-def test_a_table_with_a_log_is_refused_and_so_are_its_partitions(log, kind, folder):
+def test_a_table_with_a_log_is_rejected_and_so_are_its_partitions(log, kind, folder):
     path = write("table/data/day=1/hour=2/a.parquet", x=[1])
     put(f"table/{log}", b"{}")
     for source in [f"table{folder}", f"table{folder}/**/*.parquet"]:
@@ -271,7 +271,7 @@ def test_a_list_keeps_its_order():
         ("ab_test/train.parquet", "ab_test/test.parquet", "test"),
     ],
 )
-def test_splits_are_chosen_or_refused(train, other, name):
+def test_splits_are_chosen_or_rejected(train, other, name):
     paths = numbered(f"repo/{train}", f"repo/{other}")
     for source in ["repo", "repo/**/*.parquet"]:
         with pytest.raises(sheaf.SheafError, match=r"split=.*list"):
@@ -283,7 +283,7 @@ def test_splits_are_chosen_or_refused(train, other, name):
 
 
 @pytest.mark.parametrize("names", [["p-0", "p-1", "p-2", "test"], ["a", "b", "reviews", "reviews_test"]])
-def test_a_test_file_among_files_of_no_split_is_refused(names):
+def test_a_test_file_among_files_of_no_split_is_rejected(names):
     paths = numbered(*(f"data/{name}.parquet" for name in names))
     with pytest.raises(sheaf.SheafError, match=r"'test' beside files such as.*split="):
         sheaf.Dataset("data")
@@ -328,7 +328,7 @@ def test_a_copy_of_a_folder_within_itself_is_read_once():
     assert read("data", split="train") == {"x": [7, 0]}
 
 
-def test_a_folder_beside_its_test_folder_is_refused():
+def test_a_folder_beside_its_test_folder_is_rejected():
     numbered("data/reviews/0.parquet", "data/reviews/1.parquet", "data/reviews_test/0.parquet")
     with pytest.raises(sheaf.SheafError, match=r"'reviews_test' beside.*split="):
         sheaf.Dataset("data")
@@ -465,12 +465,12 @@ def test_another_order_or_split_is_other_data():
     ],
 )
 @pytest.mark.parametrize("source", ["data", "data/*.parquet"])
-def test_shards_that_are_not_one_whole_set_are_refused(names, cause, source):
+def test_shards_that_are_not_one_whole_set_are_rejected(names, cause, source):
     paths = numbered(*(f"data/{name}.parquet" for name in names))
-    with pytest.raises(sheaf.SheafError, match=cause) as refusal:
+    with pytest.raises(sheaf.SheafError, match=cause) as rejection:
         sheaf.Dataset(source)
     assert read(paths) == {"x": list(range(len(names)))}
-    if glob := re.search("such as '(.*)'", str(refusal.value)):
+    if glob := re.search("such as '(.*)'", str(rejection.value)):
         assert read(glob[1]) == {"x": list(range(1, len(names)))}
 
 

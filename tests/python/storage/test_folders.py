@@ -66,7 +66,7 @@ def test_two_formats_need_a_choice(tmp_path):
 
 
 @pytest.mark.parametrize(("marker", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")])
-def test_a_table_with_a_log_is_refused(tmp_path, marker, kind):
+def test_a_table_with_a_log_is_rejected(tmp_path, marker, kind):
     write(tmp_path / "table" / "k=a" / "0.parquet", x=[0])
     (tmp_path / "table" / marker).parent.mkdir()
     (tmp_path / "table" / marker).write_text("{}")
@@ -170,23 +170,23 @@ def test_nullability_and_files_without_rows_do_not_matter(tmp_path):
         ({"x": [NOON]}, {"x": [NOON.replace(tzinfo=dt.UTC)]}, "x"),
     ],
 )
-def test_a_conflict_is_refused_on_opening_unless_it_is_left_out(tmp_path, first, second, column):
+def test_a_conflict_is_rejected_on_opening_unless_it_is_left_out(tmp_path, first, second, column):
     write(tmp_path / "first.parquet", n=[0], **first)
     write(tmp_path / "second.parquet", n=[1], **second)
-    with pytest.raises(sheaf.SheafError) as refusal:
+    with pytest.raises(sheaf.SheafError) as rejection:
         sheaf.Dataset(tmp_path)
-    assert all(word in str(refusal.value) for word in ["first.parquet", "second.parquet", f"'{column}'"])
+    assert all(word in str(rejection.value) for word in ["first.parquet", "second.parquet", f"'{column}'"])
     assert read(tmp_path, columns=["n"])["n"].to_pylist() == [0, 1]
 
 
-def test_an_integer_that_a_float_would_change_is_refused(tmp_path):
+def test_an_integer_that_a_float_would_change_is_rejected(tmp_path):
     write(tmp_path / "a.parquet", x=[2**62 + 3])
     write(tmp_path / "b.parquet", x=[0.5])
     with pytest.raises(sheaf.SheafError, match=rf"a\.parquet.*'x'.*{2**62 + 3}"):
         sheaf.Dataset(tmp_path).stats()
 
 
-def test_what_cannot_be_batched_is_refused_unless_it_is_left_out():
+def test_what_cannot_be_batched_is_rejected_unless_it_is_left_out():
     union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])])
     turned = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((1, 2, 3)).transpose(0, 2, 1))
     table = pa.table([union, turned, [1], [2], [3]], names=["union", "turned", "twice", "twice", "fine"])

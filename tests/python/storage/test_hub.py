@@ -150,7 +150,7 @@ def test_a_card_on_the_hub_decides_the_files(hub):
     assert read(REPOSITORY, config="small") == PARTS[:4]
 
 
-def test_a_refusal_by_the_other_host_shows_no_signature(hub):
+def test_a_rejection_by_the_other_host_shows_no_signature(hub):
     hub.uses = 0
     with pytest.raises(OSError, match=r"data/part-0\.parquet.*403") as caught:
         read(f"{REPOSITORY}/data")

@@ -244,7 +244,7 @@ def remove(files):
 
 
 @pytest.mark.parametrize("damage", [flip, swap, cut, remove])
-def test_damage_to_the_cache_changes_no_batch_and_is_mended(serve, tmp_path, damage):
+def test_damage_to_the_cache_changes_no_batch_and_is_repaired(serve, tmp_path, damage):
     files, traffic = small_files(40), Traffic()
     data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files), cache=tmp_path)
     expected = epoch(data)
@@ -277,7 +277,7 @@ def test_the_files_of_an_earlier_dataset_make_room(serve, tmp_path):
     assert not traffic.sizes and room(tmp_path) <= 2 * MIB
 
 
-def test_a_size_of_nothing_keeps_nothing_and_a_bad_one_is_refused(serve, tmp_path):
+def test_a_size_of_nothing_keeps_nothing_and_a_bad_one_is_rejected(serve, tmp_path):
     url = serve(Web, {"/x.parquet": parquet([1])}) + "/x.parquet"
     assert sheaf.Dataset(url, cache=tmp_path, storage_options={"cache_size": 0})[0]["x"] == 1
     assert not list(tmp_path.iterdir())

@@ -78,7 +78,7 @@ def test_paths_are_found_beside_the_dataset(dataset_of):
 
 
 @pytest.mark.parametrize("path", ["../database/b.png", "x/../../database/b.png", "{top}/database/b.png", "/b.png"])
-def test_a_path_that_leads_outside_is_refused(dataset_of, path):
+def test_a_path_that_leads_outside_is_rejected(dataset_of, path):
     with pytest.raises(ValueError, match=r"rows\.parquet.*row 1.*b\.png.*outside"):
         shades(dataset_of(["a.png", path]))
 
@@ -102,7 +102,7 @@ def test_each_remote_file_costs_one_request(serve):
 
 
 @pytest.mark.parametrize("path", ["{url}/p/%2e%2e/b.png", "{url}/p/..%2Fb.png", "{other}/p/b.png", ".\n./b.png"])
-def test_no_spelling_leaves_a_root_on_the_web(serve, path):
+def test_no_path_syntax_escapes_a_root_on_the_web(serve, path):
     class Generous(Web):
         def do_GET(self):
             self.reply(200, gray_png(9))
@@ -153,7 +153,7 @@ def test_a_group_that_spans_sources_takes_each_image_from_its_own_folder(tmp_pat
     assert batch["x"][0, :, 0, 0, 0].tolist() == [200, 10]
 
 
-def test_the_paths_of_a_joined_table_lie_under_its_own_folder(tmp_path):
+def test_the_paths_of_a_joined_table_are_under_its_own_folder(tmp_path):
     a, b = (table_beside(tmp_path / str(shade), shade, plant=[shade]) for shade in [10, 200])
     plants = [
         sheaf.Dataset(table_beside(tmp_path / "plants", 77, f"{n}.parquet", plant=[n])).drop("x") for n in [10, 200]

@@ -1,4 +1,4 @@
-"""Files on web servers and in S3, however those spell, frame, redirect or refuse."""
+"""Files on web servers and in S3, however they encode paths, frame, redirect or reject."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def read_s3(endpoint, key, **options):
 
 
 @pytest.mark.parametrize("path", ["/refs%2Fconvert/rows.parquet", "/c%2B%2B/rows.parquet", "/a//b%25/rows.parquet"])
-def test_a_url_is_requested_as_it_is_spelled(serve, path):
+def test_a_url_is_requested_as_it_is_written(serve, path):
     """%2F and %2B in a URL's path reach the server unchanged, so the file is read."""
     assert read(serve(Web, {path: parquet(VALUES)}) + path) == VALUES
 
@@ -94,7 +94,7 @@ def test_a_file_replaced_on_a_server_with_no_validators_keeps_its_old_values(ser
 
 
 @pytest.mark.parametrize("has_ranges", [False, True], ids=["whole", "ranges"])
-def test_a_body_cut_short_by_a_server_with_no_etag_is_retried(serve, has_ranges):
+def test_a_body_truncated_by_a_server_with_no_etag_is_retried(serve, has_ranges):
     """The first two bodies of over 100 bytes stop halfway, and the rows are read all the same."""
     cuts = iter([True, True])
 
@@ -146,7 +146,7 @@ def test_a_server_may_send_less_or_more_than_a_range(serve, handler):
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
-def test_a_range_that_is_cut_short_goes_on_where_it_stopped(serve, is_chunked):
+def test_a_range_that_is_truncated_goes_on_where_it_stopped(serve, is_chunked):
     class Halving(Web):
         def send_body(self, body):
             self.close_connection = len(body) > 100
@@ -156,7 +156,7 @@ def test_a_range_that_is_cut_short_goes_on_where_it_stopped(serve, is_chunked):
     assert read(f"{url}/rows.parquet") == VALUES
 
 
-def test_a_body_that_is_always_cut_short_is_an_error(serve):
+def test_a_body_that_is_always_truncated_is_an_error(serve):
     class Broken(Web):
         def send_body(self, body):
             self.close_connection = True

@@ -70,9 +70,9 @@ def test_a_session_token_may_end_in_a_line_break(monkeypatch):
             "region": "here",
             "endpoint": serve(S3, {"a.parquet": parquet([1])}),
         }
-        # This server knows no session, so its refusal shows that the token came.
+        # This server knows no session, so its rejection shows that the token came.
         with pytest.raises(OSError, match="400"):
             sheaf.Dataset("s3://bucket/a.parquet", storage_options=options | {"token": "sesame\n"})
-        with pytest.raises(ValueError, match="token is not one line") as refusal:
+        with pytest.raises(ValueError, match="token is not one line") as rejection:
             sheaf.Dataset("s3://bucket/a.parquet", storage_options=options | {"token": "sesame\nsesame"})
-    assert "sesame" not in str(refusal.value)
+    assert "sesame" not in str(rejection.value)

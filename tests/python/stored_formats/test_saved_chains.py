@@ -98,11 +98,13 @@ SAVED = [
 ]
 
 
-@pytest.mark.parametrize("kept", SAVED, ids=lambda kept: f"{kept['state']['format_version']}: {kept['case']}")
-def test_a_kept_state_resumes_and_so_does_the_next_one_saved(kept):
-    state = kept["state"]
-    for epoch in kept["epochs"]:
-        loader = open_loader(kept["case"])
+@pytest.mark.parametrize(
+    "fixture", SAVED, ids=lambda fixture: f"{fixture['state']['format_version']}: {fixture['case']}"
+)
+def test_a_saved_state_resumes_and_so_does_the_next_one_saved(fixture):
+    state = fixture["state"]
+    for epoch in fixture["epochs"]:
+        loader = open_loader(fixture["case"])
         loader.load_state_dict(state)
         assert summary(loader) == epoch
         state = loader.state_dict()

@@ -23,9 +23,9 @@ def loader_of(table, version, job):
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("table", ["orders-delta", "orders-iceberg"])
 def test_a_state_names_its_version_and_resumes_with_the_same_batches(table, job):
-    kept = json.loads((KEPT / "state-v2-lakes.json").read_text())[table]
-    with pytest.raises(ValueError, match=f"open it with version={kept['version']}, not"):
-        loader_of(table, None, job).load_state_dict(kept[job]["state"])
-    loader = loader_of(table, kept["version"], job)
-    loader.load_state_dict(kept[job]["state"])
-    assert [batch["id"].tolist() for batch in loader] == kept[job]["rest"]
+    fixture = json.loads((KEPT / "state-v2-lakes.json").read_text())[table]
+    with pytest.raises(ValueError, match=f"open it with version={fixture['version']}, not"):
+        loader_of(table, None, job).load_state_dict(fixture[job]["state"])
+    loader = loader_of(table, fixture["version"], job)
+    loader.load_state_dict(fixture[job]["state"])
+    assert [batch["id"].tolist() for batch in loader] == fixture[job]["rest"]

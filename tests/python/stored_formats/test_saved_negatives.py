@@ -31,8 +31,8 @@ def summary(batch):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_kept_state_resumes_with_the_same_negatives(name):
-    kept = json.loads((KEPT / "state-v2-negatives.json").read_text())[name]
+def test_a_saved_state_resumes_with_the_same_negatives(name):
+    fixture = json.loads((KEPT / "state-v2-negatives.json").read_text())[name]
     loader = loader_of(name)
-    loader.load_state_dict(kept["state"])
-    assert [summary(batch) for batch in loader] == kept["batches"]
+    loader.load_state_dict(fixture["state"])
+    assert [summary(batch) for batch in loader] == fixture["batches"]

@@ -1,4 +1,4 @@
-"""States over shards, arrays, token files, images and sound, a written file and a preparation, as they were stored."""
+"""States over shards, arrays, token files, images and audio, a written file and a preparation, as they were stored."""
 
 import io
 import json
@@ -83,10 +83,10 @@ def loader_of(job):
 @pytest.mark.parametrize("job", JOBS)
 def test_a_state_resumes_with_the_rows_that_followed_it(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    kept = json.loads((KEPT / "state-v2-sources.json").read_text())[job]
+    fixture = json.loads((KEPT / "state-v2-sources.json").read_text())[job]
     loader = loader_of(job)
-    loader.load_state_dict(kept["state"])
-    assert [batch["row"][:4].tolist() for batch in loader] == kept["rest"]
+    loader.load_state_dict(fixture["state"])
+    assert [batch["row"][:4].tolist() for batch in loader] == fixture["rest"]
 
 
 def test_a_written_file_keeps_its_vocabulary():

@@ -31,7 +31,7 @@ DATA = {
     "mixed": lambda: sheaf.mix(sheaf.Dataset(ROWS).split(0.2, 5), [1, 1]),
     "mixed in fractions": lambda: sheaf.mix(sheaf.Dataset(ROWS).split(0.2, 5), [0.986, 0.014], rows=100),
     "mixed lengths": lambda: sheaf.mix([DATA["in memory"](), {"id": [100, 101], "x": [[1] * 50] * 2}], [1, 1]),
-    # Its strings lie in a dictionary, and its long lists together.
+    # Its strings are stored in a dictionary, and its long lists together.
     "understated": lambda: sheaf.Dataset(KEPT / "understated.parquet"),
     "in memory": lambda: sheaf.Dataset({"id": list(range(99)), "x": [[row] * (row % 9) for row in range(99)]}),
 }
@@ -52,33 +52,35 @@ LINES = [line for file in sorted(KEPT.glob("state-v*.jsonl")) for line in file.r
 
 
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line[10:50])
-def test_a_kept_state_resumes(line):
-    kept = json.loads(line)
-    loader = open_loader(*kept["case"], rank=1, world_size=3)
-    loader.load_state_dict(kept["state"])
-    assert summary(loader) == kept["epochs"][0]
-    saved, loader = loader.state_dict(), open_loader(*kept["case"], rank=1, world_size=3)
+def test_a_saved_state_resumes(line):
+    fixture = json.loads(line)
+    loader = open_loader(*fixture["case"], rank=1, world_size=3)
+    loader.load_state_dict(fixture["state"])
+    assert summary(loader) == fixture["epochs"][0]
+    saved, loader = loader.state_dict(), open_loader(*fixture["case"], rank=1, world_size=3)
     loader.load_state_dict(saved)
-    assert summary(loader) == kept["epochs"][1]
-    assert loader.state_dict()["order_version"] == kept["state"]["order_version"]
+    assert summary(loader) == fixture["epochs"][1]
+    assert loader.state_dict()["order_version"] == fixture["state"]["order_version"]
 
 
 @pytest.mark.filterwarnings("ignore:.*(set_vital|os.fork)")
 def test_an_earlier_order_outlasts_the_worker_that_loaded_its_state():
-    kept = next(kept for kept in map(json.loads, LINES) if kept["case"] == ["file", "rows in order", "1GiB"])
+    fixture = next(
+        fixture for fixture in map(json.loads, LINES) if fixture["case"] == ["file", "rows in order", "1GiB"]
+    )
     loader = sheaf.torch.Loader(ROWS, 4, seed=11, rank=1, world_size=3, to="numpy")
     batches = StatefulDataLoader(loader, batch_size=None, num_workers=1, collate_fn=dict)
     state = batches.state_dict()
-    state["_snapshot"]["_worker_snapshots"]["worker_0"]["dataset_state"] = kept["state"]
+    state["_snapshot"]["_worker_snapshots"]["worker_0"]["dataset_state"] = fixture["state"]
     batches.load_state_dict(state)
-    assert [summary(batches), summary(batches)] == kept["epochs"]
+    assert [summary(batches), summary(batches)] == fixture["epochs"]
 
 
 @pytest.mark.parametrize("name", ["plain", "mixed"])
 def test_a_state_from_a_copy_of_a_dataset_resumes_over_the_dataset(name):
     """It was saved when a dataset that was the source of another was copied, as any stream is."""
-    kept = json.loads((KEPT / "state-v1-copies.json").read_text())[name]
+    fixture = json.loads((KEPT / "state-v1-copies.json").read_text())[name]
     data = sheaf.Dataset(sheaf.Dataset(ROWS, where="id >= 9"), where="id < 150")
     loader = sheaf.Loader(sheaf.mix(data.split(0.3), [1, 1]) if name == "mixed" else data, 4, shuffle=True)
-    loader.load_state_dict(kept["state"])
-    assert column(loader) == kept["rest"]
+    loader.load_state_dict(fixture["state"])
+    assert column(loader) == fixture["rest"]

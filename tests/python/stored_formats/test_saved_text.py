@@ -9,7 +9,7 @@ from paths import KEPT
 from text_samples import columns_of
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-#: Those of the kept tokenizer. Its template writes each message as its role, its content and `<end>`.
+#: Those of the saved tokenizer. Its template writes each message as its role, its content and `<end>`.
 WORDS = ["<pad>", "<end>", "[MASK]", "system", "user", "assistant", *"abcdefgh"]
 
 
@@ -17,7 +17,7 @@ def chat(*texts):
     return [{"role": ["user", "assistant"][at % 2], "content": text} for at, text in enumerate(texts)]
 
 
-#: For each kept preparation, a row and the words of each column that it makes. A `_` is -100.
+#: For each saved preparation, a row and the words of each column that it makes. A `_` is -100.
 FORMS = {
     "preferences of texts": (
         {"prompt": "a b", "chosen": " c", "rejected": " d e f g"},
@@ -52,7 +52,7 @@ PREPARATIONS = json.loads((KEPT / "preparations-v1-text.json").read_text())
 
 @pytest.mark.filterwarnings("ignore:.*were truncated")
 @pytest.mark.parametrize("form", FORMS)
-def test_a_kept_text_step_serves(form):
+def test_a_saved_text_step_serves(form):
     row, wanted = FORMS[form]
     found = columns_of(sheaf.Preparation.from_json(PREPARATIONS[form])([row]))
     assert found == {
@@ -76,7 +76,7 @@ def masked_loader(folder):
     )
 
 
-def test_a_kept_state_resumes_with_the_same_masks(tmp_path):
-    kept, loader = json.loads((KEPT / "state-v2-masked.json").read_text()), masked_loader(tmp_path)
-    loader.load_state_dict(kept["state"])
-    assert [[batch[name].tolist() for name in ("input_ids", "labels")] for batch in loader] == kept["batches"]
+def test_a_saved_state_resumes_with_the_same_masks(tmp_path):
+    fixture, loader = json.loads((KEPT / "state-v2-masked.json").read_text()), masked_loader(tmp_path)
+    loader.load_state_dict(fixture["state"])
+    assert [[batch[name].tolist() for name in ("input_ids", "labels")] for batch in loader] == fixture["batches"]

@@ -187,12 +187,12 @@ def test_a_bad_chat_names_its_file_and_row(write, bad, template, message):
         ({"tokenizer": KINDS["words"]()}, "no chat template: pass template="),
     ],
 )
-def test_a_mistake_is_refused_at_once(write, options, message):
+def test_a_mistake_is_rejected_at_once(write, options, message):
     with pytest.raises(sheaf.SheafError, match=message):
         write({"id": 1, "messages": CHATS[0]}).chat(**{"column": "messages", "tokenizer": TOKENIZER} | options)
 
 
-def test_cut_rows_are_counted_and_those_with_nothing_to_learn_are_refused_dropped_or_kept(write):
+def test_cut_rows_are_counted_and_those_with_nothing_to_learn_are_rejected_dropped_or_kept(write):
     chats = [CHATS[0], turns("a", "long " * 50), turns("long " * 50, "a"), turns("only asks")]
     data, whole = write(*({"messages": chat} for chat in chats)), encoded(chats[:3])
     with pytest.raises(ValueError, match=r"row 2: .*nothing to learn within max_length: empty='drop'"):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
-from text_samples import WEATHER, byte_tokenizer, columns_of, learned_stretches, turns
+from text_samples import WEATHER, byte_tokenizer, columns_of, learned_spans, turns
 
 TOKENIZER = byte_tokenizer()
 PROMPT = "{% if add_generation_prompt %}[assistant]{% endif %}"
@@ -49,7 +49,7 @@ def rendered(chat, jinja=None, **options):
 
 
 def learned(data, jinja=None):
-    return learned_stretches(TOKENIZER, data.chat("messages", TOKENIZER, template=jinja or template())[0]["labels"])
+    return learned_spans(TOKENIZER, data.chat("messages", TOKENIZER, template=jinja or template())[0]["labels"])
 
 
 ARGUMENTS = {
@@ -153,7 +153,7 @@ def test_columns_of_tools_and_system_prompts_are_used_unless_declined(dataset):
 
 
 @pytest.mark.parametrize("column", ["tools", "system"])
-def test_a_column_that_only_has_the_name_is_refused_with_a_way_out(dataset, column):
+def test_a_column_that_only_has_the_name_is_rejected_with_a_way_out(dataset, column):
     chat = turns("a", "b", system="Be brief.")
     data = dataset(messages=[chat], **{column: ["hammer"]})
     with pytest.raises(ValueError, match=f"{column}=False"):

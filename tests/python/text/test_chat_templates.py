@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 import sheaf
-from text_samples import TOKENIZER, byte_tokenizer, learned_stretches, turns
+from text_samples import TOKENIZER, byte_tokenizer, learned_spans, turns
 
 BYTES = byte_tokenizer()
 
@@ -45,7 +45,7 @@ STYLES = {
 def test_the_replies_are_learned_from_a_template_that(style, question):
     jinja, wanted = STYLES[style]
     row = sheaf.Dataset({"m": [turns(question, "é", question, "é")]}).chat("m", BYTES, template=jinja)[0]
-    assert learned_stretches(BYTES, row["labels"]) == wanted
+    assert learned_spans(BYTES, row["labels"]) == wanted
 
 
 @pytest.mark.parametrize("name", ["gemma4", "diffusion_gemma"])
@@ -59,7 +59,7 @@ def test_text_that_is_written_after_the_results_of_its_calls_is_learned(name, la
 
     def learned():
         row = sheaf.Dataset({"m": [chat]}).chat("m", BYTES, template=jinja, empty="keep")[0]
-        return "".join(learned_stretches(BYTES, row["labels"]))
+        return "".join(learned_spans(BYTES, row["labels"]))
 
     calls = "<|tool_call>call:w{n:2}<tool_call|>" * 2 + "<|tool_response>"
     others = "Let it be<turn|>\n" * (later > 0) + "Yes<turn|>\n" * (later > 1)
@@ -70,12 +70,12 @@ def test_text_that_is_written_after_the_results_of_its_calls_is_learned(name, la
     assert learned() == header + others
 
 
-def test_a_template_that_needs_an_unnamed_end_token_is_refused():
+def test_a_template_that_needs_an_unnamed_end_token_is_rejected():
     data, jinja = sheaf.Dataset({"m": [turns("a", "b")]}), template("[{{ m.role }}]{{ m.content }}{{ eos_token }}")
     with pytest.raises(ValueError, match=r"variables=\{'eos_token'"):
         data.chat("m", BYTES, template=jinja)
     row = data.chat("m", BYTES, template=jinja, variables={"eos_token": "!"})[0]
-    assert learned_stretches(BYTES, row["labels"]) == ["b!"]
+    assert learned_spans(BYTES, row["labels"]) == ["b!"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ EXCESSIVE = [
     "{{ ('a' * 999999).replace('a', 'a' * 999999) }}",
     "{{ ('a' * 999999).join(range(99999) | map('string')) }}",
 ]
-EACH_IS_REFUSED = """
+EACH_IS_REJECTED = """
 import sys, sheaf
 data = sheaf.Dataset({"m": [[{"role": "user", "content": "a"}]]})
 for jinja in sys.stdin:
@@ -130,6 +130,6 @@ for jinja in sys.stdin:
 
 
 def test_no_template_crashes_the_process():
-    command = [sys.executable, "-c", EACH_IS_REFUSED, TOKENIZER]
+    command = [sys.executable, "-c", EACH_IS_REJECTED, TOKENIZER]
     ended = subprocess.run(command, input="\n".join(EXCESSIVE), capture_output=True, text=True, check=False)
     assert (ended.stdout.split(), ended.stderr) == (["True"] * len(EXCESSIVE), "")

@@ -7,7 +7,7 @@ from importlib.resources import files
 import pytest
 import sheaf
 from datasets import Dataset
-from text_samples import CHATS, TOKENIZER, TOOL_CHAT, WEATHER, columns_of, learned_stretches, turns
+from text_samples import CHATS, TOKENIZER, TOOL_CHAT, WEATHER, columns_of, learned_spans, turns
 from tokenizers import processors
 from transformers import AutoTokenizer
 from trl_answers import (
@@ -122,8 +122,8 @@ def test_a_null_reply_leaves_nothing_to_learn(columns):
 def test_only_the_last_reply_is_learned(template):
     tokenizer, data = tokenizer_with(template), sheaf.Dataset({"m": [turns("a", "b", "c", "d", "e")]})
     every, last = (data.chat("m", tokenizer, labels=labels)[0]["labels"] for labels in ("assistant", "last"))
-    assert learned_stretches(tokenizer, every) == ["b<|im_end|>\n", "d<|im_end|>\n"]
-    assert learned_stretches(tokenizer, last) == ["d<|im_end|>\n"]
+    assert learned_spans(tokenizer, every) == ["b<|im_end|>\n", "d<|im_end|>\n"]
+    assert learned_spans(tokenizer, last) == ["d<|im_end|>\n"]
 
 
 def test_every_layout_of_preferred_chats_gives_the_same_ids(tmp_path):
@@ -233,7 +233,7 @@ REPLY = turns("a", "b")[1:]
         ),
     ],
 )
-def test_what_has_no_one_meaning_is_refused(rows, step, message):
+def test_what_has_no_one_meaning_is_rejected(rows, step, message):
     with pytest.raises(ValueError, match=message):
         step(sheaf.Dataset(rows))[:]
 

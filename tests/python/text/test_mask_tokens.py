@@ -15,7 +15,7 @@ from text_samples import TOKENIZER
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 WORDS = [f"w{number}" for number in range(40)]
-# As in RoBERTa, the mask lies after the words, and 0 does not pad.
+# As in RoBERTa, the mask comes after the words, and 0 does not pad.
 ENTRIES = ["<s>", "<pad>", "</s>", "<unk>", *WORDS, "<mask>"]
 PAD, MASK = 1, 44
 RNG = np.random.default_rng(0)
@@ -149,7 +149,7 @@ def test_functions_follow_it_in_a_list_and_a_collator_gets_its_labels(data):
         ({"name": ["a"]}, lambda: {"transform": MaskTokens("name")}, "needs integers"),
     ],
 )
-def test_what_cannot_work_is_refused_when_the_loader_is_built(columns, options, words):
+def test_what_cannot_work_is_rejected_when_the_loader_is_built(columns, options, words):
     notes = sheaf.Dataset({"text": ["a"], **columns}).tokenize("text", TOKENIZER)
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(notes, 1, **options())

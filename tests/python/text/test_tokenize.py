@@ -144,7 +144,7 @@ def test_a_null_text_names_its_file_and_row(tmp_path):
         ("text", 7, {}, "expected a tokenizer"),
     ],
 )
-def test_a_mistake_is_refused_at_once(column, tokenizer, options, message):
+def test_a_mistake_is_rejected_at_once(column, tokenizer, options, message):
     with pytest.raises(sheaf.SheafError, match=message):
         sheaf.Dataset({"id": [1], "text": ["a"]}).tokenize(column, tokenizer, **options)
 

@@ -98,7 +98,7 @@ def test_labels_have_the_target_language(tmp_path, kind, options):
         assert ids_of("chat", tokenizer, into="labels") == wanted["labels"]
 
 
-def test_labels_with_no_target_language_are_refused():
+def test_labels_with_no_target_language_are_rejected():
     with pytest.raises(ValueError, match="tgt_lang="):
         ids_of("chat", transformers.NllbTokenizer(), into="labels")
 
@@ -123,7 +123,7 @@ def test_a_text_gets_one_start_token_and_one_end_token():
 
 
 @pytest.mark.parametrize(("append", "message"), [("eos", "names no eos_token"), ("<x>", "not a token"), (True, "True")])
-def test_what_cannot_be_appended_is_refused(append, message):
+def test_what_cannot_be_appended_is_rejected(append, message):
     with pytest.raises(ValueError, match=message):
         ids_of("a", byte_tokenizer(), append=append)
 

@@ -77,7 +77,7 @@ def test_tags_of_another_count_than_the_words_are_an_error_with_file_and_row(tmp
         ({"words": [["a"]], "tags": [[2**40]]}, "does not fit in int32"),
     ],
 )
-def test_other_columns_are_refused(rows, message):
+def test_other_columns_are_rejected(rows, message):
     with pytest.raises(sheaf.SheafError, match=message):
         sheaf.Dataset(rows).tokenize("words", TOKENIZER, align="tags")[:]
 

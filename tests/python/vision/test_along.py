@@ -220,7 +220,7 @@ def test_a_bad_mask_is_located_or_masked(cell, message, tmp_path):
     assert loader.stats.pictures_damaged == 2 and not batch["mask"][1:].any()
 
 
-def test_what_cannot_be_moved_is_refused():
+def test_what_cannot_be_moved_is_rejected():
     table = pa.table({"x": [flat(1)] * 2, "y": [flat(1)] * 2, "label": [1, 2], "box": [[1, 2, 3, 4], [1, 2, 3]]})
     moving = sheaf.Image(along={"box": "xyxy"})
     for decode, message in [

@@ -309,6 +309,6 @@ def test_the_sizes_of_files_come_from_their_headers(tmp_path):
         ({"along": {"b": "cxcywh"}}, "along must be one of"),
     ],
 )
-def test_options_that_fit_no_image_are_refused(options, message):
+def test_options_that_fit_no_image_are_rejected(options, message):
     with pytest.raises(sheaf.SheafError, match=message):
         sheaf.Image(**options)

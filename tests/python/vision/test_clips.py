@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from PIL import Image
-from servers import Web, serving
+from servers import counting, serving
 from videos import decoded, difference, numbered_frame, numbers, write_video
 
 COUNT = 40
@@ -171,7 +171,7 @@ def test_an_edit_list_chooses_the_frames(tmp_path, edits):
 
 
 @pytest.mark.parametrize("name", ["a.mov", "a.mkv"])
-def test_a_clip_is_turned_upright_and_passes_over_sound(tmp_path, name):
+def test_a_clip_is_turned_upright_and_skips_audio(tmp_path, name):
     with av.open(str(path := tmp_path / name), "w") as file:
         audio = file.add_stream("aac", 48000, layout="mono")
         stream = file.add_stream("libx264", 30, width=96, height=64)
@@ -240,7 +240,7 @@ def test_videos_are_bucketed_by_their_shapes(video, tmp_path):
     assert found == {(0, 2): (2, 3, 16, 24), (1, 3): (2, 3, 24, 16)}
 
 
-def test_batches_do_not_depend_on_threads_kept_frames_or_a_resume(video, tmp_path):
+def test_batches_do_not_depend_on_threads_cached_frames_or_a_resume(video, tmp_path):
     other = write_video(tmp_path / "b.webm", range(100, 120), "vp9")
     cells = {"video": [video.read_bytes(), other.read_bytes()] * 4}
     image = sheaf.Image(16, resize=24, crop="random_resized", flip=0.5, frames=4, every=2)
@@ -306,14 +306,8 @@ def test_remote_clips_are_read_by_ranges(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", range(400), options={"crf": "1", "preset": "ultrafast"})
     other = write_video(tmp_path / "b.mkv", range(COUNT))
     sent = []
-
-    class Counting(Web):
-        def send_body(self, body):
-            sent.append(len(body))
-            super().send_body(body)
-
     with serving(monkeypatch) as serve:
-        url = serve(Counting, {f"/videos/{file.name}": file.read_bytes() for file in [path, other]}) + "/videos"
+        url = serve(counting(sent), {f"/videos/{file.name}": file.read_bytes() for file in [path, other]}) + "/videos"
         image = sheaf.Image(frames=3, every=8, root=url, damaged="mask")
         assert numbers(load(["a.mp4"], image)["video"]).tolist() == [[191, 199, 207]]
         assert sum(sent) < path.stat().st_size / 4
@@ -321,7 +315,7 @@ def test_remote_clips_are_read_by_ranges(tmp_path, monkeypatch):
     assert batch["video_mask"].sum(-1).tolist() == [0, 3] and numbers(batch["video"][1]).tolist() == [11, 19, 27]
 
 
-def sound_only(path):
+def audio_only(path):
     with av.open(str(path), "w") as file:
         stream = file.add_stream("aac", 48000, layout="mono")
         sound = av.AudioFrame.from_ndarray(np.zeros((1, 4096), "f4"), "fltp", "mono")
@@ -349,8 +343,8 @@ def test_bad_videos_are_errors_that_say_where_or_are_masked(video, tmp_path, cap
         (mkv[:-500], "truncated"),
         (avi[:-2000], "truncated"),
         (mkv[:4] + bytes(100), "damaged"),
-        (sound_only(tmp_path / "b.mp4"), "no video track"),
-        (sound_only(tmp_path / "b.mkv"), "no video track"),
+        (audio_only(tmp_path / "b.mp4"), "no video track"),
+        (audio_only(tmp_path / "b.mkv"), "no video track"),
         (claiming(whole, b"avc1", 28, ">HH", 60_000, 60_000), "limit of 2\\^26 pixels"),
         (claiming(avi, b"strf", 12, "<II", 60_000, 60_000), "limit of 2\\^26 pixels"),
         (claiming(whole, b"stsz", 8, ">II", 1, 1 << 24), "damaged"),
@@ -392,7 +386,7 @@ def test_changed_bytes_give_a_clip_or_are_masked(tmp_path, name, muxer):
     ("options", "words"),
     [({"every": 2}, "every needs frames"), ({"frames": 0}, "frames"), ({"frames": 2, "every": 0}, "every")],
 )
-def test_options_that_make_no_clip_are_refused(options, words):
+def test_options_that_make_no_clip_are_rejected(options, words):
     with pytest.raises(ValueError, match=words):
         sheaf.Image(**options)
 
@@ -413,7 +407,7 @@ def test_the_command_draws_a_clip_in_a_row_of_the_sheet(tmp_path):
 
 
 @pytest.mark.parametrize("pad", [sheaf.Pad(fill="edge"), sheaf.Pad(side="left")])
-def test_a_pad_that_a_clip_would_ignore_is_refused(pad):
+def test_a_pad_that_a_clip_would_ignore_is_rejected(pad):
     with pytest.raises(ValueError, match="each cell here is one clip"):
         sheaf.Loader({"video": [b""]}, 1, decode={"video": sheaf.Image(8, frames=4)}, pad={"video": pad})
 

@@ -25,7 +25,7 @@ def levels(values):
 def write_files(folder, count=3):
     (folder / "images").mkdir(parents=True)
     for n in range(count):
-        (folder / f"images/{n}.jpg").write_bytes(flat(n + 1))  # The suffix lies.
+        (folder / f"images/{n}.jpg").write_bytes(flat(n + 1))  # The suffix is wrong.
     return [f"images/{n}.jpg" for n in range(count)]
 
 
@@ -84,7 +84,7 @@ def test_a_missing_or_damaged_file_is_named_or_masked(tmp_path):
     assert decoded(paths, Image(root=tmp_path, damaged="mask"))["x_mask"].tolist() == [True, False, False]
 
 
-def test_remote_images_are_fetched_once_when_kept_and_never_when_skipped(monkeypatch):
+def test_remote_images_are_fetched_once_when_cached_and_never_when_skipped(monkeypatch):
     asked = []
 
     class Counting(Web):
@@ -112,7 +112,7 @@ def test_remote_images_are_fetched_once_when_kept_and_never_when_skipped(monkeyp
         ({"y": [b""]}, "decode names 'x', which is not a column"),
     ],
 )
-def test_a_column_that_holds_no_images_is_refused_at_once(data, words):
+def test_a_column_that_holds_no_images_is_rejected_at_once(data, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(pa.table(data), 1, decode={"x": Image()})
 
@@ -201,16 +201,16 @@ def test_keeping_changes_no_value(tmp_path, image):
 
     pq.write_table(SCENES, tmp_path / "scenes.parquet")
     size, cache = SCENES.nbytes, tmp_path / "cache"
-    never_kept = two_epochs(memory=size // 2)
-    assert_same_batches(two_epochs(), never_kept)
-    assert_same_batches(two_epochs(memory=(size + 3000) * 8 // 7, cache=cache), never_kept)
+    never_cached = two_epochs(memory=size // 2)
+    assert_same_batches(two_epochs(), never_cached)
+    assert_same_batches(two_epochs(memory=(size + 3000) * 8 // 7, cache=cache), never_cached)
     assert 0 < len(list(cache.iterdir())) < 24
     for file in list(cache.iterdir())[::2]:
         file.write_bytes(file.read_bytes()[:-50] + bytes(50))
-    assert_same_batches(two_epochs(memory=size // 2, cache=cache), never_kept)
+    assert_same_batches(two_epochs(memory=size // 2, cache=cache), never_cached)
 
 
-def test_images_are_kept_as_far_as_memory_allows_and_in_the_cache_beyond(tmp_path):
+def test_images_are_cached_as_far_as_memory_allows_and_in_the_cache_beyond(tmp_path):
     def kept(name, **options):
         paths = write_files(tmp_path / name, 20)
         data = sheaf.Dataset({"x": paths}, cache=options.pop("cache", None))

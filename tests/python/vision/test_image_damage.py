@@ -89,7 +89,7 @@ def test_bad_cells_are_masked_and_counted(size):
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_a_cut_is_found_wherever_the_crop_lies(name):
+def test_a_cut_is_found_wherever_the_crop_is(name):
     # A PNG's last chunks hold no pixels, nor do the last bytes of a JPEG or a GIF.
     cuts = range(0, len(WHOLE[name]) - (20 if "png" in name else {"jpeg": 2, "gif": 4}.get(name.split()[-1], 0)), 3)
     assert not decoded([WHOLE[name][:cut] for cut in cuts], Image(2, crop="random", damaged="mask"))["x_mask"].any()
@@ -124,12 +124,12 @@ def test_images_that_the_cache_has_no_room_for_are_decoded_again(tmp_path):
     assert subprocess.check_output(command, text=True).strip() == str(list(range(20)) * 2)
 
 
-def test_an_image_smaller_than_a_random_crop_names_the_cure():
+def test_an_image_smaller_than_a_random_crop_names_the_fix():
     with pytest.raises(ValueError, match=r"row 0.*4 high and 6 wide.*resize="):
         decoded([flat(1)], Image(5, crop="random"))
 
 
-def test_a_batch_past_the_limit_is_refused():
+def test_a_batch_past_the_limit_is_rejected():
     with pytest.raises(ValueError, match="4 GiB"):
         decoded([flat(1, 1, 30_000), flat(1, 30_000, 1)], Image())
     with pytest.raises(ValueError, match=r"once it is resized.*2\^28"):

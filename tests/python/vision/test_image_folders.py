@@ -147,7 +147,7 @@ def test_one_metadata_file_serves_all_splits_and_names_several_images():
     assert read("photos", split="test")["image"] == ["test/a.png"]
 
 
-def test_metadata_of_another_kind_is_passed_over_and_metadata_for_some_folders_is_refused():
+def test_metadata_of_another_kind_is_passed_over_and_metadata_for_some_folders_is_rejected():
     touch("photos", "fox/a.png", "owl/a.png")
     save("photos/metadata.csv", [{"id": "a", "age": "3"}])
     assert read("photos")["label"] == ["fox", "owl"]
@@ -160,7 +160,7 @@ def test_metadata_of_another_kind_is_passed_over_and_metadata_for_some_folders_i
 @pytest.mark.parametrize(
     ("format", "column", "suffix", "other"), [("audio", "audio", "FLAC", "sph"), ("videos", "video", "mkv", "wmv")]
 )
-def test_sounds_and_videos_are_listed_as_images_are(format, column, suffix, other):
+def test_audio_clips_and_videos_are_listed_as_images_are(format, column, suffix, other):
     def rows(source, **options):
         return pa.table(sheaf.Dataset(source, format=format, **options)).to_pydict()
 
@@ -181,14 +181,14 @@ def test_sounds_and_videos_are_listed_as_images_are(format, column, suffix, othe
         rows("words", split="train")
 
 
-def test_videos_count_as_sounds_only_where_there_are_no_others():
+def test_videos_count_as_audio_only_where_there_are_no_others():
     touch("talks", "a.webm", "b.mp4")
     assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.webm", "b.mp4"]
     touch("talks", "a.wav")
     assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.wav"]
 
 
-def test_two_metadata_files_in_one_folder_are_refused():
+def test_two_metadata_files_in_one_folder_are_rejected():
     grey("photos/a.png", 9)
     save("photos/metadata.csv", [{"file_name": "a.png", "text": "old"}])
     save("photos/metadata.parquet", [{"id": "of another kind"}])

@@ -46,7 +46,7 @@ def loader(data, batch_size=4, image=None, **options):
 
 
 def anchors(batches):
-    """The frames that the batches' windows lie around, once each window has been checked."""
+    """The frames that the batches' windows are centred on, once each window has been checked."""
     return [frame for batch in batches for frame in check_windows(batch, SPANS, LENGTHS, CAMERAS, numbers)]
 
 
@@ -94,7 +94,7 @@ def test_a_subset_of_episodes_opens_only_their_files(root):
 @pytest.mark.parametrize(
     ("episodes", "words"), [([9], "no episode 9"), ([], "empty"), (3, "list"), ([0.5], "integer"), ([-1], "-1")]
 )
-def test_bad_episodes_are_refused(written, episodes, words):
+def test_bad_episodes_are_rejected(written, episodes, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.lerobot(written, episodes=episodes)
 
@@ -281,7 +281,7 @@ def test_depth_images_give_millimetres(tmp_path, dtype, unit, format):
     np.testing.assert_allclose(batch["depth"][:, 0, 0, 0, 0], millimetres, atol=0.01)
 
 
-def test_episodes_that_the_data_lacks_are_refused(root):
+def test_episodes_that_the_data_lacks_are_rejected(root):
     sorted(root.glob("data/*/*"))[-1].unlink()
     with pytest.raises(sheaf.SheafError, match=r"lists 4 episodes.*episodes=") as raised:
         sheaf.lerobot(root)
@@ -306,7 +306,7 @@ def test_a_vector_of_another_size_than_declared_is_named(root):
         ({"video_path": "{camera}.mp4"}, "{camera}"),
     ],
 )
-def test_a_bad_description_is_refused(root, changes, words):
+def test_a_bad_description_is_rejected(root, changes, words):
     change_info(root, **changes)
     with pytest.raises(sheaf.errors.SheafValueError, match=words):
         sheaf.lerobot(root)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sheaf
 from PIL import Image
-from servers import Web, serving
+from servers import counting, serving
 from videos import decoded, difference, numbered_frame, numbers, write_video
 
 COUNT = 60
@@ -228,7 +228,7 @@ def test_the_nearest_frame_is_taken_within_one_frames_duration(video):
             load(video, [0, time])
 
 
-def test_kept_frames_change_no_value(video, tmp_path):
+def test_cached_frames_change_no_value(video, tmp_path):
     def epochs(cache=None, **options):
         data = sheaf.Dataset(cells(video, np.arange(COUNT) / 30), cache=cache)
         image = sheaf.Image(32, resize=48, crop="random", flip=0.5, root=video.parent)
@@ -241,7 +241,7 @@ def test_kept_frames_change_no_value(video, tmp_path):
 
 
 @pytest.mark.parametrize("memory", [300_000, "1GiB"])
-def test_frames_of_full_size_are_kept_in_memory_only(video, tmp_path, memory):
+def test_frames_of_full_size_are_cached_in_memory_only(video, tmp_path, memory):
     data = sheaf.Dataset(cells(video, np.arange(COUNT) / 30), cache=tmp_path)
     loader = sheaf.Loader(data, 8, shuffle=True, decode={"frame": sheaf.Image(root=video.parent)}, memory=memory)
     for batch in [*loader, *loader]:
@@ -298,7 +298,7 @@ def test_damage_masks_only_the_frames_that_need_it(video, tmp_path, image):
 @pytest.mark.parametrize("codec", ["av1", "h264", "hevc"])
 def test_changed_bytes_give_frames_or_an_error_that_is_no_bug(tmp_path, codec):
     path, rng = write_video(tmp_path / "a.mp4", range(14), codec), np.random.default_rng(0)
-    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    whole, rejected = np.frombuffer(path.read_bytes(), np.uint8), 0
     index = path.read_bytes().index(b"moov")
     for turn in range(100):
         changed = whole.copy()
@@ -307,21 +307,15 @@ def test_changed_bytes_give_frames_or_an_error_that_is_no_bug(tmp_path, codec):
         try:
             load(path, np.arange(14) / 30, 14, {"resize": (8, 8)})
         except (sheaf.errors.DamagedFileError, sheaf.errors.SheafValueError):
-            refused += 1
-    assert refused > 10
+            rejected += 1
+    assert rejected > 10
 
 
 def test_a_remote_video_is_read_by_ranges(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", range(600), options={"crf": "1", "preset": "ultrafast"})
     sent = []
-
-    class Counting(Web):
-        def send_body(self, body):
-            sent.append(len(body))
-            super().send_body(body)
-
     with serving(monkeypatch) as serve:
-        url = serve(Counting, {"/videos/a.mp4": path.read_bytes()}) + "/videos"
+        url = serve(counting(sent), {"/videos/a.mp4": path.read_bytes()}) + "/videos"
         assert numbers(load(path, [599 / 30, 1 / 30, 10], root=url)).tolist() == [599, 1, 300]
     assert sum(sent) < path.stat().st_size / 3
 

@@ -219,7 +219,7 @@ fn groups_come_by_first_appearance_with_their_rows_in_order() {
 #[test]
 fn a_vocabulary_numbers_the_sorted_words_of_the_rows_that_reach_it() {
     let no_split =
-        any_step().prop_filter("it is fitted on the training part", |step| !matches!(step, Step::Split { .. }));
+        any_step().prop_filter("it is fitted on the training set", |step| !matches!(step, Step::Split { .. }));
     for_all_chains(40, no_split, |data, rows| {
         let words = BTreeSet::from_iter(rows.iter().map(|row| row.word));
         let codes = rows.iter().map(|row| Some(words.range(..row.word).count() as i64));

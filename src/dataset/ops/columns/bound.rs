@@ -267,7 +267,7 @@ impl Mapping for BoundStep {
         let in_passed = FieldIndex::new(passed.schema_ref().fields());
         let column = |field: &FieldRef| match self.makes(field.name()) {
             true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
-            false => lift(passed.column(in_passed.place_of(field.name())), &[], field.data_type()),
+            false => lift(passed.column(in_passed.index_of(field.name())), &[], field.data_type()),
         };
         batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
     }

@@ -88,8 +88,9 @@ fn recode(codes: &ArrayRef, old: &Vocabulary, new: &Vocabulary) -> Result<ArrayR
     let each = |(row, code): (usize, Option<i64>)| {
         let Some(code) = code.filter(|&code| code >= 0) else { return Ok(code) };
         let name = old.decode(code).ok_or_else(|| error!(Value, "no class has the code {code}").at_row(row as u64))?;
-        let lacking = || error!(Value, "expected one of the training set's classes, found {name}").at_row(row as u64);
-        new.listed_code(name).ok_or_else(lacking).map(Some)
+        let unknown_class =
+            || error!(Value, "expected one of the training set's classes, found {name}").at_row(row as u64);
+        new.listed_code(name).ok_or_else(unknown_class).map(Some)
     };
     let codes = cast(codes, &DataType::Int64)?;
     Ok(Arc::new(codes.as_primitive::<Int64Type>().iter().enumerate().map(each).collect::<Result<Int64Array>>()?))

@@ -106,7 +106,7 @@ impl Dataset {
 
 /// What a pass has seen of the keys' hashes.
 struct Coverage {
-    /// Whether any hash lies in each bin.
+    /// Whether any hash falls in each bin.
     bins: Vec<bool>,
     /// Whether each side or fold has a key.
     sides: Vec<bool>,

@@ -133,12 +133,12 @@ impl Dataset {
             let as_integers = options.every.is_some_and(|every| every.is_count());
             let rank = if options.every.is_none() { Rank::of(self, path)? } else { None };
             // Text is parsed only if it needs a grid, a zone, or an order of days and months.
-            let spelling = if is_text && !as_integers && rank.is_none() { self.text_times(path)? } else { None };
-            if is_text && (options.every.is_some() || spelling.is_some()) {
+            let time_format = if is_text && !as_integers && rank.is_none() { self.text_times(path)? } else { None };
+            if is_text && (options.every.is_some() || time_format.is_some()) {
                 flat = flat.then(ParseTimes {
                     column: path.clone(),
                     as_integers,
-                    spelling: spelling.unwrap_or_default(),
+                    time_format: time_format.unwrap_or_default(),
                 })?;
             } else if let Some(rank) = rank {
                 *path = vec![rank.name()];

@@ -24,7 +24,7 @@ pub(crate) struct ParseTimes {
     pub column: Names,
     pub as_integers: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub spelling: TextTimes,
+    pub time_format: TextTimes,
 }
 
 impl ParseTimes {
@@ -34,8 +34,9 @@ impl ParseTimes {
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
         inputs[0].check_has([&self.column], "order_by")?;
-        let Self { as_integers, spelling, .. } = self.clone();
-        let parse = move |texts: &ArrayRef| if as_integers { parse_times(texts, true) } else { spelling.parse(texts) };
+        let Self { as_integers, time_format, .. } = self.clone();
+        let parse =
+            move |texts: &ArrayRef| if as_integers { parse_times(texts, true) } else { time_format.parse(texts) };
         let parsed_type = parse(&new_empty_array(&DataType::Utf8))?.data_type().clone();
         let conversion = Conversion {
             path: self.column.clone(),

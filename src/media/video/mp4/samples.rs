@@ -47,7 +47,7 @@ impl Samples {
             Some(mut wide) => wide.entries(8)?.map(|mut entry| entry.number(8)).collect::<Result<Vec<_>>>()?,
             None => required(b"stco")?.entries(4)?.map(|mut entry| entry.number(4)).collect::<Result<_>>()?,
         };
-        let offsets = place_in_chunks(&sizes, &chunks, required(b"stsc")?)?;
+        let offsets = sample_offsets(&sizes, &chunks, required(b"stsc")?)?;
         let mut durations = read_runs(required(b"stts")?)?;
         let mut delays = table(b"ctts")?.map(read_runs).transpose()?;
         let keys = table(b"stss")?;
@@ -167,7 +167,7 @@ fn read_runs(mut table: BoxContents<'_>) -> Result<impl Iterator<Item = u32> + u
 }
 
 /// Each frame's offset. An entry of `counts` has a first chunk, counted from 1, and the frames per chunk from there on.
-fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: BoxContents<'_>) -> Result<Vec<u64>> {
+fn sample_offsets(sizes: &[u32], chunks: &[u64], mut counts: BoxContents<'_>) -> Result<Vec<u64>> {
     let counts = counts.entries(12)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
     let mut counts = counts.into_iter().peekable();
     let mut count = 0;

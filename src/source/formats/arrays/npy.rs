@@ -17,7 +17,7 @@ use crate::error::{ErrorKind, Result, bail, error};
 use crate::memory::Block;
 use crate::source::formats::npy_header::{NpyHeader, Tick};
 use crate::source::request::input::SlicedArray;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 use crate::source::storage::blob::Blob;
 use crate::source::storage::listing::FoundFile;
 
@@ -53,7 +53,7 @@ pub(super) fn column_of(
             let why = why.reworded(|message| format!("{message}; leave it out with columns=")).in_file(file);
             return Ok(ArrayColumn {
                 path,
-                field: doubtful(Field::new(name, DataType::Null, true), &why),
+                field: with_read_error(Field::new(name, DataType::Null, true), &why),
                 contents: None,
             });
         }

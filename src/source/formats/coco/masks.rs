@@ -14,7 +14,7 @@ use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::formats::starts::SECTION_ROWS;
 use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 const MASK: &str = "mask";
 const MAX_PIXELS: usize = 1 << 28;
@@ -54,11 +54,11 @@ impl Drawing {
             region.each_run(height, width, |run| {
                 for column in run.start / height..run.end.div_ceil(height) {
                     let top = column * height;
-                    let places =
+                    let positions =
                         (run.start.max(top) - top..(run.end - top).min(height)).map(|row| row * width + column);
                     match is_wide {
-                        true => places.for_each(|place| pixels.as_chunks_mut().0[place] = value.to_be_bytes()),
-                        false => places.for_each(|place| pixels[place] = *value as u8),
+                        true => positions.for_each(|position| pixels.as_chunks_mut().0[position] = value.to_be_bytes()),
+                        false => positions.for_each(|position| pixels[position] = *value as u8),
                     }
                 }
             });
@@ -95,7 +95,7 @@ pub(super) struct WithMasks {
 impl WithMasks {
     pub fn new(rows: InMemoryTable, drawings: Result<Vec<Drawing>>) -> Self {
         let field = Field::new(MASK, DataType::LargeBinary, false);
-        let field = drawings.as_ref().err().into_iter().fold(field, doubtful);
+        let field = drawings.as_ref().err().into_iter().fold(field, with_read_error);
         let fields: Vec<_> = rows.schema().fields().iter().cloned().chain([Arc::new(field)]).collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, rows.schema().metadata().clone()));
         Self { rows, drawings, schema }

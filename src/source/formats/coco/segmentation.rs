@@ -36,12 +36,12 @@ impl Segmentation {
     pub fn parse(jiter: &mut Jiter, options: CocoOptions) -> Parsed<Self> {
         match jiter.peek()? {
             Peek::Array if options.has_masks || options.has_polygons => {
-                let outlines = outlines(jiter)?;
+                let contours = contours(jiter)?;
                 let on_grid = |value: f64| (value * f64::from(STEPS_IN_PIXEL) + 0.5) as i32;
                 Ok(Self {
-                    polygons: options.has_polygons.then(|| corners(&outlines, |value| value as f32)),
+                    polygons: options.has_polygons.then(|| corners(&contours, |value| value as f32)),
                     region: if options.has_masks {
-                        Region::Polygons(corners(&outlines, on_grid))
+                        Region::Polygons(corners(&contours, on_grid))
                     } else {
                         Region::Unknown
                     },
@@ -68,22 +68,22 @@ impl Segmentation {
 }
 
 /// Some tools write a single polygon with no list around it.
-fn outlines(jiter: &mut Jiter) -> Parsed<Vec<Vec<f64>>> {
+fn contours(jiter: &mut Jiter) -> Parsed<Vec<Vec<f64>>> {
     let mut flat = Vec::new();
-    let mut outlines = Vec::new();
+    let mut contours = Vec::new();
     list(jiter, |jiter| {
         match jiter.peek()? {
-            Peek::Array => outlines.push(list(jiter, number)?),
+            Peek::Array => contours.push(list(jiter, number)?),
             _ => flat.push(number(jiter)?),
         }
         Ok(())
     })?;
-    outlines.extend((!flat.is_empty()).then_some(flat));
-    Ok(outlines)
+    contours.extend((!flat.is_empty()).then_some(flat));
+    Ok(contours)
 }
 
-fn corners<T>(outlines: &[Vec<f64>], convert: impl Fn(f64) -> T) -> Vec<Box<[[T; 2]]>> {
-    outlines.iter().map(|values| values.as_chunks().0.iter().map(|point| point.map(&convert)).collect()).collect()
+fn corners<T>(contours: &[Vec<f64>], convert: impl Fn(f64) -> T) -> Vec<Box<[[T; 2]]>> {
+    contours.iter().map(|values| values.as_chunks().0.iter().map(|point| point.map(&convert)).collect()).collect()
 }
 
 fn runs(jiter: &mut Jiter) -> Parsed<Region> {

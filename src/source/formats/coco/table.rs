@@ -20,7 +20,7 @@ use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::request::format::Format;
 use crate::source::request::vision_options::CocoOptions;
 use crate::source::rows::reader::FileReader;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 type Column = (Field, ArrayRef);
 
@@ -195,7 +195,7 @@ fn object_fields(
         let reason = fault.map(|(image, cause)| {
             at_image(error!(Value, "{cause}; fix it, or leave the column out with columns="), image)
         });
-        (reason.iter().fold(field, doubtful), values)
+        (reason.iter().fold(field, with_read_error), values)
     };
     let mut boxes = Vec::with_capacity(4 * grouped.order.len());
     objects().for_each(|object| boxes.extend(object.bbox));
@@ -218,25 +218,25 @@ fn object_fields(
         let all_points = || each().flatten().flatten();
         let lengths = || each().map(|points| points.map(<[_]>::len));
         check_available(2 * all_points().count() * size_of::<[f64; 3]>())?;
-        let places = Float32Array::from_iter_values(all_points().flat_map(|&[x, y, _]| [x, y]));
-        let places = vectors(Arc::new(places), 2, all_points().map(|&[.., visibility]| visibility > 0.0))?;
+        let points_xy = Float32Array::from_iter_values(all_points().flat_map(|&[x, y, _]| [x, y]));
+        let points_xy = vectors(Arc::new(points_xy), 2, all_points().map(|&[.., visibility]| visibility > 0.0))?;
         let visibility = Int64Array::from_iter_values(all_points().map(|&[.., visibility]| visibility as i64));
         let fault = all
             .bad_keypoints
             .map(|(image, len)| (image, format!("expected threes in 'keypoints', found {len} numbers")));
-        fields.push(checked(coordinates("keypoints", lists(Arc::new(places), lengths())?), fault.clone()));
+        fields.push(checked(coordinates("keypoints", lists(Arc::new(points_xy), lengths())?), fault.clone()));
         fields.push(checked(column("visibility", lists(Arc::new(visibility), lengths())?), fault));
     }
     if options.has_polygons {
         let each = || objects().map(|object| object.details.as_ref()?.segmentation.polygons.as_ref());
-        let outlines = || each().flatten().flatten();
-        let count: usize = outlines().map(|corners| corners.len()).sum();
+        let contours = || each().flatten().flatten();
+        let count: usize = contours().map(|corners| corners.len()).sum();
         check_available(count * size_of::<[f32; 2]>())?;
         let mut values = Vec::with_capacity(2 * count);
-        outlines().for_each(|corners| values.extend(corners.as_flattened()));
+        contours().for_each(|corners| values.extend(corners.as_flattened()));
         let corners = vectors(Arc::new(Float32Array::new(values.into(), None)), 2, std::iter::repeat_n(true, count))?;
-        let outlines = lists(Arc::new(corners), outlines().map(|corners| Some(corners.len())))?;
-        fields.push(coordinates("polygons", lists(Arc::new(outlines), each().map(|own| own.map(Vec::len)))?));
+        let contours = lists(Arc::new(corners), contours().map(|corners| Some(corners.len())))?;
+        fields.push(coordinates("polygons", lists(Arc::new(contours), each().map(|own| own.map(Vec::len)))?));
     }
     Ok(fields)
 }

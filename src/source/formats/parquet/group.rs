@@ -130,15 +130,16 @@ impl<'a> GroupReader<'a> {
         let is_whole = self.is_one_batch(rows);
         if is_whole || (tables.is_none() && stored <= bytes.max(SMALL_GROUP_BYTES)) {
             let indexes = chunks().filter(|_| !is_whole).flat_map(|chunk| PageTable::needs(chunk, self.source.size()));
-            let ranges = requests(chunks().map(|chunk| chunk.place.clone()).chain(indexes).collect());
+            let ranges = requests(chunks().map(|chunk| chunk.byte_range.clone()).chain(indexes).collect());
             return Some(vec![Download { rows: rows.to_vec(), ranges }]);
         }
         let tables = tables?;
         let page_of_each: f64 =
             chunks().zip(&tables).map(|(chunk, table)| stored_bytes(chunk) as f64 / table.len() as f64).sum();
         let download = |rows: Vec<Range<usize>>| {
-            let places = chunks().zip(&tables).flat_map(|(chunk, table)| table.places(chunk, &table.find(&rows)));
-            Download { ranges: requests(places.collect()), rows }
+            let byte_ranges =
+                chunks().zip(&tables).flat_map(|(chunk, table)| table.byte_ranges(chunk, &table.find(&rows)));
+            Download { ranges: requests(byte_ranges.collect()), rows }
         };
         let row_bytes = stored as f64 / self.group.num_rows() as f64;
         let shares = divide(rows, row_bytes, page_of_each, (bytes as f64).max(2.0 * page_of_each));
@@ -189,13 +190,13 @@ impl<'a> GroupReader<'a> {
         arena: &Arena,
     ) -> Result<Option<RecordBatch>> {
         let locations: Option<Vec<_>> = tables.map(|tables| tables.iter().map(|table| table.find(rows)).collect());
-        let places = self.leaves.iter().enumerate().flat_map(|(index, WantedLeaf { chunk, .. })| {
+        let byte_ranges = self.leaves.iter().enumerate().flat_map(|(index, WantedLeaf { chunk, .. })| {
             match tables.zip(locations.as_ref()) {
-                Some((tables, locations)) => tables[index].places(chunk, &locations[index]),
-                None => vec![chunk.place.clone()],
+                Some((tables, locations)) => tables[index].byte_ranges(chunk, &locations[index]),
+                None => vec![chunk.byte_range.clone()],
             }
         });
-        let reader = self.source.reader_of(places)?;
+        let reader = self.source.reader_of(byte_ranges)?;
         let decoded = try_map(0..self.leaves.len(), |index| {
             let chunk = &self.leaves[index].chunk;
             let locations = locations.as_ref().map(|locations| &locations[index][..]);
@@ -210,7 +211,7 @@ impl<'a> GroupReader<'a> {
 }
 
 fn stored_bytes(chunk: &ColumnChunk) -> u64 {
-    chunk.place.end - chunk.place.start
+    chunk.byte_range.end - chunk.byte_range.start
 }
 
 /// Splits `rows` into even shares of at most about `share_bytes`.

@@ -75,9 +75,9 @@ pub(super) fn varies(leaf: &LeafColumn) -> bool {
 
 /// The mean entry length of each chunk's dictionary, from the dictionary page's header.
 pub(super) fn entry_bytes(source: &OpenFile, chunks: &[ColumnChunk]) -> Result<Vec<u64>> {
-    let reader = source.reader_of(chunks.iter().map(|chunk| header_range(chunk, chunk.place.start)))?;
+    let reader = source.reader_of(chunks.iter().map(|chunk| header_range(chunk, chunk.byte_range.start)))?;
     let of_chunk = |chunk| {
-        let header = Pages::new(chunk, reader.clone())?.header(chunk.place.start);
+        let header = Pages::new(chunk, reader.clone())?.header(chunk.byte_range.start);
         Ok(mean_entry(&header.map_err(|error| error.in_column(&chunk.leaf.name))?))
     };
     chunks.iter().map(of_chunk).collect()
@@ -90,7 +90,7 @@ fn mean_entry(first_page: &PageHeader) -> u64 {
 }
 
 fn header_range(chunk: &ColumnChunk, start: u64) -> std::ops::Range<u64> {
-    start..chunk.place.end.min(start + HEADER_GUESS as u64)
+    start..chunk.byte_range.end.min(start + HEADER_GUESS as u64)
 }
 
 /// How a chunk's `bytes` are distributed over its rows, page by page.
@@ -99,13 +99,13 @@ pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable,
     let starts = locations
         .iter()
         .filter(|page_location| page_location.header.is_none())
-        .map(|page_location| page_location.place.start)
-        .chain([chunk.place.start]);
+        .map(|page_location| page_location.byte_range.start)
+        .chain([chunk.byte_range.start]);
     let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_range(chunk, start)))?)?;
-    let entry_bytes = mean_entry(&pages.header(chunk.place.start)?) + OFFSET_BYTES;
+    let entry_bytes = mean_entry(&pages.header(chunk.byte_range.start)?) + OFFSET_BYTES;
     let mut weights: Vec<Section> = Vec::new();
     for page_location in locations {
-        let header = page_location.header.clone().map_or_else(|| pages.header(page_location.place.start), Ok)?;
+        let header = page_location.header.clone().map_or_else(|| pages.header(page_location.byte_range.start), Ok)?;
         let weight = match chunk.metadata.column_type() {
             Physical::BYTE_ARRAY if header.uses_dictionary() => header.entries as u64 * entry_bytes,
             Physical::BYTE_ARRAY => header.uncompressed as u64,

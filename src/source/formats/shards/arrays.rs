@@ -117,12 +117,12 @@ fn transpose(stored: &[u8], header: &NpyHeader, out: &mut [u8]) {
     let width = header.width();
     for (position, value) in stored.chunks_exact(width).enumerate() {
         let mut rest = position;
-        let place = header.shape.iter().fold(0, |place, &axis| {
+        let flat_index = header.shape.iter().fold(0, |flat_index, &axis| {
             let index = rest % axis as usize;
             rest /= axis as usize;
-            place * axis as usize + index
+            flat_index * axis as usize + index
         });
-        out[place * width..][..width].copy_from_slice(value);
+        out[flat_index * width..][..width].copy_from_slice(value);
     }
 }
 

@@ -17,14 +17,14 @@ use crate::source::digest::hash_of;
 use crate::source::formats::context::OpenContext;
 use crate::source::formats::npy_header::NpyHeader;
 use crate::source::formats::text::JsonDocuments;
-use crate::source::schema::normal::doubtful;
+use crate::source::schema::normal::with_read_error;
 
 /// The key column, followed by `columns`.
 pub(super) fn schema(shards: &[Shard], columns: &Columns, context: &OpenContext) -> Result<SchemaRef> {
     let names: Vec<_> = context.files.iter().map(|file| (&file.path, &file.name)).collect();
     let key = hash_of(&(context.format, context.options.specs.entries(), names));
-    if let Some(kept) = context.cache.get(key) {
-        return Ok(kept.schema());
+    if let Some(cached) = context.cache.get(key) {
+        return Ok(cached.schema());
     }
     let mut all: Vec<InferredType> = columns.0.iter().map(|_| InferredType::default()).collect();
     let infer_one = |&file: &usize| {
@@ -45,7 +45,7 @@ pub(super) fn schema(shards: &[Shard], columns: &Columns, context: &OpenContext)
 fn infer_types(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<InferredType>> {
     let mut types: Vec<InferredType> = columns.0.iter().map(|_| InferredType::default()).collect();
     let typed = columns.0.iter().enumerate().filter(|(_, column)| column.kind != Kind::Bytes);
-    let typed: Vec<_> = typed.map(|(place, column)| (place, column, shard.number_of(column))).collect();
+    let typed: Vec<_> = typed.map(|(position, column)| (position, column, shard.number_of(column))).collect();
     for section in shard.index.sections.iter().filter(|_| !typed.is_empty()) {
         let bytes = shard.records(section)?;
         let all_rows = 0..(section.rows.end - section.rows.start) as usize;
@@ -56,8 +56,8 @@ fn infer_types(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Infe
             })
         });
         let fetched = shard.fetch(unindexed)?;
-        for &(place, column, suffix) in &typed {
-            let inferred = &mut types[place];
+        for &(position, column, suffix) in &typed {
+            let inferred = &mut types[position];
             for record in &records {
                 let Some(member) = record.member(suffix).filter(|_| inferred.first_error.is_none()) else { continue };
                 match inferred.add(column, member, &fetched, (file, record.row)).map_err(|error| record.locate(error)) {
@@ -138,7 +138,7 @@ impl InferredType {
             let declared = format!(", or read it as it is stored with spec={{'{name}': sheaf.Spec((), {plain})}}");
             let declared = if can_be_declared { declared.as_str() } else { "" };
             let reason = error.reworded(|cause| format!("{cause}; leave the column out with columns={declared}"));
-            doubtful(of_type(DataType::Null), &reason)
+            with_read_error(of_type(DataType::Null), &reason)
         })
     }
 }

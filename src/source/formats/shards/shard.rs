@@ -126,8 +126,8 @@ impl ShardFile {
 
     fn wanted<'a>(&'a self, wanted: &'a Schema) -> Vec<Wanted<'a>> {
         let of_field = |field: &'a FieldRef| {
-            let (place, own) = self.schema.fields().find(field.name())?;
-            let column = &self.columns.0[place.checked_sub(1)?];
+            let (position, own) = self.schema.fields().find(field.name())?;
+            let column = &self.columns.0[position.checked_sub(1)?];
             Some(Wanted { column, suffix: self.shard.number_of(column), own, field })
         };
         wanted.fields().iter().filter_map(of_field).collect()
@@ -183,8 +183,9 @@ fn read_bytes(records: &[Record], wanted: &Wanted, fetched: &Fetched, arena: &Ar
     let offsets = OffsetBuffer::<i32>::from_lengths(sizes);
     let len = offsets[members.len()] as usize;
     let mut values = arena.take(len)?;
-    for (member, place) in members.iter().zip(offsets.windows(2)) {
-        member.map_or(Ok(()), |member| fetched.read_into(member, &mut values[place[0] as usize..place[1] as usize]))?;
+    for (member, bounds) in members.iter().zip(offsets.windows(2)) {
+        member
+            .map_or(Ok(()), |member| fetched.read_into(member, &mut values[bounds[0] as usize..bounds[1] as usize]))?;
     }
     let nulls =
         members.iter().any(Option::is_none).then(|| members.iter().map(Option::is_some).collect::<NullBuffer>());

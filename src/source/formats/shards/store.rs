@@ -118,9 +118,9 @@ impl Store {
     fn read_entry(&self, file: &FoundFile, key: u64, entry: Arc<dyn Blob>) -> Option<Shard> {
         let read = |range| entry.open().and_then(|access| access.read_range(range)).ok();
         let index_end = entry.size().checked_sub(16)?;
-        let mut places = read(index_end..entry.size())?;
-        let records_at = places.get_u64_le();
-        let index_at = Some(places.get_u64_le()).filter(|at| (records_at..index_end).contains(at))?;
+        let mut trailer = read(index_end..entry.size())?;
+        let records_at = trailer.get_u64_le();
+        let index_at = Some(trailer.get_u64_le()).filter(|at| (records_at..index_end).contains(at))?;
         let index: Index = serde_json::from_slice(&read(index_at..index_end)?).ok()?;
         let held = if self.may_hold(index_at - records_at) { Some(read(records_at..index_at)?) } else { None };
         let entry = match self.keeps_entries_open {

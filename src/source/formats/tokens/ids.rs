@@ -46,8 +46,8 @@ impl Ids {
         let header = header(&start, file.blob.size())?;
         let stated = header.map(|(dtype, _)| (dtype, "header")).or(index.as_ref().map(|own| (own.dtype, "index")));
         let dtype = match (options.dtype, stated) {
-            (Some(asked), Some((own, place))) if asked != own => {
-                bail!(Value, "the format has {asked}, and its {place} has {own}; leave the type out of the format")
+            (Some(asked), Some((own, origin))) if asked != own => {
+                bail!(Value, "the format has {asked}, and its {origin} has {own}; leave the type out of the format")
             }
             (Some(dtype), _) | (_, Some((dtype, _))) if options.rows.is_some() || index.is_some() => dtype,
             _ => bail!(Value, "there is no .idx file beside this token file; {FORMAT_HINT}"),

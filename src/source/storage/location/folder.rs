@@ -12,7 +12,7 @@ use crate::source::storage::names::{as_url, names_below, outside};
 
 pub(super) struct LocalFolder {
     /// Absolute, with symbolic links unresolved.
-    place: String,
+    location: String,
     /// The canonical path.
     real: PathBuf,
     /// The folders where the Hub's client stores the files that this folder links to.
@@ -21,15 +21,15 @@ pub(super) struct LocalFolder {
 }
 
 impl LocalFolder {
-    pub fn new(place: &str, follows_links: bool) -> Result<Self> {
-        let place = std::path::absolute(expanded(Path::new(place)).join("."))?;
-        let real = place.canonicalize()?;
-        let place = place.components().as_path().to_string_lossy().into_owned();
-        Ok(Self { place, blobs: hub_blobs(&real), real, follows_links })
+    pub fn new(location: &str, follows_links: bool) -> Result<Self> {
+        let location = std::path::absolute(expanded(Path::new(location)).join("."))?;
+        let real = location.canonicalize()?;
+        let location = location.components().as_path().to_string_lossy().into_owned();
+        Ok(Self { location, blobs: hub_blobs(&real), real, follows_links })
     }
 
-    pub fn place(&self) -> &str {
-        &self.place
+    pub fn location(&self) -> &str {
+        &self.location
     }
 
     /// The file, and a hash that changes when it does.
@@ -48,17 +48,17 @@ impl LocalFolder {
 
     fn file(&self, path: &str) -> Result<LocalFile> {
         if as_url(Path::new(path)).is_some() {
-            return Err(outside(&self.place));
+            return Err(outside(&self.location));
         }
         let path = if path.starts_with("file://") { expanded(Path::new(path)) } else { path.into() };
         let real = match self.real.join(&path).canonicalize() {
             Ok(real) if real.starts_with(&self.real) => real,
-            _ if !self.is_lexically_inside(&path) => return Err(outside(&self.place)),
+            _ if !self.is_lexically_inside(&path) => return Err(outside(&self.location)),
             Ok(real) if self.follows_links || self.blobs.iter().any(|blobs| real.starts_with(blobs)) => real,
             Ok(real) => bail!(
                 Value,
                 "it is a link that leads outside {}, to {}; to allow that, pass a root= that contains the target",
-                self.place,
+                self.location,
                 real.display()
             ),
             Err(cause) => return Err(cause.into()),
@@ -72,7 +72,7 @@ impl LocalFolder {
 
     /// Whether the path would be inside the folder if there were no symbolic links.
     fn is_lexically_inside(&self, path: &Path) -> bool {
-        let below = path.strip_prefix(&self.place).or_else(|_| path.strip_prefix(&self.real)).unwrap_or(path);
+        let below = path.strip_prefix(&self.location).or_else(|_| path.strip_prefix(&self.real)).unwrap_or(path);
         below.is_relative() && names_below(&below.to_string_lossy()).is_some()
     }
 }

@@ -48,20 +48,20 @@ impl DataLocation {
     }
 
     /// Pins one of the dataset's sources so that it matches the same files later: on the Hub, by adding the commit.
-    pub fn pinned(&self, place: &str) -> String {
+    pub fn pinned(&self, location: &str) -> String {
         #[cfg(feature = "cloud")]
-        if let Some(pinned) = self.folder.as_deref().and_then(|folder| pinned_like(place, folder)) {
+        if let Some(pinned) = self.folder.as_deref().and_then(|folder| pinned_like(location, folder)) {
             return pinned;
         }
-        place.to_owned()
+        location.to_owned()
     }
 
     /// One kind of store never receives the options, and so the secrets, that are meant for another.
     #[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
-    fn options_for(&self, place: &str) -> &[(String, String)] {
+    fn options_for(&self, location: &str) -> &[(String, String)] {
         #[cfg(feature = "cloud")]
         if let Some(Ok(own)) = self.folder.as_deref().map(Service::of)
-            && Service::of(place).is_ok_and(|other| other != own)
+            && Service::of(location).is_ok_and(|other| other != own)
         {
             return &[];
         }
@@ -96,8 +96,8 @@ impl Root {
         Self::of(Folder::Unknown(error))
     }
 
-    pub fn new(place: &str, storage_options: &[(String, String)]) -> Result<Self> {
-        Self::at(place, storage_options, false)
+    pub fn new(location: &str, storage_options: &[(String, String)]) -> Result<Self> {
+        Self::at(location, storage_options, false)
     }
 
     /// The files of the model `owner/name[@revision]` on the Hugging Face Hub.
@@ -109,21 +109,21 @@ impl Root {
     }
 
     #[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
-    fn at(place: &str, storage_options: &[(String, String)], follows_links: bool) -> Result<Self> {
-        let folder = match as_url(Path::new(place)) {
+    fn at(location: &str, storage_options: &[(String, String)], follows_links: bool) -> Result<Self> {
+        let folder = match as_url(Path::new(location)) {
             #[cfg(feature = "cloud")]
             Some(url) => Folder::Remote(Stores::new(storage_options).folder(url)?),
             #[cfg(not(feature = "cloud"))]
             Some(_) => return Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
-            None => Folder::Local(LocalFolder::new(place, follows_links).map_err(|error| error.in_file(place))?),
+            None => Folder::Local(LocalFolder::new(location, follows_links).map_err(|error| error.in_file(location))?),
         };
         Ok(Self::of(folder))
     }
 
     /// The folder's full path or URL, with no secrets. On the Hub, it includes the commit.
-    pub fn place(&self) -> &str {
+    pub fn location(&self) -> &str {
         match &*self.folder {
-            Folder::Local(folder) => folder.place(),
+            Folder::Local(folder) => folder.location(),
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.url(),
             Folder::Unknown(_) => "",
@@ -140,7 +140,7 @@ impl Root {
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.name_of(path),
             _ if path.contains("://") => without_secrets(path),
-            _ => Path::new(self.place()).join(path).display().to_string(),
+            _ => Path::new(self.location()).join(path).display().to_string(),
         }
     }
 

@@ -56,8 +56,8 @@ impl DiskCache {
     /// None if there is no folder, or the size is 0.
     pub fn new(cache: &Cache, storage_options: &[(String, String)]) -> Result<Option<Arc<Self>>> {
         let parse = |text: &String| {
-            let refused = |_| error!(Value, "expected a size such as '50GiB' for {SIZE_OPTION}, found '{text}'");
-            text.trim().parse::<bytesize::ByteSize>().map(|size| size.0).map_err(refused)
+            let invalid = |_| error!(Value, "expected a size such as '50GiB' for {SIZE_OPTION}, found '{text}'");
+            text.trim().parse::<bytesize::ByteSize>().map(|size| size.0).map_err(invalid)
         };
         let given = storage_options.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(SIZE_OPTION));
         let limit = given.map_or(Ok(DEFAULT_SIZE), |(_, text)| parse(text))?;

@@ -28,7 +28,7 @@ use self::http::Client;
 use self::hub::{HubUrl, Repository};
 use self::keyed::Store;
 use self::settings::Settings;
-use super::listing::{FoundFile, Listing, PlaceKind};
+use super::listing::{FoundFile, Listing, LocationKind};
 use super::names::Hidden;
 use super::secrets::without_secrets;
 use crate::error::{Result, bail, error};
@@ -143,5 +143,5 @@ fn web_listing(client: Arc<Client>, url: Url, name: &str) -> Result<Listing> {
     let stamp = hash_of(&(url.as_str(), version));
     let file = FoundFile { name: name.to_owned(), path: name.to_owned(), stamp, blob };
     let base = name.rsplit_once('/').unwrap_or_default().0.to_owned();
-    Ok(Listing { kind: PlaceKind::File, base, files: vec![file] })
+    Ok(Listing { kind: LocationKind::File, base, files: vec![file] })
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::keyed::{Entry, Store};
 use crate::error::{ErrorKind, Result, error};
-use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
+use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 use crate::source::storage::names::{Hidden, split_glob};
 
 /// Lists `key` as a file, a folder or a glob. File names start with `prefix`.
@@ -20,7 +20,7 @@ pub(super) fn search(store: &dyn Store, prefix: &str, key: &str, hidden: Hidden)
         Listing { kind, base, files: entries.into_iter().map(found).collect() }
     };
     let key = key.strip_prefix('/').unwrap_or(key);
-    let single = |entry| listing(PlaceKind::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
+    let single = |entry| listing(LocationKind::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
     let may_be_file = !key.is_empty() && !key.ends_with('/') && !key.contains('*');
     // Some stores mark a folder with an empty object, and some policies forbid requesting a folder as an object.
     let unless_folder = match may_be_file.then(|| store.file(key)) {
@@ -37,7 +37,7 @@ pub(super) fn search(store: &dyn Store, prefix: &str, key: &str, hidden: Hidden)
 }
 
 struct Matches<'a> {
-    kind: PlaceKind,
+    kind: LocationKind,
     /// The folder that was searched.
     folder: &'a str,
     entries: Vec<Entry>,
@@ -66,7 +66,7 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result
         let below = entry.key.get(folder.len()..).unwrap_or_default();
         is_match(below.trim_start_matches('/'), wildcard.as_ref(), hidden)
     });
-    let kind = if wildcard.is_some() { PlaceKind::Glob } else { PlaceKind::Folder };
+    let kind = if wildcard.is_some() { LocationKind::Glob } else { LocationKind::Folder };
     Ok(Matches { kind, folder, entries })
 }
 

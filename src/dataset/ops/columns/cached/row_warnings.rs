@@ -51,11 +51,11 @@ impl RowWarnings {
                 if rows == self.table_rows { format!("{rows} rows") } else { format!("the {rows} rows just read") };
             let cause = format!("{count} of {among} {}, and this is the first", row_warning.finding);
             let mut warning = Warning::new(WarningKind::Data, cause, row_warning.hint).in_column(&row_warning.column);
-            let place = source_of(first);
-            if let Some(file) = place.file {
+            let location = source_of(first);
+            if let Some(file) = location.file {
                 warning = warning.in_file(file);
             }
-            self.warnings.give(warning.at_row(place.row.unwrap_or(first)));
+            self.warnings.emit(warning.at_row(location.row.unwrap_or(first)));
         }
     }
 }

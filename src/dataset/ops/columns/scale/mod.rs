@@ -115,8 +115,8 @@ impl Dataset {
     }
 
     fn numeric_leaf(&self, path: &Names) -> Result<NumericLeaf> {
-        let lacking = || error!(Type, "scale expects a column of numbers").in_column(path.join("."));
-        NumericLeaf::new(self.info().schema.fields(), path.clone())?.ok_or_else(lacking)
+        let not_numeric = || error!(Type, "scale expects a column of numbers").in_column(path.join("."));
+        NumericLeaf::new(self.info().schema.fields(), path.clone())?.ok_or_else(not_numeric)
     }
 }
 
@@ -221,9 +221,9 @@ struct Fit {
 impl Fit {
     /// Computes in one pass the statistics of all the `wanted` columns that lack them.
     fn find(&self, wanted: &[usize], all: Option<&[RecordBatch]>) -> Result<()> {
-        let lacking: Vec<_> =
+        let unfitted: Vec<_> =
             wanted.iter().map(|&at| &self.columns[at]).filter(|(_, own)| own.get().is_none()).collect();
-        let Some((first, _)) = lacking.first() else { return Ok(()) };
+        let Some((first, _)) = unfitted.first() else { return Ok(()) };
         if self.training.row_count()? == 0 && self.data.row_count()? > 0 {
             let error = error!(
                 Value,
@@ -232,10 +232,10 @@ impl Fit {
             );
             return Err(error.in_column(first.path.join(".")));
         }
-        let leaves: Vec<NumericLeaf> = lacking.iter().map(|(leaf, _)| leaf.clone()).collect();
+        let leaves: Vec<NumericLeaf> = unfitted.iter().map(|(leaf, _)| leaf.clone()).collect();
         let shares: &[f64] = if self.method == ScaleMethod::Quantile { &QUANTILES } else { &[] };
         let found = self.training.stats_at(&leaves, shares, all.filter(|_| self.is_own))?;
-        for ((leaf, linear), stats) in lacking.into_iter().zip(found) {
+        for ((leaf, linear), stats) in unfitted.into_iter().zip(found) {
             let found = LinearScale::new(self.method, &Statistics::new(self.method, &stats), leaf);
             let found = found.map_err(|error| error.in_column(leaf.path.join(".")))?;
             linear.get_or_init(|| found);

@@ -207,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn gathering_refuses_the_first_index_past_the_end() {
+    fn gathering_rejects_the_first_index_past_the_end() {
         let mut out = [0; 3];
         assert_eq!(gather(&[5, 6], &[1, 0, 1], &mut out).map(|()| out), Ok([6, 5, 6]));
         assert_eq!(gather(&[5, 6], &[1, 2, 1], &mut out), Err(2));

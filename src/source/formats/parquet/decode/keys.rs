@@ -61,16 +61,16 @@ impl ValueDecoder for Keys<'_> {
     fn append(&mut self, page: ValuesPage) -> Result<()> {
         if !matches!(page.encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) {
             let keys = self.add_entries(page)?;
-            let places = self.next_keys(keys.len())?;
-            typed_mut::<u32>(&mut self.keys)[places].iter_mut().zip(keys).for_each(|(place, key)| *place = key);
+            let slots = self.next_keys(keys.len())?;
+            typed_mut::<u32>(&mut self.keys)[slots].iter_mut().zip(keys).for_each(|(slot, key)| *slot = key);
             return Ok(());
         }
         let mut indices = Indices::new(page.body)?;
         let mut skipped_to = 0;
         for run in page.wanted {
             indices.skip(run.start - skipped_to)?;
-            let places = self.next_keys(run.len())?;
-            indices.read(&self.dictionary, &mut typed_mut(&mut self.keys)[places])?;
+            let slots = self.next_keys(run.len())?;
+            indices.read(&self.dictionary, &mut typed_mut(&mut self.keys)[slots])?;
             skipped_to = run.end;
         }
         Ok(())

@@ -94,7 +94,8 @@ pub fn decode<'a>(
 /// The entries of the chunk's dictionary, if it has one.
 pub fn dictionary(chunk: &ColumnChunk, reader: RangeReader) -> Result<Option<ArrayRef>> {
     let mut pages = Pages::new(chunk, reader)?;
-    let PageHeader { kind: PageKind::Dictionary, entries: count @ 1.., .. } = pages.header(chunk.place.start)? else {
+    let PageHeader { kind: PageKind::Dictionary, entries: count @ 1.., .. } = pages.header(chunk.byte_range.start)?
+    else {
         return Ok(None);
     };
     let body = &mut pages.dictionary()?.1;
@@ -168,7 +169,7 @@ impl Decoder<'_, '_> {
 }
 
 fn header_at(pages: &mut Pages, location: &PageLocation) -> Result<PageHeader> {
-    Some(pages.header(location.place.start)?).filter(PageHeader::has_entries).ok_or_else(wrong_rows)
+    Some(pages.header(location.byte_range.start)?).filter(PageHeader::has_entries).ok_or_else(wrong_rows)
 }
 
 /// Counts the entries of a page that belong to `rows`, so that exactly enough memory is allocated.

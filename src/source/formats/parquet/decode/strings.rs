@@ -86,7 +86,7 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
         Ok(())
     }
 
-    fn look_up(&mut self, page: ValuesPage, entries: &[u8], places: &[[u32; 2]]) -> Result<()> {
+    fn look_up(&mut self, page: ValuesPage, entries: &[u8], entry_spans: &[[u32; 2]]) -> Result<()> {
         let mut indices = Indices::new(page.body)?;
         let mut found = [[0; 2]; INDICES];
         let mut skipped_to = 0;
@@ -94,7 +94,7 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
             indices.skip(run.start - skipped_to)?;
             for start in run.clone().step_by(INDICES) {
                 let found = &mut found[..INDICES.min(run.end - start)];
-                indices.read(places, found)?;
+                indices.read(entry_spans, found)?;
                 let more = found.iter().map(|[start, end]| (end - start) as usize).sum();
                 if !self.fits(more) {
                     return Ok(());
@@ -134,17 +134,17 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
 impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
     fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
         let mut entries = Vec::new();
-        let mut places = Vec::new();
+        let mut entry_spans = Vec::new();
         reserve(&mut entries, body.remaining().checked_sub(4 * count).ok_or_else(too_short)?)?;
-        reserve(&mut places, count)?;
+        reserve(&mut entry_spans, count)?;
         for _ in 0..count {
             let start = entries.len();
             let len = next_length(body)?;
             read_value(body, len, &mut entries)?;
-            places.push([start as u32, entries.len() as u32]);
+            entry_spans.push([start as u32, entries.len() as u32]);
         }
         body.skip(body.remaining())?;
-        self.dictionary = Some((LargeBytes::new(entries), places));
+        self.dictionary = Some((LargeBytes::new(entries), entry_spans));
         Ok(())
     }
 
@@ -156,8 +156,8 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
         let dictionary = self.dictionary.take();
         match (page.encoding, &dictionary) {
             (Encoding::PLAIN, _) => self.read_plain(page),
-            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some((entries, places))) => {
-                self.look_up(page, entries, places)
+            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some((entries, entry_spans))) => {
+                self.look_up(page, entries, entry_spans)
             }
             _ => self.read_with_fallback(page),
         }?;

@@ -32,7 +32,7 @@ pub struct PageHeader {
     pub encoding: Encoding,
     pub uncompressed: usize,
     /// The page's byte range in the file, after this header.
-    pub place: Range<u64>,
+    pub byte_range: Range<u64>,
     pub checksum: Option<u32>,
 }
 
@@ -79,7 +79,7 @@ impl PageHeader {
         };
         require(compressed <= i32::MAX as usize)?;
         let start = at + (bytes.len() - thrift.unread()) as u64;
-        Ok(Self { kind, entries, encoding, uncompressed, place: start..start + compressed as u64, checksum })
+        Ok(Self { kind, entries, encoding, uncompressed, byte_range: start..start + compressed as u64, checksum })
     }
 
     /// Whether this is a non-empty data page.

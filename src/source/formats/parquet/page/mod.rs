@@ -44,7 +44,7 @@ pub struct ColumnChunk<'a> {
     pub metadata: &'a ColumnChunkMetaData,
     pub rows: usize,
     /// The byte range of the chunk's pages in the file.
-    pub place: Range<u64>,
+    pub byte_range: Range<u64>,
     /// Whether text is decoded as a dictionary array.
     pub keeps_dictionary: bool,
     /// Whether the decoded values are short-lived.
@@ -67,7 +67,7 @@ impl<'a> ColumnChunk<'a> {
         if end > file_size {
             return Err(damaged(format_args!("the column's pages end at byte {end} of {file_size}")));
         }
-        let chunk = Self { leaf, metadata, rows, place: start..end, keeps_dictionary: false, is_transient: false };
+        let chunk = Self { leaf, metadata, rows, byte_range: start..end, keeps_dictionary: false, is_transient: false };
         if chunk.entries() < rows || chunk.entries() > rows && leaf.lists() == 0 {
             return Err(damaged(format_args!("the footer gives {} values for {rows} rows", chunk.entries())));
         }
@@ -92,19 +92,19 @@ impl<'a> ColumnChunk<'a> {
         pages: &mut Pages,
         mut visit: impl FnMut(&mut Pages, Range<u64>, &PageHeader, usize) -> Result<usize>,
     ) -> Result<()> {
-        let mut at = self.place.start;
+        let mut at = self.byte_range.start;
         let mut entries = 0;
         let mut rows = 0;
-        while entries < self.entries() && at < self.place.end {
+        while entries < self.entries() && at < self.byte_range.end {
             let header = pages.header(at)?;
             if header.has_entries() {
                 entries += header.entries;
                 if entries > self.entries() {
                     break;
                 }
-                rows += visit(pages, at..header.place.end, &header, rows)?;
+                rows += visit(pages, at..header.byte_range.end, &header, rows)?;
             }
-            at = header.place.end;
+            at = header.byte_range.end;
         }
         if (entries, rows) != (self.entries(), self.rows) {
             let values = self.entries();
@@ -137,7 +137,7 @@ impl<'a> Pages<'a> {
     }
 
     pub fn header(&mut self, at: u64) -> Result<PageHeader> {
-        self.input.seek(at..self.chunk.place.end);
+        self.input.seek(at..self.chunk.byte_range.end);
         let mut guess = HEADER_GUESS;
         let header = loop {
             match PageHeader::parse(self.input.peek_no_further(guess)?.exact(), at) {
@@ -155,7 +155,7 @@ impl<'a> Pages<'a> {
             let limit = limit >> 30;
             bail!(Limit, "a page has {bytes} bytes once decompressed, and the limit is {limit} GiB");
         }
-        if header.place.end > self.chunk.place.end {
+        if header.byte_range.end > self.chunk.byte_range.end {
             return Err(damaged(format_args!("the page at byte {at} runs past the end of its column")));
         }
         Ok(header)
@@ -163,7 +163,7 @@ impl<'a> Pages<'a> {
 
     /// The dictionary, which is a chunk's first page.
     pub fn dictionary(&mut self) -> Result<(PageHeader, PageBody<'_, 'a>)> {
-        let header = self.header(self.chunk.place.start)?;
+        let header = self.header(self.chunk.byte_range.start)?;
         let is_plain = matches!(header.encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY);
         if header.kind != PageKind::Dictionary || !is_plain {
             return Err(damaged("a page refers to a dictionary, and there is none"));
@@ -191,15 +191,15 @@ impl<'a> Pages<'a> {
         if self.chunk.leaf.lists() == 0 {
             return Ok(Mask::All);
         }
-        self.input.seek(header.place.clone());
+        self.input.seek(header.byte_range.clone());
         Ok(self.open(header, 0, None)?.repetition.below(1))
     }
 
     fn seek_verified(&mut self, header: &PageHeader) -> Result<()> {
-        self.input.seek(header.place.clone());
+        self.input.seek(header.byte_range.clone());
         match header.checksum {
             Some(expected) if crc32fast::hash(self.input.peek(usize::MAX)?.exact()) != expected => {
-                Err(damaged(format_args!("the page at byte {} fails its checksum", header.place.start)))
+                Err(damaged(format_args!("the page at byte {} fails its checksum", header.byte_range.start)))
             }
             _ => Ok(()),
         }

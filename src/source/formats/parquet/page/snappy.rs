@@ -41,7 +41,7 @@ pub struct BlockOffsets(OnceLock<Box<[AtomicU32]>>);
 
 pub struct Snappy<'a> {
     /// The byte range of the elements in the file.
-    place: Range<u64>,
+    byte_range: Range<u64>,
     block_offsets: &'a [AtomicU32],
     size: usize,
     produced: usize,
@@ -63,12 +63,12 @@ impl<'a> Snappy<'a> {
         let blank = || (0..size.div_ceil(BLOCK)).map(|_| AtomicU32::new(0)).collect();
         let block_offsets =
             block_offsets.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| &get_or_make(&known.0, blank)[..]);
-        Ok(Self { place: input.range(), block_offsets, size, produced: 0, literal: 0, keep_all: false })
+        Ok(Self { byte_range: input.range(), block_offsets, size, produced: 0, literal: 0, keep_all: false })
     }
 
     /// Goes back to the start, after [`OutsideWindow`].
     pub fn restart(&mut self, input: &mut PageInput) {
-        input.seek(self.place.clone());
+        input.seek(self.byte_range.clone());
         self.block_offsets = &[];
         self.produced = 0;
         self.literal = 0;
@@ -81,7 +81,7 @@ impl<'a> Snappy<'a> {
             |block: usize| Some((block, self.block_offsets.get(block)?.load(Relaxed))).filter(|&(_, at)| at > 0);
         let ahead = self.produced / BLOCK + 1..((self.produced + len) / BLOCK + 1).min(self.block_offsets.len());
         let (block, at) = ahead.rev().find_map(known)?;
-        input.seek(self.place.start + u64::from(at)..self.place.end);
+        input.seek(self.byte_range.start + u64::from(at)..self.byte_range.end);
         self.literal = 0;
         Some(block * BLOCK - std::mem::replace(&mut self.produced, block * BLOCK))
     }
@@ -111,7 +111,7 @@ impl<'a> Snappy<'a> {
     ) -> Result<Result<(), OutsideWindow>> {
         let in_block = self.produced % BLOCK;
         if let (0, 0, Some(block_offset)) = (in_block, self.literal, self.block_offsets.get(self.produced / BLOCK)) {
-            block_offset.store((input.range().start - self.place.start) as u32, Relaxed);
+            block_offset.store((input.range().start - self.byte_range.start) as u32, Relaxed);
         }
         let more = more.min(BLOCK - in_block);
         window.room(more + MAX_COPY, if self.keep_all { self.produced } else { in_block })?;

@@ -12,7 +12,7 @@ use crate::source::rows::reader::RequestLimit;
 /// A non-empty data page.
 pub struct PageLocation {
     /// The page's byte range, including its header.
-    pub place: Range<u64>,
+    pub byte_range: Range<u64>,
     /// The rows that start in the page.
     pub rows: Range<usize>,
     /// Whether the page begins with the rest of the previous row.
@@ -30,11 +30,11 @@ const SMALL_CHUNK_BYTES: u64 = 32 << 10;
 impl PageTable {
     /// The byte ranges that [`Self::build`] is certain to read.
     pub fn needs(chunk: &ColumnChunk, file_size: u64) -> Vec<Range<u64>> {
-        let Range { start, end } = chunk.place;
+        let Range { start, end } = chunk.byte_range;
         let first_data = (chunk.metadata.data_page_offset() as u64).clamp(start, end);
         match offset_index(chunk, file_size) {
             Some(index) => vec![index],
-            None if end - start <= SMALL_CHUNK_BYTES => vec![chunk.place.clone()],
+            None if end - start <= SMALL_CHUNK_BYTES => vec![chunk.byte_range.clone()],
             None => [start, first_data].map(|page| page..end.min(page + MIN_READ_AHEAD)).into(),
         }
     }
@@ -53,9 +53,9 @@ impl PageTable {
             }
         }
         let mut locations = Vec::new();
-        let mut guesses = limit.map(|each| PagePredictor::new(each, chunk.place.end));
-        reader.stop_at(chunk.place.end);
-        chunk.walk(&mut Pages::new(chunk, reader)?, |pages, place, header, before| {
+        let mut guesses = limit.map(|each| PagePredictor::new(each, chunk.byte_range.end));
+        reader.stop_at(chunk.byte_range.end);
+        chunk.walk(&mut Pages::new(chunk, reader)?, |pages, byte_range, header, before| {
             let starts = pages.row_starts(header)?;
             let rows = before..before + starts.count(0..header.entries);
             let continues = !starts.get(0);
@@ -63,10 +63,10 @@ impl PageTable {
                 return Err(wrong_rows());
             }
             if let Some(guesses) = &mut guesses {
-                guesses.follow(&place, pages.input.reader())?;
+                guesses.follow(&byte_range, pages.input.reader())?;
             }
             locations.push(PageLocation {
-                place,
+                byte_range,
                 rows: rows.clone(),
                 continues,
                 header: Some(header.clone()),
@@ -92,13 +92,15 @@ impl PageTable {
                     _ => thrift.skip(wire),
                 })?;
                 let [Some(offset), Some(size), Some(first_row)] = location else { return Err(ThriftError::Malformed) };
-                let place = offset as u64..offset as u64 + size as u64;
+                let byte_range = offset as u64..offset as u64 + size as u64;
                 match locations.last_mut() {
-                    Some(last) => require(last.place.end == place.start).map(|()| last.rows.end = first_row)?,
-                    None => require(first_row == 0 && place.start >= chunk.place.start)?,
+                    Some(last) => {
+                        require(last.byte_range.end == byte_range.start).map(|()| last.rows.end = first_row)?
+                    }
+                    None => require(first_row == 0 && byte_range.start >= chunk.byte_range.start)?,
                 }
                 locations.push(PageLocation {
-                    place,
+                    byte_range,
                     rows: first_row..chunk.rows,
                     continues: false,
                     header: None,
@@ -107,7 +109,7 @@ impl PageTable {
             }
             Ok(())
         })?;
-        require(locations.last().is_some_and(|last| last.place.end <= chunk.place.end))?;
+        require(locations.last().is_some_and(|last| last.byte_range.end <= chunk.byte_range.end))?;
         require(locations.iter().all(|page_location| (1..=i32::MAX as usize).contains(&page_location.rows.len())))?;
         Ok(Self(locations.into()))
     }
@@ -132,14 +134,15 @@ impl PageTable {
     }
 
     /// The byte ranges that decoding `locations` may read.
-    pub fn places(&self, chunk: &ColumnChunk, locations: &[&PageLocation]) -> Vec<Range<u64>> {
+    pub fn byte_ranges(&self, chunk: &ColumnChunk, locations: &[&PageLocation]) -> Vec<Range<u64>> {
         let dictionary = locations
             .iter()
             .any(|page_location| page_location.header.as_ref().is_none_or(PageHeader::uses_dictionary))
-            .then(|| chunk.place.start..self.0[0].place.start);
+            .then(|| chunk.byte_range.start..self.0[0].byte_range.start);
         // A header is read before its length is known, so the read may extend past a small page.
-        let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
-        let pages = dictionary.into_iter().chain(locations.iter().map(|page_location| page_location.place.clone()));
+        let with_slack = |page: Range<u64>| page.start..chunk.byte_range.end.min(page.end + 4 * HEADER_GUESS as u64);
+        let pages =
+            dictionary.into_iter().chain(locations.iter().map(|page_location| page_location.byte_range.clone()));
         pages.filter(|page| !page.is_empty()).map(with_slack).collect()
     }
 }

@@ -39,7 +39,7 @@ use super::totals::Totals;
 use crate::error::{Error, Result};
 use crate::source::request::options::{Missing, OpenOptions};
 use crate::source::request::text_options::{CsvOptions, escaped};
-use crate::source::schema::normal::{doubtful, doubtful_text, lacking, unreadable};
+use crate::source::schema::normal::{ambiguous_text, missing_column, unreadable, with_read_error};
 use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
 
@@ -119,7 +119,7 @@ impl Csv<'_> {
             return Err(file_line.error(files, cause));
         }
         if let Some(file) = column.missing_from.filter(|_| self.options.missing == Missing::Error) {
-            return Err(lacking(&files[column.first_file].name).in_file(&files[file].name));
+            return Err(missing_column(&files[column.first_file].name).in_file(&files[file].name));
         }
         let typed =
             |(data_type, second_interpretation)| (Field::new(&column.name, data_type, true), second_interpretation);
@@ -127,20 +127,20 @@ impl Csv<'_> {
         let spec = self.options.specs.of(std::slice::from_ref(&column.name));
         if let Some(FileLine { file, line }) = column.undecoded {
             let why = self.not_utf8(line).in_file(&files[file].name);
-            let field = doubtful(Field::new(&column.name, DataType::Null, true), &why);
+            let field = with_read_error(Field::new(&column.name, DataType::Null, true), &why);
             return if spec.is_some() { Err(why) } else { Ok((field, false)) };
         }
         let Some(spec) = spec else {
             if let Err(why) = resolver.check_pairs(&column.cells) {
-                return Ok((doubtful_text(&column.name, &why), false));
+                return Ok((ambiguous_text(&column.name, &why), false));
             }
             let stray = kinds.stray(files.len()).filter(|_| column.cells.not_address);
             return match (resolver.resolve(&column.cells), stray) {
                 (Ok((DataType::Utf8, _)), Some(stray)) => {
-                    Ok((doubtful_text(&column.name, &self.unexpected_cell(&stray, stray.usual, ends, files)), false))
+                    Ok((ambiguous_text(&column.name, &self.unexpected_cell(&stray, stray.usual, ends, files)), false))
                 }
-                (Err(why), _) if *is_formatted => Ok((doubtful_text(&column.name, &why), false)),
-                (Err(why), _) => Ok((doubtful(Field::new(&column.name, DataType::Null, true), &why), false)),
+                (Err(why), _) if *is_formatted => Ok((ambiguous_text(&column.name, &why), false)),
+                (Err(why), _) => Ok((with_read_error(Field::new(&column.name, DataType::Null, true), &why), false)),
                 (Ok(resolved), _) => Ok(typed(resolved)),
             };
         };

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, error};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::json::{is_json_text, json_text};
-use crate::source::schema::normal::{doubtful, unbatchable};
+use crate::source::schema::normal::{unbatchable, with_read_error};
 use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
 
@@ -100,7 +100,8 @@ impl<'a> TypeResolver<'a> {
     }
 
     fn field(&mut self, name: &str, shape: &JsonShape) -> Field {
-        self.try_field(name, shape).unwrap_or_else(|reason| doubtful(Field::new(name, DataType::Null, true), &reason))
+        self.try_field(name, shape)
+            .unwrap_or_else(|reason| with_read_error(Field::new(name, DataType::Null, true), &reason))
     }
 
     fn try_field(&mut self, name: &str, shape: &JsonShape) -> Result<Field> {

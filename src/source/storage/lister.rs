@@ -9,15 +9,15 @@ use super::names::{Hidden, as_url};
 use super::store::Stores;
 use crate::error::Result;
 
-/// Lists the places of one source, which share their clients.
-pub(in crate::source) struct Places<'a> {
+/// Lists the paths and URLs of one source, which share their clients.
+pub(in crate::source) struct Lister<'a> {
     #[cfg(feature = "cloud")]
     stores: Stores<'a>,
     #[cfg(not(feature = "cloud"))]
     _storage_options: &'a [(String, String)],
 }
 
-impl<'a> Places<'a> {
+impl<'a> Lister<'a> {
     pub fn new(storage_options: &'a [(String, String)]) -> Self {
         Self {
             #[cfg(feature = "cloud")]
@@ -27,16 +27,16 @@ impl<'a> Places<'a> {
         }
     }
 
-    /// Every file at `place`, and the name of the place in messages.
-    pub fn list(&self, place: &Path, hidden: Hidden) -> Result<(Listing, String)> {
-        match as_url(place) {
+    /// Every file at `location`, and its name in messages.
+    pub fn list(&self, location: &Path, hidden: Hidden) -> Result<(Listing, String)> {
+        match as_url(location) {
             #[cfg(feature = "cloud")]
             Some(url) => self.stores.list(url, hidden),
             #[cfg(not(feature = "cloud"))]
             Some(_) => Err(crate::error::error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
             None => {
-                let listing = local::list(place, hidden).map_err(|error| error.in_file(place.display()))?;
-                Ok((listing, place.display().to_string()))
+                let listing = local::list(location, hidden).map_err(|error| error.in_file(location.display()))?;
+                Ok((listing, location.display().to_string()))
             }
         }
     }
