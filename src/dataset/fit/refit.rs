@@ -123,15 +123,15 @@ impl Dataset {
         self.depends_on_fit(path, false, false)
     }
 
-    /// Rejects this table for an as-of join to series that are split by time, if it is scaled by all of its rows.
-    pub(in crate::dataset) fn check_unscaled_for_as_of(&self) -> Result<()> {
+    /// Rejects this table for a join on the time of series that are split by time, if it is scaled by all of its rows.
+    pub(in crate::dataset) fn check_unscaled_for_join_by_time(&self) -> Result<()> {
         let leaves = leaf_paths(self.info().schema.fields());
         let Some(leaf) = leaves.iter().find(|leaf| !self.is_part() && self.depends_on_scale(leaf)) else {
             return Ok(());
         };
         let error = error!(
             Value,
-            "scale in the other dataset of an as-of join would be fitted on the held-out times too; call scale after join"
+            "scale in the other dataset of a join by time would be fitted on the held-out times too; call scale after join"
         );
         Err(error.in_column(leaf.join(".")))
     }
@@ -203,8 +203,8 @@ impl<'a> Refit<'a> {
             }
         }
         let cuts_time = self.holdout > 0 || matches!(self.training.node(), Node::SplitTime(_));
-        if cuts_time && matches!(data.node(), Node::Join(join) if join.as_of.is_some()) {
-            data.inputs()[1].check_unscaled_for_as_of()?;
+        if cuts_time && matches!(data.node(), Node::Join(join) if join.matches_times_of(self.training)) {
+            data.inputs()[1].check_unscaled_for_join_by_time()?;
         }
         if let Node::WithTime(node) = data.node()
             && cuts_time

@@ -126,12 +126,13 @@ def test_a_scaled_time_is_rejected():
         Dataset({"t": [0.0, 10.0]}).scale("t").join({"t": [0.0], "x": [1]}, as_of="t")
 
 
-def test_held_out_times_do_not_reach_the_scale_of_a_joined_column():
+@pytest.mark.parametrize("by", [{"as_of": "t"}, {"on": "t"}])
+def test_held_out_times_do_not_reach_the_scale_of_a_joined_column(by):
     series = Dataset({"t": [0, 1, 2]}).group_by([], "t")
     other = Dataset({"t": [0, 1, 2], "x": [1.0, 3.0, 1000.0]})
     with pytest.raises(sheaf.SheafError, match="call scale after join"):
-        series.join(other.scale("x"), as_of="t").split_time(last=1)
+        series.join(other.scale("x"), **by).split_time(last=1)
     for part in series.split_time(last=1):
         with pytest.raises(sheaf.SheafError, match="call scale after join"):
-            part.join(other.scale("x"), as_of="t")
-    assert series.join(other, as_of="t").scale("x").split_time(last=1)[0][0]["x"].tolist() == [-1, 1]
+            part.join(other.scale("x"), **by)
+    assert series.join(other, **by).scale("x").split_time(last=1)[0][0]["x"].tolist() == [-1, 1]

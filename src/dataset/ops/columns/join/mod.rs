@@ -52,7 +52,7 @@ impl Dataset {
         missing: Missing,
     ) -> Result<Self> {
         let on = self.to_read(&into_paths(on), "join's on")?;
-        Self::new(Join { on, missing, as_of: None }, vec![self.clone(), other.clone()])
+        self.joined(other, Join { on, missing, as_of: None })
     }
 
     /// Adds the columns of the latest row of `other` that has the same keys and is at or before each time.
@@ -80,12 +80,15 @@ impl Dataset {
         else {
             bail!(Value, "as_of is one column, but '{}' matches several", as_of.time)
         };
-        if self.ends_at_a_cut() || self.has_history() {
-            other.check_unscaled_for_as_of()?;
-        }
         let matching = AsOfNode::new(self, other, time.clone(), as_of.within);
         let matching = matching.map_err(|error| error.in_column(time.join(".")))?;
-        let node = Join { on, missing: as_of.missing, as_of: Some(matching) };
+        self.joined(other, Join { on, missing: as_of.missing, as_of: Some(matching) })
+    }
+
+    fn joined(&self, other: &Self, node: Join) -> Result<Self> {
+        if node.matches_times_of(self) && (self.ends_at_a_cut() || self.has_history()) {
+            other.check_unscaled_for_join_by_time()?;
+        }
         Self::new(node, vec![self.clone(), other.clone()])
     }
 }
@@ -99,6 +102,12 @@ pub(crate) struct Join {
 }
 
 impl Join {
+    /// Whether the other dataset's rows are looked up by the time of `series`.
+    pub(in crate::dataset) fn matches_times_of(&self, series: &Dataset) -> bool {
+        let time = series.info().series.as_ref().and_then(|series| series.time.as_ref());
+        self.as_of.is_some() || time.is_some_and(|time| self.on.contains(time))
+    }
+
     pub(in crate::dataset) fn describe(&self) -> String {
         let as_of = self.as_of.as_ref().map(|AsOfNode { time, within, .. }| {
             let within = within.map(|within| format!(", within={within}")).unwrap_or_default();
