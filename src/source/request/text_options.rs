@@ -203,7 +203,7 @@ impl CsvOptions {
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(self) -> Vec<String> {
         let either = |choice: Option<bool>, yes: &str, no: &str| choice.map(|is| if is { yes } else { no }.to_owned());
         let rows = |name: &str, count: Option<usize>| count.map(|count| format!("{name}={count}"));
         let separator = self.separator.map(|separator| match separator {
@@ -299,7 +299,7 @@ impl JsonOptions {
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(self) -> Vec<String> {
         let rows = self.rows.map(|rows| match rows {
             JsonRows::Lines => "lines".to_owned(),
             JsonRows::Under(key) => format!("records={}", escaped(key.as_str())),
@@ -368,7 +368,7 @@ impl TextOptions {
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn to_strings(&self) -> Vec<String> {
+    pub(in crate::source) fn to_strings(self) -> Vec<String> {
         let rows = match self.rows {
             TextRows::Lines => None,
             TextRows::Paragraphs => Some("paragraphs".to_owned()),

@@ -75,7 +75,7 @@ impl TokenOptions {
         }
     }
 
-    pub(super) fn to_strings(&self) -> Vec<String> {
+    pub(super) fn to_strings(self) -> Vec<String> {
         let rows = self.rows.map(|rows| match rows {
             TokenRows::Blocks(length) => format!("block={length}"),
             TokenRows::EndedBy(id) => format!("end={id}"),

@@ -28,7 +28,7 @@ impl WebDatasetOptions {
         })
     }
 
-    pub(super) fn to_strings(&self) -> Vec<String> {
+    pub(super) fn to_strings(self) -> Vec<String> {
         enabled_options([(self.decompresses, "decompress")])
     }
 }
@@ -72,7 +72,7 @@ impl CocoOptions {
         })
     }
 
-    pub(super) fn to_strings(&self) -> Vec<String> {
+    pub(super) fn to_strings(self) -> Vec<String> {
         enabled_options([
             (self.has_masks, "masks"),
             (self.has_polygons, "polygons"),
