@@ -1,4 +1,4 @@
-"""Shuffled, windowed, padded training batches from Parquet and Arrow."""
+"""Shuffled, windowed, padded training batches from tables, time series, images, audio and text."""
 
 import importlib as _importlib
 import typing as _typing

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Dataset(Steps, TimeSteps, TextSteps):
-    """Rows of Parquet, Arrow, JSON Lines or CSV files, of an Arrow object, or of a nested dict of arrays.
+    """A lazy table that is read in place, from files (Parquet, JSON, CSV, media and more) or in-memory data.
 
     Opening validates every option. Filters, groups and vocabularies each scan the columns that they need once, at first
     use. `where` and the paths in `columns` use the names in the files; every other option uses the names after
@@ -49,8 +49,9 @@ class Dataset(Steps, TimeSteps, TextSteps):
         duplicates: As in `group_by`.
         round: As in `group_by`.
         static: As in `group_by`.
-        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"webdataset"`, `"coco"`, `"images"`,
-            `"audio"` or `"videos"`. By default it is inferred from the file names. Format options follow a colon.
+        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"npy"`, `"tokens"`, `"webdataset"`,
+            `"coco"`, `"images"`, `"audio"` or `"videos"`. By default it is inferred from the file names. Format
+            options follow a colon, as in `"csv:no_header"`.
         names: The column names for CSV files that have no header.
         file_column: Adds a column of this name with each row's file path, relative to the files' common folder.
         split: The split to read, such as `"train"`, from a folder laid out like the Hugging Face Hub or `save_to_disk`.

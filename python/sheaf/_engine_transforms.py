@@ -1,4 +1,4 @@
-"""The built-in transforms, which run in the engine without the GIL."""
+"""The built-in transforms, which run on the loader's threads without the GIL."""
 
 from dataclasses import KW_ONLY, dataclass
 

@@ -121,7 +121,8 @@ class Loader:
         cast: A dict from a column path or a source dtype to the dtype to cast to.
         windows: Samples windows from time series, so that each row of a batch is one window.
         bucket: Batches together rows of similar length in this column, which is a list, decoded audio, or a number that
-            gives the length. With several list columns, the longest is used.
+            gives the length. With several list columns, the longest is used. An image column with a list of sizes is
+            bucketed by aspect ratio.
         max_tokens: With `bucket`, the token budget of a batch: its number of rows times its padded length.
         pack: Packs several rows end to end into each row of a batch.
         decode: A dict from column path to an `Image` (for images and video) or an `Audio`. `{key: (path, decoder)}`
@@ -130,7 +131,8 @@ class Loader:
         world_size: The number of ranks that share each epoch. It defaults to 1, but a shuffled loader in a
             multi-process group must set it explicitly.
         memory: The memory budget for decoded data, in bytes or as a string such as `"2GiB"`. Larger data is streamed.
-        threads: The number of threads that read, decode and pad. By default, one per core.
+        threads: The number of threads that read, decode and pad. By default, the machine's cores are divided
+            among its ranks.
         row_index: Adds a column of this name with each row's index in `data`.
         collate: A function that builds a batch from a list of rows, like `DataLoader`'s `collate_fn`. Each row is an
             unpadded dict in which lists of numbers are NumPy arrays and `decode` columns are already decoded. Ids that

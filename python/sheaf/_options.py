@@ -162,7 +162,7 @@ class Windows:
             observed: Covariates that get only a past.
             scale: Scales each target's past and future by the real values of that window's past, and adds
                 `<target>_loc` and `<target>_scale`. `"standard"` subtracts the mean and divides by the standard
-                deviation. `"mean"` divides by the mean magnitude. A scale of 0 becomes 1.
+                deviation. `"mean"` divides by the mean absolute value. A scale of 0 becomes 1.
             min_past: The minimum number of time steps before an anchor.
             min_future: The minimum number of time steps from an anchor to the end. By default, `future`.
             **options: `sample`, `count`, `total`, `stride`, `holdout`, `keep` and `time_axis`, as for `Windows`.
@@ -195,7 +195,8 @@ class Pack:
         strategy: `"best_fit"` keeps rows whole. `"concat"` fills every position and splits rows at the boundaries.
         overflow: What `"best_fit"` does with a row longer than `length`.
         max_segments: The maximum number of segments in a packed row.
-        blank_first: Columns that get their fill at each segment's first position. The fill of `labels` is -100.
+        blank_first: Columns set to their fill value (-100 for `labels`) at each segment's first position, so that
+            one document never learns to predict the next.
         mask: A list that is 0 at stored padding, such as `attention_mask`. That padding is not packed.
 
     Examples:

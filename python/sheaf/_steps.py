@@ -179,7 +179,7 @@ class Steps(DatasetBase):
                 with `as_of`.
             as_of: A time column of both datasets. Each row gets the latest row of `other` with the same keys at or
                 before its time, like `pandas.merge_asof`. Neither needs to be sorted, and `on` is optional.
-            within: The greatest age of an `as_of` match, such as `"7d"`, a `timedelta` or a number.
+            within: The maximum age of an `as_of` match, such as `"7d"`, a `timedelta` or a number.
 
         Examples:
             >>> prices = {"item": ["tea", "jam"], "price": [2, 5]}

@@ -40,7 +40,7 @@ class TimeSteps(DatasetBase):
             duplicates: How rows with the same keys and time are handled. By default they are an error with `every`,
                 and with windows.
             round: `"down"` moves each time to the start of its interval, such as a whole hour or the first of a month.
-                `duplicates` merges the rows that then have one time.
+                `duplicates` merges the rows that then share a time.
 
         Examples:
             >>> stores = sheaf.Dataset("data/sales.parquet").group_by("store", order_by="day")
@@ -57,10 +57,10 @@ class TimeSteps(DatasetBase):
         every: Every,
         name: str = "time",
     ) -> Self:
-        """Makes a series of each row's lists or stacked vectors, and adds a column with its times.
+        """Turns each row's lists or stacked vectors into a time series, and adds a column with its times.
 
         Args:
-            columns: The paths of the lists or vectors. In each row they have one length.
+            columns: The paths of the lists or vectors. In each row they must have the same length.
             start: The column with each row's first time, or one time or int for all the rows.
             every: The interval, as in `group_by`.
             name: The name of the new column.
@@ -79,7 +79,7 @@ class TimeSteps(DatasetBase):
 
         Args:
             columns: The paths to fill. Each position of a vector is filled separately.
-            limit: The most time steps that one value fills.
+            limit: The maximum number of time steps that one value fills.
 
         Examples:
             >>> row = sheaf.Dataset({"x": [[None, 1, None, None, 4]]}).fill_forward("x", limit=1)[0]

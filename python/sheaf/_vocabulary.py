@@ -44,8 +44,8 @@ class Vocabulary(Sequence[Word]):
     Args:
         values: The values in code order, or `"auto"` for the sorted distinct values of the dataset's rows.
         reserved: The number of codes reserved at the start, which is also the code of the first value.
-        unknown: The code for nulls and, without `buckets`, for out-of-vocabulary values. If it is None, such values are
-            an error.
+        unknown: The code for nulls and, without `buckets`, for out-of-vocabulary values. With None, nulls stay null
+            and an out-of-vocabulary value is an error.
         min_count: With `"auto"`, keeps only the values that occur at least this many times.
         max_size: With `"auto"`, keeps only this many of the most frequent values. Ties go to the smaller value.
         buckets: Hashes out-of-vocabulary values into this many codes, which come after the codes of the values.
