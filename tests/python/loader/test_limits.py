@@ -87,6 +87,15 @@ def test_a_compressed_arrow_batch_that_claims_a_terabyte(tmp_path):
     assert "limit of 4 GiB" in rejection_under_a_cap(path)
 
 
+def test_an_arrow_batch_whose_size_overflows(tmp_path):
+    table, path = pa.table({"x": [7] * 1001}), tmp_path / "claims.arrow"
+    with pa.ipc.new_file(path, table.schema) as file:
+        file.write_table(table)
+    path.write_bytes(path.read_bytes().replace((1001).to_bytes(8, "little"), (1 << 62).to_bytes(8, "little")))
+    with pytest.raises(sheaf.errors.DamagedFileError, match=r"claims\.arrow.*claim more than"):
+        sheaf.Dataset(path)
+
+
 def test_a_parquet_schema_nested_too_deep(tmp_path):
     nested = pa.int8()
     for _ in range(70):

@@ -40,6 +40,8 @@ const MAX_GAP_BYTES: f64 = (64 << 10) as f64;
 const MAX_SPAN_BYTES: f64 = (8 << 20) as f64;
 /// From this size on, columns are read in parallel.
 const MIN_PARALLEL_BYTES: f64 = (1 << 20) as f64;
+/// A bound on a file's rows and decoded bytes, which keeps every later sum of them from overflowing.
+const MAX_DECLARED_SIZE: u64 = 1 << 48;
 
 type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
 
@@ -75,6 +77,7 @@ impl IpcFile {
         let columns: Arc<[FieldNode]> = FieldNode::columns(&schema).into();
         let mut batches = Vec::new();
         let mut dictionaries = Dictionaries::default();
+        let mut declared_size = 0;
         for frame in frames {
             let message = frame.message()?;
             if let Some(dictionary) = message.header_as_dictionary_batch() {
@@ -89,6 +92,10 @@ impl IpcFile {
             let layout = BatchLayout::new(&frame, &columns)?;
             if layout.rows > 0 {
                 let bytes = node_bytes(&columns, &layout, &access, &dictionaries)?;
+                declared_size = bytes.iter().copied().chain([layout.rows]).fold(declared_size, u64::saturating_add);
+                if declared_size >= MAX_DECLARED_SIZE {
+                    return Err(damaged("its headers claim more than 256 TiB"));
+                }
                 batches.push(Arc::new(StoredBatch {
                     frame,
                     rows: layout.rows,
