@@ -213,24 +213,22 @@ impl<'a, T: Float> WindowBatch<'a, T> {
     #[inline(always)]
     fn statistics_by<const STANDARD: bool>(&self) -> Statistics<T> {
         let lanes = self.lanes;
-        let mut locs = Vec::with_capacity(self.shape[0] * lanes);
-        let mut scales = Vec::with_capacity(self.shape[0] * lanes);
-        let mut all = vec![Sums::default(); lanes];
-        for (values, mask) in self.values.chunks_exact(self.window_len()).zip(self.mask.chunks_exact(self.window_len()))
-        {
+        let is_dense = lanes == 1 && is_all_set(&self.mask);
+        let mut batch = vec![Sums::default(); self.shape[0] * lanes];
+        let windows = self.values.chunks_exact(self.window_len()).zip(self.mask.chunks_exact(self.window_len()));
+        for ((values, mask), all) in windows.zip(batch.chunks_exact_mut(lanes.max(1))) {
+            if is_dense || (lanes == 1 && is_all_set(mask)) {
+                all[0] = Sums::of_lane::<T, STANDARD>(values, None, values[0].into());
+                if all[0].total.is_finite() {
+                    continue;
+                }
+            }
             for (lane, sums) in all.iter_mut().enumerate() {
                 let first = (lane..values.len()).step_by(lanes).find(|&at| is_real(values[at], mask[at]));
                 *sums = Sums { origin: first.map_or(0.0, |at| values[at].into()), ..Sums::default() };
             }
-            if let [sums] = &mut all[..] {
-                let origin = sums.origin;
-                let is_full = is_all_set(mask);
-                if is_full {
-                    *sums = Sums::of_lane::<T, STANDARD>(values, None, origin);
-                }
-                if !is_full || !sums.total.is_finite() {
-                    *sums = Sums::of_lane::<T, STANDARD>(values, Some(mask), origin);
-                }
+            if let [sums] = all {
+                *sums = Sums::of_lane::<T, STANDARD>(values, Some(mask), sums.origin);
             } else {
                 for (values, mask) in values.chunks_exact(lanes).zip(mask.chunks_exact(lanes)) {
                     for ((sums, &value), &flag) in all.iter_mut().zip(values).zip(mask) {
@@ -238,11 +236,12 @@ impl<'a, T: Float> WindowBatch<'a, T> {
                     }
                 }
             }
-            for sums in &all {
-                let [loc, scale] = sums.finish::<T, STANDARD>();
-                locs.push(loc);
-                scales.push(scale);
-            }
+        }
+        // In a loop of their own, the divisions and roots of different windows overlap.
+        let mut locs = vec![T::default(); batch.len()];
+        let mut scales = locs.clone();
+        for ((sums, loc), scale) in batch.iter().zip(&mut locs).zip(&mut scales) {
+            [*loc, *scale] = sums.finish::<T, STANDARD>();
         }
         Statistics { locs, scales, lanes, shape: [&self.shape[..1], &self.shape[2..]].concat() }
     }
@@ -257,6 +256,7 @@ impl<'a, T: Float> WindowBatch<'a, T> {
         let mut scales = vec![T::round_from(1.0); locs.len()];
         // Vectors that are stored as plain lists are padded, so the future may have another width than the past.
         let shared = self.lanes.min(statistics.lanes);
+        let scales_all = !keeps_fill || is_all_set(&self.mask);
         with_best_instructions(
             #[inline(always)]
             || {
@@ -266,13 +266,23 @@ impl<'a, T: Float> WindowBatch<'a, T> {
                         let scaled = (value - loc) / scale;
                         U::round_from(if (flag == 0) & keeps_fill { value } else { scaled }.into())
                     };
-                    let cells = out.iter_mut().zip(values).zip(mask);
                     if self.lanes == 1 && shared == 1 {
                         let loc = statistics.locs[own.start];
                         let scale = statistics.scales[own.start];
-                        cells.for_each(|((out, &value), &flag)| *out = scaled(value, flag, loc, scale));
+                        if scales_all {
+                            map_short(
+                                values,
+                                out,
+                                #[inline(always)]
+                                |value| scaled(value, 1, loc, scale),
+                            );
+                        } else {
+                            let cells = out.iter_mut().zip(values).zip(mask);
+                            cells.for_each(|((out, &value), &flag)| *out = scaled(value, flag, loc, scale));
+                        }
                         continue;
                     }
+                    let cells = out.iter_mut().zip(values).zip(mask);
                     tile(&mut locs, &statistics.locs[own.clone()], self.lanes);
                     tile(&mut scales, &statistics.scales[own], self.lanes);
                     for (((out, &value), &flag), (&loc, &scale)) in cells.zip(locs.iter().zip(&scales)) {
@@ -283,6 +293,22 @@ impl<'a, T: Float> WindowBatch<'a, T> {
         );
         Tensor::from_block(U::DTYPE, self.shape.to_vec(), block)
     }
+}
+
+/// Maps one vector at a time, since the compiler's own unrolling leaves much of a short window to a scalar loop.
+#[inline(always)]
+fn map_short<T: Copy, U>(values: &[T], out: &mut [U], map: impl Fn(T) -> U) {
+    let (vectors, rest) = values.as_chunks::<8>();
+    let (out_vectors, out_rest) = out.as_chunks_mut::<8>();
+    for (out, vector) in out_vectors.iter_mut().zip(vectors) {
+        let vector = *vector;
+        for at in 0..8 {
+            out[at] = map(vector[at]);
+        }
+        // Keeps the compiler from vectorising across the vectors.
+        std::hint::black_box(());
+    }
+    out_rest.iter_mut().zip(rest).for_each(|(out, &value)| *out = map(value));
 }
 
 /// Writes `first` at the start of `out`, and repeats the first `period` values to the end.
