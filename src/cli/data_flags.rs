@@ -70,7 +70,8 @@ pub(super) struct DataFlags {
     /// Columns that have one value per group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
-    /// parquet, arrow, json, csv, tsv, text, webdataset, coco, images, audio or videos [default: from the file names]
+    /// parquet, arrow, json, csv, tsv, text, npy, tokens, webdataset, coco, images, audio or videos [default: from the
+    /// file names]
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
     format: Option<Format>,
     /// The split to read from a folder laid out like the Hugging Face Hub, such as train

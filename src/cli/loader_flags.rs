@@ -39,7 +39,7 @@ pub(super) struct LoaderFlags {
     /// The memory budget for decoded data [default: 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>)]
     memory: Option<Memory>,
-    /// The number of threads [default: one per core]
+    /// The number of threads [default: one per core, divided among the ranks on this machine]
     #[arg(long, value_name = "N", value_parser = positive)]
     threads: Option<usize>,
     #[command(flatten)]

@@ -87,7 +87,7 @@ class Epochs:
 
 def missing_position(option: str) -> SheafValueError:
     return SheafValueError(
-        f"this checkpoint was saved within an epoch, and does not contain the loader's position in it: {option} starts "
+        f"this checkpoint was saved within an epoch, and does not record the loader's place in it: {option} starts "
         "that epoch over"
     )
 

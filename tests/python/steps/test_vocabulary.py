@@ -129,7 +129,7 @@ def test_a_filter_compares_the_values_of_codes():
     for condition in ("grade = 1", "sex = 'f'", "sex = 0"):
         assert pa.table(data.filter(condition)).to_pydict() == {"grade": [0], "sex": [0]}
     assert pa.table(data.filter("grade = 2 AND sex = 'm'")).to_pydict() == {"grade": [1, 1], "sex": [1, 1]}
-    with pytest.raises(ValueError, match=r"'grade'.*codes of a vocabulary.*where="):
+    with pytest.raises(ValueError, match=r"'grade'.*cannot be decoded.*where="):
         Dataset({"grade": [1, 2]}, vocabulary={"grade": Vocabulary([1], reserved=1, unknown=0)}).filter("grade = 2")
 
 
