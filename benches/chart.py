@@ -36,7 +36,7 @@ def draw(races: dict[str, dict[str, tuple[float, float]]], path: Path) -> None:
         panel.spines[:].set_visible(False)
         panel.tick_params(which="both", left=False, labelleft=False, bottom=False)
     lowest = [min(times) for jobs in races.values() for times in jobs.values()]
-    panels[0].set(ylabel="Times as fast as the best peer\n(log scale)", ylim=(0.7 * min(1, *lowest), None))
+    panels[0].set(ylabel="Speedup over the fastest baseline\n(log scale)", ylim=(0.7 * min(1, *lowest), None))
     panels[-1].legend(frameon=False)
     figure.tight_layout()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
