@@ -151,6 +151,37 @@ impl Sums {
         sums
     }
 
+    /// The sums of a window with `N` lanes or more, whose origins are set. `N` lanes at a time stay in registers.
+    #[inline(always)]
+    fn of_lanes<T: Float, const STANDARD: bool, const N: usize>(values: &[T], mask: &[u8], all: &mut [Self]) {
+        let lanes = all.len();
+        // The last group may overlap the one before it.
+        for first in (0..lanes).step_by(N).map(|first| first.min(lanes - N)) {
+            let origins: [f64; N] = std::array::from_fn(|at| all[first + at].origin);
+            let mut counts = [0.0; N];
+            let mut totals = [0.0; N];
+            let mut squares = [0.0; N];
+            for (values, flags) in values.chunks_exact(lanes).zip(mask.chunks_exact(lanes)) {
+                let values = &values[first..first + N];
+                let flags = &flags[first..first + N];
+                for at in 0..N {
+                    let value: f64 = values[at].into();
+                    let is_real = (flags[at] != 0) & value.is_finite();
+                    let term = if STANDARD { value - origins[at] } else { value.abs() };
+                    let term = if is_real { term } else { 0.0 };
+                    counts[at] += if is_real { 1.0 } else { 0.0 };
+                    totals[at] += term;
+                    squares[at] += term * term;
+                }
+            }
+            let [counts, totals, squares] = std::hint::black_box([counts, totals, squares]);
+            for at in 0..N {
+                all[first + at] =
+                    Self { origin: origins[at], count: counts[at], total: totals[at], squares: squares[at] };
+            }
+        }
+    }
+
     /// The location and the scale.
     #[inline(always)]
     fn finish<T: Float, const STANDARD: bool>(&self) -> [T; 2] {
@@ -229,12 +260,10 @@ impl<'a, T: Float> WindowBatch<'a, T> {
             }
             if let [sums] = all {
                 *sums = Sums::of_lane::<T, STANDARD>(values, Some(mask), sums.origin);
+            } else if lanes < 4 {
+                Sums::of_lanes::<T, STANDARD, 2>(values, mask, all);
             } else {
-                for (values, mask) in values.chunks_exact(lanes).zip(mask.chunks_exact(lanes)) {
-                    for ((sums, &value), &flag) in all.iter_mut().zip(values).zip(mask) {
-                        sums.add::<STANDARD>(value.into(), is_real(value, flag));
-                    }
-                }
+                Sums::of_lanes::<T, STANDARD, 4>(values, mask, all);
             }
         }
         // In a loop of their own, the divisions and roots of different windows overlap.

@@ -14,7 +14,7 @@ def batch_of(rows, scale, past=3, future=2, sample="all", **options):
 
 
 @pytest.mark.parametrize("method", ["standard", "mean"])
-@pytest.mark.parametrize("lanes", [(), (3,), (2, 2)])
+@pytest.mark.parametrize("lanes", [(), (3,), (2, 2), (7,)])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "int64"])
 def test_windows_are_scaled_by_the_real_values_of_their_past(dtype, lanes, method):
     rng = np.random.default_rng(0)
