@@ -51,8 +51,8 @@ def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object
     leaves: list[tuple[list[str], object, bool]] = []
     unread: list[tuple[list[str], Array]] = [([], columns)]
     while unread:
-        names, values = unread.pop()
-        values = zarr_members(values) or values
+        names, given = unread.pop()
+        values: Array = zarr_members(given) or given
         # An invalid dict is reported later, when it is read as a column.
         if (
             isinstance(values, Mapping)
