@@ -45,6 +45,8 @@ def test_the_sides_of_keys_are_those_of_every_release():
     keys = Dataset({"n": range(12), "name": list("abcdefghijkl")})
     assert column(keys.split(0.5, by="n")[1], "n") == [0, 1, 3, 4, 5, 6, 7, 11]
     assert column(keys.split(0.5, seed=3, by=["name", "n"])[1], "n") == [1, 3, 4, 6, 8, 9, 10]
+    train, _ = Dataset({"n": range(24)}).split(0.5, by="n")
+    assert column(train.split(0.5, by="n")[1], "n") == [12, 20, 21]
 
 
 def test_a_second_split_by_the_same_key_has_its_own_share(tmp_path):

@@ -96,6 +96,11 @@ def test_a_written_file_keeps_its_vocabulary():
     assert list(data.vocabulary["shop"]) == names
 
 
+def test_a_written_file_keeps_its_times_in_seconds():
+    times = Dataset(KEPT / "written-v1-seconds.parquet")[:]["time"]
+    assert times.dtype == "datetime64[s]" and times.astype(int).tolist() == [0, 86_401]
+
+
 def test_a_preparation_keeps_its_expressions():
     prepare = sheaf.Preparation.from_json((KEPT / "preparation-v1-compute.json").read_text())
     np.testing.assert_allclose(prepare(SHOPS)[:]["log"], np.log1p(SHOPS["sales"]))
