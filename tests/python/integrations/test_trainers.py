@@ -294,7 +294,7 @@ def test_the_trainer_starts_an_epoch_with_no_place_over_only_on_request(tmp_path
         return trainer.seen
 
     second = epochs_of(even_loader(), 2)[1]
-    with pytest.raises(ValueError, match=r"position.*ignore_data_skip=True"):
+    with pytest.raises(ValueError, match=r"place.*ignore_data_skip=True"):
         resumed(12)
     assert (resumed(10), resumed(12, ignore_data_skip=True)) == (second[:4], second[:2])
 
@@ -311,7 +311,7 @@ def test_lightning_starts_an_epoch_with_no_place_over_only_on_request(tmp_path, 
         RecordingModule(), steps=steps, train_dataloaders=DataLoader(list(even_loader()), batch_size=None)
     ).save_checkpoint(checkpoint)
     if steps == 12:
-        with pytest.raises(ValueError, match=r"position.*restart_epoch=True"):
+        with pytest.raises(ValueError, match=r"place.*restart_epoch=True"):
             run(RecordingModule(), checkpoint, datamodule=sheaf.lightning.DataModule(even_loader()))
     run(module, checkpoint, datamodule=sheaf.lightning.DataModule(even_loader(), restart_epoch=steps == 12))
     assert module.seen == [(1, rows) for rows in epochs_of(even_loader(), 2)[1]]
