@@ -180,7 +180,7 @@ impl FileReader for IpcFile {
         let batch = &self.batches[section];
         let layout = BatchLayout::new(&batch.frame, &self.columns)?;
         let body = BatchBody::new(self.blob.open()?, None, layout, &batch.dictionaries)?;
-        let columns = wanted_columns(&self.schema, wanted).into_iter().map(|location| &self.columns[location]);
+        let columns = wanted_columns(&self.schema, wanted).into_iter().map(|index| &self.columns[index]);
         let profile = sizes::profile(&body, columns.collect(), batch.rows, &batch.bytes);
         self.blob.check_unchanged().and(profile).map(Some)
     }
