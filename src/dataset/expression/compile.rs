@@ -221,7 +221,44 @@ impl Compiler<'_> {
         self.compare(left, how, right)
     }
 
+    /// The encoded text column whose codes `operand` returns, if there is one, with its vocabulary.
+    fn codes_in<'o>(&self, operand: &'o Operand) -> Option<(&'o Operand, &Arc<Coding>)> {
+        match &operand.kind {
+            Kind::Column(_) if operand.data_type.is_integer() => {
+                Some((operand, self.scope.coding(operand.column.as_ref()?)?))
+            }
+            Kind::Coalesce(all) => all.iter().find_map(|own| self.codes_in(own)),
+            Kind::Case(branches, other) => {
+                branches.iter().map(|(_, value)| value).chain([&**other]).find_map(|own| self.codes_in(own))
+            }
+            _ => None,
+        }
+    }
+
+    /// Rejects codes among `terms` that stand for text, so that [`Scope::compile`] retries with their column decoded.
+    ///
+    /// Types alone cannot tell: `'10'` converts to an integer, and another vocabulary's codes are integers too.
+    fn check_decoded<'t>(&self, terms: impl IntoIterator<Item = &'t Term>, orders: bool) -> Result<()> {
+        let mut coded = Vec::new();
+        let mut has_text = false;
+        for term in terms {
+            match term {
+                Term::Typed(operand) if let Some(codes) = self.codes_in(operand) => coded.push(codes),
+                Term::Typed(operand) if operand.data_type.is_string() => has_text = true,
+                Term::Literal(Literal::Text(_)) => has_text = true,
+                Term::Literal(Literal::Null) => {}
+                _ => return Ok(()),
+            }
+        }
+        let Some(((column, coding), others)) = coded.split_first() else { return Ok(()) };
+        if has_text || others.iter().any(|(_, other)| orders || !coding.is_known_to_agree_with(other)) {
+            return Err(column.add_column_name(error!(Type, "needs the values of this column, and not its codes")));
+        }
+        Ok(())
+    }
+
     fn compare(&mut self, left: Term, how: Comparison, right: Term) -> Result<Condition> {
+        self.check_decoded([&left, &right], how.orders())?;
         let condition = match (left, right) {
             (Term::Literal(Literal::Null), _) | (_, Term::Literal(Literal::Null)) => Condition::Constant(None),
             (Term::Typed(operand), _) | (_, Term::Typed(operand)) if operand.data_type.is_null() => {
@@ -273,6 +310,9 @@ impl Compiler<'_> {
             };
             match (&term, literal) {
                 (Term::Typed(operand), Some(literal)) if !operand.data_type.is_null() => {
+                    if !operand.data_type.is_string() && matches!(literal, Literal::Text(_)) {
+                        self.check_decoded([&term, &Term::Literal(literal.clone())], false)?;
+                    }
                     let (value, side) =
                         literal.nearest_value(&operand.data_type).map_err(|error| operand.add_column_name(error))?;
                     if side.is_eq() {
@@ -314,7 +354,11 @@ impl Compiler<'_> {
                     let kind = Kind::Length(self.input_index(Input { path: list.to_vec(), is_length: true }));
                     return Ok(Operand { kind, data_type: DataType::Int64, column: Some(list.to_vec()) });
                 }
-                function.compile(arguments.iter().map(|own| self.term(of, own)).collect::<Result<_>>()?)
+                let terms = arguments.iter().map(|own| self.term(of, own)).collect::<Result<Vec<_>>>()?;
+                if let name @ ("coalesce" | "least" | "greatest") = function.names[0] {
+                    self.check_decoded(&terms, name != "coalesce")?;
+                }
+                function.compile(terms)
             }
             Syntax::Cast { value, to, is_try_cast } => match self.term(of, value)?.operand()? {
                 // The timestamp keeps its time zone, and so its local hour.
@@ -334,7 +378,9 @@ impl Compiler<'_> {
     fn case(&mut self, of: &Expression, branches: &[(Node, Node)], other: &Node) -> Result<Operand> {
         let conditions = branches.iter().map(|(when, _)| self.condition(of, when)).collect::<Result<Vec<_>>>()?;
         let values = branches.iter().map(|(_, then)| then).chain([other]).map(|own| self.term(of, own));
-        let mut values = unified(values.collect::<Result<_>>()?, Coercion::Choice, "CASE")?;
+        let values = values.collect::<Result<Vec<_>>>()?;
+        self.check_decoded(&values, false)?;
+        let mut values = unified(values, Coercion::Choice, "CASE")?;
         let column = values.iter().find_map(|own| own.column.clone());
         let other = Box::new(values.pop().expect("the last value is the ELSE branch"));
         let data_type = other.data_type.clone();

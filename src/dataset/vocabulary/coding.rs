@@ -129,6 +129,11 @@ impl Coding {
         (!data.is_grouped() && data.info().cache.folder().is_none()).then_some((data, path))
     }
 
+    /// Whether the two give the same codes, as far as is known without a pass.
+    pub fn is_known_to_agree_with(self: &Arc<Self>, other: &Arc<Self>) -> bool {
+        Arc::ptr_eq(self, other) || (self.counted.is_none() && self.declared == other.declared)
+    }
+
     /// Whether the two give the same codes.
     pub fn agrees_with(self: &Arc<Self>, other: &Arc<Self>) -> Result<bool> {
         Ok(Arc::ptr_eq(self, other) || self.vocabulary()? == other.vocabulary()?)

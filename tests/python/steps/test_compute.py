@@ -281,3 +281,16 @@ def test_bad_expressions_are_rejected_when_the_step_is_added(expression, kind, m
     with pytest.raises(kind, match=message) as raised:
         Dataset({"n": [1], "name": ["a"]}).compute({"made": expression})
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+def test_encoded_text_means_its_values_beside_digits_and_beside_another_vocabulary():
+    data = Dataset({"a": ["10", "2", "1", None], "b": ["10", "10", "7", "3"], "plain": list("wxyz")})
+    coded = data.encode(["a", "b"])
+    conditions = ["a = '1'", "a IN ('10', '2')", "a > '1'", "a = b", "a < b", "coalesce(a, '0') = '10'"]
+    choices = ["coalesce(a, b)", "coalesce(a, '5')", "coalesce(a, plain)", "if(plain > 'w', a, b)", "greatest(a, b)"]
+    for expression in conditions + choices:
+        assert computed(coded, expression).to_pylist() == computed(data, expression).to_pylist(), expression
+    assert coded.filter("a = '1'")[:]["plain"] == ["y"]
+    assert computed(coded, "coalesce(a, -1)").to_pylist() == [1, 2, 0, -1]
+    hashed = data.encode(["a", "b"], sheaf.Vocabulary(["10", "2"], buckets=1000))
+    assert computed(hashed, "a = b").to_pylist()[:2] == [True, False]
