@@ -30,6 +30,7 @@ pub use self::request::vision_options::{CocoOptions, WebDatasetOptions};
 pub use self::storage::secrets::without_secrets;
 
 pub(crate) use self::files::Files;
+pub(crate) use self::files::categories::merge as merge_categories;
 pub(crate) use self::files::notes::NOTE_PREFIX;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::files::opened::Opened;

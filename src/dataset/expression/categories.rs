@@ -42,11 +42,12 @@ impl<T> Program<T> {
         ordered.dedup_by(|a, b| a.path == b.path);
         let mut orders = Vec::new();
         for Ordered { path, is_time_text } in ordered {
-            let categories = data.categories(&path)?.map(|own| cast(&own, &DataType::Utf8)).transpose()?;
+            let categories = data.decoded_categories(&path)?.map(|own| cast(&own, &DataType::Utf8)).transpose()?;
             let categories =
                 categories.map(|own| own.as_string::<i32>().iter().map(|text| text.map(str::to_owned)).collect());
             // Inferring the date order scans the column, so skip that where statistics show a leading year.
             let may_start_with_day = is_time_text
+                && !data.has_vocabulary_at(&path)
                 && crate::dataset::nested::outermost_list(data.schema().fields(), &path).is_none()
                 && data.row_count()? > 0
                 && !starts_with_year(data.statistics(0, &path).min);
@@ -92,7 +93,7 @@ impl Condition {
         let is_time_text = matches!(self, Self::Chronological(..));
         operands
             .into_iter()
-            .filter_map(|own| Some(Ordered { path: own.stored_path()?.clone(), is_time_text }))
+            .filter_map(|own| Some(Ordered { path: own.column_path()?.clone(), is_time_text }))
             .collect()
     }
 

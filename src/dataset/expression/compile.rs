@@ -259,6 +259,10 @@ impl Compiler<'_> {
 
     fn compare(&mut self, left: Term, how: Comparison, right: Term) -> Result<Condition> {
         self.check_decoded([&left, &right], how.orders())?;
+        let has_codes = [&left, &right].into_iter().any(|term| match term {
+            Term::Typed(operand) => operand.stored_path().is_some_and(|path| self.scope.info.coding(path).is_some()),
+            Term::Literal(_) => false,
+        });
         let condition = match (left, right) {
             (Term::Literal(Literal::Null), _) | (_, Term::Literal(Literal::Null)) => Condition::Constant(None),
             (Term::Typed(operand), _) | (_, Term::Typed(operand)) if operand.data_type.is_null() => {
@@ -293,6 +297,10 @@ impl Compiler<'_> {
             }
             (literal, typed) => return self.compare(typed, how.mirrored(), literal),
         };
+        // Codes are ordered as numbers, whatever the order of their values.
+        if has_codes {
+            return Ok(condition);
+        }
         self.program.ordered.extend(condition.ordered());
         condition.in_order(self.scope.orders)
     }
@@ -421,6 +429,8 @@ impl Compiler<'_> {
             return Err(error.in_column(name));
         }
         self.program.codings.push(coding.clone());
-        Ok(operand.map(coding.word_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type)))
+        let data_type = coding.word_type.clone();
+        let decoding = operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type));
+        Ok(Operand { kind: Kind::Decoded(decoding.into()), data_type, column: Some(path.clone()) })
     }
 }

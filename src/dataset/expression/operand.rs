@@ -97,6 +97,8 @@ pub(super) enum Kind {
     Column(usize),
     /// The lengths of a list column, by their index among the inputs.
     Length(usize),
+    /// The values that a stored column's codes stand for.
+    Decoded(Box<Operand>),
     Constant(ArrayRef),
     Test(Box<Condition>),
     Case(Vec<(Condition, Operand)>, Box<Operand>),
@@ -142,6 +144,11 @@ impl Operand {
         self.column.as_ref().filter(|_| matches!(self.kind, Kind::Column(_)))
     }
 
+    /// The column's path, if the operand is a column reference, decoded or not.
+    pub(super) fn column_path(&self) -> Option<&Names> {
+        self.column.as_ref().filter(|_| matches!(self.kind, Kind::Column(_) | Kind::Decoded(_)))
+    }
+
     pub(super) fn is_computed(&self) -> bool {
         !matches!(self.kind, Kind::Column(_) | Kind::Length(_) | Kind::Constant(_))
     }
@@ -167,6 +174,7 @@ impl Operand {
                 DataType::Dictionary(_, plain) => conform_array(&rows.columns[*at], plain, "")?,
                 _ => rows.columns[*at].clone(),
             },
+            Kind::Decoded(decoding) => return decoding.values(rows),
             Kind::Test(condition) => Arc::new(condition.evaluate(rows)?),
             Kind::Case(branches, other) => return case(branches, other, rows),
             Kind::Coalesce(all) => return coalesce(all, rows),

@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, UInt64Array};
 use crate::error::{Result, bail};
 
 /// The union of `lists`, which have one type, in an order that is consistent with every list.
-pub(in crate::source) fn merge(lists: &[ArrayRef]) -> Result<ArrayRef> {
+pub(crate) fn merge(lists: &[ArrayRef]) -> Result<ArrayRef> {
     let all = concat(&lists.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
     let rows = RowConverter::new(vec![SortField::new(all.data_type().clone())])?
         .convert_columns(std::slice::from_ref(&all))?;

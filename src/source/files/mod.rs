@@ -1,6 +1,6 @@
 //! Many files as one table.
 
-mod categories;
+pub(super) mod categories;
 mod class_labels;
 mod fingerprint;
 mod lake;

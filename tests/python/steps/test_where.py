@@ -256,3 +256,17 @@ def test_bad_conditions_are_rejected_on_opening(where, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset({"stars": [1], "name": ["a"], "tokens": [[1]], "day": [datetime.date(2024, 1, 1)]}, where=where)
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+def test_an_ordered_categorical_keeps_its_order_through_encode_join_and_concat():
+    def sizes(*names):
+        ordered = pa.DictionaryArray.from_arrays(list(range(len(names))), list(names), ordered=True)
+        return Dataset(pa.table({"id": range(len(names)), "size": ordered}))
+
+    data = sizes("low", "mid", "high")
+    for same in (data.encode("size"), Dataset({"id": [0, 1, 2]}).join(data, on="id")):
+        assert same.filter("size > 'low'")[:]["id"].tolist() == [1, 2]
+    assert data.encode("size").filter("size > 0")[:]["id"].tolist() == [0, 1]
+    both = sheaf.concat([data, sizes("high", "extra")])
+    assert both.filter("size > 'mid'")[:]["size"] == ["high", "high", "extra"]
+    assert pa.table(Dataset(both, order_by="size"))["size"].to_pylist() == [["low", "mid", "high", "high", "extra"]]
