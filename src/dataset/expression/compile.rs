@@ -16,6 +16,7 @@ use super::literal::Literal;
 use super::members::Members;
 use super::operand::{Kind, Operand};
 use super::syntax::{MAX_NESTING, Node, Syntax, too_deep};
+use super::times::comparable_with;
 use super::tokens::MAX_TERMS;
 use super::types::{Coercion, Term, unified};
 use super::{Binding, Expression, with_step_name};
@@ -275,7 +276,8 @@ impl Compiler<'_> {
                         false => right.add_column_name(left.add_column_name(error)),
                     }
                 })?;
-                Condition::Pair(left, how, right)
+                let left_type = left.data_type.clone();
+                Condition::Pair(comparable_with(left, &right.data_type)?, how, comparable_with(right, &left_type)?)
             }
             (Term::Typed(operand), Term::Literal(literal)) => {
                 let (value, side) =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::compute::{DatePart, cast, date_part};
 use arrow::datatypes::{Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, Int64Array};
 use arrow_schema::DataType::{self, *};
 use arrow_schema::TimeUnit::Microsecond;
 
@@ -13,12 +14,31 @@ use super::compare::{is_instant, nanoseconds_in};
 use super::numbers::{binary_call, map_floats};
 use super::operand::Operand;
 use super::types::{Coercion, Term, unified};
+use crate::dataset::time::Clock;
 use crate::error::{Result, error};
 use crate::type_name::type_name;
 
 /// The same bytes as another type.
 fn reinterpreted(operand: Operand, to: DataType) -> Operand {
     operand.map(to.clone(), move |values| Ok(cast(values, &to)?))
+}
+
+/// A timestamp with a time zone as its local time, if it is to be compared with `other`, which has no zone.
+pub(super) fn comparable_with(times: Operand, other: &DataType) -> Result<Operand> {
+    let unit = match (&times.data_type, other) {
+        (Timestamp(unit, Some(zone)), Date32 | Date64 | Timestamp(_, None)) if &**zone != "UTC" => *unit,
+        _ => return Ok(times),
+    };
+    let clock = Clock::of(&times.data_type)?;
+    let per_second = (1_000_000_000 / clock.nanoseconds_in_a_tick()) as i64;
+    Ok(times.map(Timestamp(unit, None), move |values| {
+        let ticks = clock.ticks(values)?;
+        let local = |(second, tick): (i64, &i64)| {
+            second.saturating_mul(per_second).saturating_add(tick.rem_euclid(per_second))
+        };
+        let local = clock.local_seconds(&ticks).into_iter().zip(&ticks).map(local).collect();
+        Ok(cast(&Int64Array::new(local, values.nulls().cloned()), &Timestamp(unit, None))?)
+    }))
 }
 
 /// Extracts a field such as the year or the hour, in the column's time zone.

@@ -294,3 +294,11 @@ def test_encoded_text_means_its_values_beside_digits_and_beside_another_vocabula
     assert computed(coded, "coalesce(a, -1)").to_pylist() == [1, 2, 0, -1]
     hashed = data.encode(["a", "b"], sheaf.Vocabulary(["10", "2"], buckets=1000))
     assert computed(hashed, "a = b").to_pylist()[:2] == [True, False]
+
+
+def test_a_column_with_no_time_zone_is_compared_on_the_clock_of_one_that_has():
+    local = datetime.datetime(2024, 1, 2, 3, 0, 0, 500)
+    zoned = pa.array([local - datetime.timedelta(hours=9), None], pa.timestamp("us")).cast(pa.timestamp("us", "+09:00"))
+    data = Dataset(pa.table({"t": zoned, "day": [local.date()] * 2, "local": [local] * 2}))
+    for expression in ("t >= CAST(t AS DATE)", "day < t", "t = local", "epoch(t - local) = 0"):
+        assert computed(data, expression).to_pylist() == [True, None], expression
