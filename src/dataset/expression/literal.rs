@@ -95,7 +95,10 @@ impl Literal {
             (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
             (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
             (Self::Number(left), Self::Number(right)) => {
-                scaled(left, 30).zip(scaled(right, 30)).map(|(left, right)| left.0.cmp(&right.0))
+                let exactly = scaled(left, 30).zip(scaled(right, 30)).map(|(left, right)| left.0.cmp(&right.0));
+                // Floats tell apart the numbers that are too large or too small to scale.
+                let as_floats = || left.parse::<f64>().ok()?.partial_cmp(&right.parse().ok()?);
+                exactly.filter(|order| order.is_ne()).or_else(as_floats)
             }
             _ => None,
         };

@@ -270,3 +270,7 @@ def test_an_ordered_categorical_keeps_its_order_through_encode_join_and_concat()
     both = sheaf.concat([data, sizes("high", "extra")])
     assert both.filter("size > 'mid'")[:]["size"] == ["high", "high", "extra"]
     assert pa.table(Dataset(both, order_by="size"))["size"].to_pylist() == [["low", "mid", "high", "high", "extra"]]
+
+
+def test_constants_of_any_size_are_compared():
+    assert kept({"id": [0]}, "1e50 < 1e60 AND 1e-40 > 0 AND 1.0 = 1 AND 9007199254740993 > 9007199254740992") == [0]
