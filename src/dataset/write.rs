@@ -24,8 +24,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::{Threads, try_map};
 use crate::panics::catch_bug;
-use crate::source::expanded;
-use crate::source::{NOTE_PREFIX, WHOLE_SECONDS, decoded_bytes};
+use crate::source::{Format, NOTE_PREFIX, WHOLE_SECONDS, decoded_bytes, expanded, table_containing};
 
 /// A row group ends once it has this much decoded data, which bounds the memory of writing and of reading it again.
 const ROW_GROUP_BYTES: u64 = 64 << 20;
@@ -84,11 +83,15 @@ impl Dataset {
                 "write creates one Parquet file, but this is a folder; pass a file name, such as data.parquet"
             );
         }
-        if crate::source::Format::of_file(path).is_some_and(|format| format != crate::source::Format::Parquet) {
+        // The rename would replace a device such as /dev/null, and reading the start of a pipe would block.
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            bail!(Value, "write would replace a device, a pipe or a socket; pass a file name, such as data.parquet");
+        }
+        if Format::of_file(path).is_some_and(|format| format != Format::Parquet) {
             bail!(Value, "write creates a Parquet file, but this suffix is for another format; use .parquet");
         }
         // The table would ignore a new file until a cleanup deletes it, and be damaged by a replaced one.
-        if let Some(table) = crate::source::table_containing(path) {
+        if let Some(table) = table_containing(path) {
             bail!(
                 Value,
                 "write cannot change the Delta or Iceberg table '{}'; write to a path outside its folder",
@@ -103,7 +106,7 @@ impl Dataset {
             bail!(Value, "write would overwrite a file that this dataset reads; write to another path");
         }
         // The dataset may read such a file through another library, as it does with h5py.
-        if crate::source::Format::of_file(path).is_none() && has_other_format(path) {
+        if Format::of_file(path).is_none() && has_other_format(path) {
             bail!(Value, "write would overwrite a file that is not Parquet; write to a path that ends in .parquet");
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import os
 import pickle
 
 import numpy as np
@@ -121,3 +122,11 @@ def test_a_file_column_makes_a_series_of_each_file(tmp_path):
     for source, name in [(tmp_path / "stays", "pulse"), ({"x": [1]}, "stay"), (stays, "file")]:
         with pytest.raises(ValueError, match="file_column"):
             Dataset(source, file_column=name)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe.parquet")
+    with pytest.raises(ValueError, match="a device, a pipe or a socket"):
+        Dataset({"x": [1]}).write(tmp_path / "pipe.parquet")
+    assert (tmp_path / "pipe.parquet").is_fifo()
