@@ -1,7 +1,7 @@
 //! Converts scaled numbers and codes back to their original values.
 
 use super::Preparation;
-use crate::column::{ColumnPath, Names, all_paths};
+use crate::column::{ColumnPath, Names, all_paths, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::nested::leaf_paths;
 use crate::dataset::node::Node;
@@ -22,7 +22,7 @@ pub enum Inverted {
 }
 
 /// How to invert one position of a column.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct Undo<'a> {
     /// The centre and the factor of each scale, in the order applied.
     scales: Vec<[f64; 2]>,
@@ -66,6 +66,7 @@ impl Dataset {
         let width = NumericLeaf::new(self.info().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
         let mut found = match (self.info().coding(path), self.node(), self.source_of(path)) {
             (Some(coding), ..) => vec![Undo { vocabulary: Some(coding.vocabulary()?), ..Undo::default() }],
+            (_, Node::Concat(_) | Node::Mix(_), _) => self.undo_in_parts(path)?,
             (_, _, Some(source)) => self.input().undo(&source)?,
             (_, Node::Stack(stack), None) => {
                 stack.columns.iter().map(|column| self.input().undo(column)).collect::<Result<Vec<_>>>()?.concat()
@@ -91,6 +92,18 @@ impl Dataset {
         let positions = linear.into_iter().flat_map(|linear| linear.centres.iter().zip(&linear.factors));
         found.iter_mut().zip(positions).for_each(|(undo, (&centre, &factor))| undo.scales.push([centre, factor]));
         Ok(found)
+    }
+
+    /// The inverse that the datasets of a `concat` or a `mix` share.
+    fn undo_in_parts(&self, path: &Names) -> Result<Vec<Undo<'_>>> {
+        let parts = self.parents().iter().filter(|part| field_at(part.info().schema.fields(), path).is_some());
+        let mut all = parts.map(|part| part.undo(path)).collect::<Result<Vec<_>>>()?;
+        all.dedup();
+        if all.len() > 1 {
+            let error = error!(Value, "the datasets of the {} were scaled separately", self.node().describe());
+            return Err(error.in_column(path.join(".")));
+        }
+        Ok(all.pop().unwrap_or_else(|| vec![Undo::default()]))
     }
 
     fn has_undo(&self, path: &Names) -> bool {

@@ -25,7 +25,7 @@ pub(super) struct Steps {
 impl Steps {
     pub fn of(data: &Dataset) -> Result<Self> {
         let fitted = match (data.node(), data.operator()) {
-            (Node::Scan(_) | Node::Robot(_), _) => return Self::of_source(data),
+            (Node::Scan(_) | Node::Robot(_), _) => return Self::of_source(data, Label::of(data)?),
             (Node::Concat(_) | Node::Mix(_), _) => return Self::of_union(data),
             (Node::Map(map), _) if map.is_whole => {
                 bail!(Value, "{} looks at all the rows, so it cannot prepare new ones alike", map.describe())
@@ -48,14 +48,13 @@ impl Steps {
         Ok(steps)
     }
 
-    fn of_source(data: &Dataset) -> Result<Self> {
+    fn of_source(data: &Dataset, label: Label) -> Result<Self> {
         let fields = data.info().schema.fields().iter();
         let readable = fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok());
         let readable = with_date_orders(readable.cloned().collect(), data)?;
-        let label = Some(Label::of(data)?).filter(|label| !label.is_empty());
         Ok(Self {
             columns: Arc::new(Schema::new(readable)),
-            nodes: Vec::from_iter(label.map(|own| (own.into(), None))),
+            nodes: Vec::from_iter((!label.is_empty()).then(|| (label.into(), None))),
         })
     }
 
@@ -77,7 +76,7 @@ impl Steps {
             && parts[0].nodes.iter().any(selects)
             && parts.iter().all(|part| part.columns == parts[0].columns);
         if !select_alike && parts.iter().all(|part| part.nodes.iter().all(renames)) {
-            return Self::of_source(data);
+            return Self::of_source(data, Label::of_copy(data)?);
         }
         if let Some(other) = other {
             bail!(

@@ -130,3 +130,16 @@ def test_a_pipe_is_not_replaced(tmp_path):
     with pytest.raises(ValueError, match="a device, a pipe or a socket"):
         Dataset({"x": [1]}).write(tmp_path / "pipe.parquet")
     assert (tmp_path / "pipe.parquet").is_fifo()
+
+
+def test_a_concat_has_a_scale_only_if_its_datasets_share_it(tmp_path):
+    def written(data, name):
+        data.write(tmp_path / name)
+        return Dataset(tmp_path / name)
+
+    small, large = (Dataset({"x": values}).scale("x") for values in ([0.0, 2.0], [100.0, 300.0]))
+    apart = written(sheaf.concat([small, large]), "apart.parquet")
+    assert apart.preparation.invert("x", np.array([-1.0, 1.0])).tolist() == [-1, 1]
+    halves = sheaf.concat([written(large.take([row]), f"{row}.parquet") for row in (0, 1)])
+    for data in (halves, written(halves, "together.parquet")):
+        assert data.preparation.invert("x", data[:]["x"]).tolist() == [100, 300]
