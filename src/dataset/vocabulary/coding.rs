@@ -64,8 +64,12 @@ impl Coding {
 
     /// For a column that already contains the codes.
     pub fn of_codes(declared: Vocabulary, is_labels: bool) -> Self {
-        let is_text = declared.values().and_then(<[Word]>::first).is_some_and(Word::is_text);
-        let word_type = if is_text { DataType::LargeUtf8 } else { DataType::Int64 };
+        let is_huge = |word: &Word| matches!(word, Word::Int(value) if *value > i64::MAX.into());
+        let word_type = match declared.values().unwrap_or_default() {
+            [Word::Text(_), ..] => DataType::LargeUtf8,
+            words if words.iter().any(is_huge) => DataType::UInt64,
+            _ => DataType::Int64,
+        };
         Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), guard: FitGuard::default() }
     }
 

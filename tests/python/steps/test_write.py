@@ -143,3 +143,8 @@ def test_a_concat_has_a_scale_only_if_its_datasets_share_it(tmp_path):
     halves = sheaf.concat([written(large.take([row]), f"{row}.parquet") for row in (0, 1)])
     for data in (halves, written(halves, "together.parquet")):
         assert data.preparation.invert("x", data[:]["x"]).tolist() == [100, 300]
+
+
+def test_the_codes_of_huge_ids_are_decoded_after_writing(tmp_path):
+    Dataset({"id": np.array([1, 2**63 + 5], np.uint64)}).encode("id").write(tmp_path / "a.parquet")
+    assert Dataset(tmp_path / "a.parquet").filter(f"id = {2**63 + 5}")[:]["id"].tolist() == [1]
