@@ -44,8 +44,13 @@ impl ChunkCounts {
             counts.retain(|&count| count > 0);
             return Ok(Self::Entries(filter(encoded.values(), &is_used)?, counts));
         }
-        // An index among the items of lists is not a row number.
-        let locate = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
+        // The error has an index among the items of lists, which is not a row number.
+        let locate = |error: Error| {
+            let fails = |&row: &usize| {
+                descend(&chunk.slice(row, 1), path, &mut |_| {}).and_then(|own| as_words(&own)).is_err()
+            };
+            error.at_row((0..chunk.num_rows()).find(fails).unwrap_or(0) as u64)
+        };
         let values = as_words(&values).map_err(|error| locate(error).in_column(path.join(".")))?;
         let mut keys = Numbering::default();
         let numbers = keys.number_rows(std::slice::from_ref(&values), values.len())?;

@@ -81,6 +81,8 @@ def test_floats_have_codes_only_if_they_are_whole():
     assert whole.vocabulary == {"f": [2, 7]} and pa.table(whole)["f"].to_pylist() == [1, None, 0]
     with pytest.raises(sheaf.errors.SheafTypeError, match=r"column 'f', row 1: .*for text or integers.*0\.5"):
         Dataset({"f": [7.0, 0.5]}, vocabulary={"f": "auto"})[:]
+    with pytest.raises(sheaf.errors.SheafTypeError, match="column 'f', row 2: "):
+        Dataset({"f": [[1.0, 2.0], [3.0], [4.0, 4.5]]}, vocabulary={"f": "auto"})[:]
 
 
 def test_the_most_frequent_values_are_kept_and_the_others_are_hashed():
