@@ -10,8 +10,8 @@ use super::Dataset;
 use super::mixture::{Mixture, MixturePart};
 use super::nested::leaf_paths;
 use super::scan::pieces;
-use crate::error::Result;
-use crate::memory::Threads;
+use crate::error::{Result, bail};
+use crate::memory::{Threads, check_available};
 use crate::panics::catch_bug;
 use crate::source::Table;
 
@@ -65,7 +65,12 @@ impl Dataset {
             return Ok(self.clone());
         }
         let mixture = Threads::shared().run(|| self.mixture())?.expect("it is drawn from");
-        let mut rows = Vec::new();
+        let count = mixture.epoch_rows();
+        if count >= u32::MAX.into() {
+            bail!(Limit, "this needs all {count} sampled rows at once, but the limit is {}; lower rows=", u32::MAX - 1);
+        }
+        check_available(count as usize * size_of::<u64>())?;
+        let mut rows = Vec::with_capacity(count as usize);
         for MixturePart { rows: own, quota, weights, .. } in &mixture.parts {
             let before = rows.len();
             match weights {

@@ -172,3 +172,8 @@ def test_concat_widens_columns_and_minds_only_those_that_are_read():
         drawn(both)
     with pytest.raises(ValueError, match="column 'lone': only one"):
         both.scale("lone")
+
+
+def test_too_many_sampled_rows_to_list_are_rejected():
+    with pytest.raises(sheaf.SheafError, match="lower rows="):
+        Dataset(Dataset({"w": [1.0, 2.0]}).weighted("w", rows=10**13), group_by="w")
