@@ -91,8 +91,8 @@ impl Mixture {
                 kept.runs(&part.rows, |run| chances.extend(run.map(|row| part.chance(row))));
                 Weights::new(chances)
             });
-            let is_spent = rows.is_empty() || weights.as_ref().is_some_and(Weights::are_all_zero);
-            let mut narrowed = MixturePart::new(rows, if is_spent { 0.0 } else { part.share }, weights);
+            let is_exhausted = rows.is_empty() || weights.as_ref().is_some_and(Weights::are_all_zero);
+            let mut narrowed = MixturePart::new(rows, if is_exhausted { 0.0 } else { part.share }, weights);
             if let Some(all) = &part.lengths {
                 let mut lengths = Vec::new();
                 let within = |row: u64| (row - part.rows.start) as usize;

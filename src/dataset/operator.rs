@@ -85,16 +85,16 @@ impl Dataset {
     /// The rows, including the history of each series.
     pub(crate) fn table(&self) -> Result<Arc<dyn Table>> {
         let make = || -> Result<Arc<dyn Table>> {
-            let below = || self.input().table();
+            let input = || self.input().table();
             let schema = self.schema();
             Ok(match self.operator() {
                 Operator::Scan(scanned) => scanned.files.clone(),
                 Operator::Step(step) => step.table(self)?,
                 Operator::Convert(conversions) | Operator::Scale(Scaler { conversions, .. }) => {
-                    Mapped::over(below()?, schema, conversions.clone())
+                    Mapped::over(input()?, schema, conversions.clone())
                 }
-                Operator::Rename(renaming) => Mapped::over(below()?, schema, renaming.clone()),
-                Operator::Number(numbers) => Mapped::over(below()?, schema, numbers.clone()),
+                Operator::Rename(renaming) => Mapped::over(input()?, schema, renaming.clone()),
+                Operator::Number(numbers) => Mapped::over(input()?, schema, numbers.clone()),
                 Operator::Group(grouping) => self.grouped_table(grouping)?,
                 Operator::Regular(rules) => rules.table(self)?,
                 Operator::Extend(extension) => extension.table(self)?,
@@ -102,14 +102,14 @@ impl Dataset {
                 Operator::FillForward(filling) => filling.table(self)?,
                 Operator::SplitTime(cuts) if !cuts.is_last() => self.truncated_table()?,
                 _ if matches!(self.node(), Node::Training(_)) && self.is_grouped() => self.truncated_table()?,
-                _ => self.mapped_rows()?,
+                _ => self.selected_rows()?,
             })
         };
         once(&self.0.lazy.table, make).cloned()
     }
 
     /// The parents' rows that the row map selects, unchanged.
-    fn mapped_rows(&self) -> Result<Arc<dyn Table>> {
+    fn selected_rows(&self) -> Result<Arc<dyn Table>> {
         Ok(match self.row_map()? {
             RowMap::Same | RowMap::Own => self.input().table()?,
             RowMap::Kept(selection) => {
@@ -153,7 +153,8 @@ impl Dataset {
     /// How an epoch samples from the table. None if it yields each row once.
     pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
         let make = || {
-            let before = || self.input().mixture().map(|mixture| mixture.expect("its draws are its parent's"));
+            let before =
+                || self.input().mixture().map(|mixture| mixture.expect("a sampled dataset has a sampled parent"));
             match (self.node(), self.row_map()?) {
                 (Node::Draw(draw), _) => draw.mixture(self.input()),
                 (Node::Concat(concat), _) => concat.mixture(self),

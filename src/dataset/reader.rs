@@ -64,7 +64,7 @@ impl Dataset {
         if !self.is_drawn() {
             return Ok(self.clone());
         }
-        let mixture = Threads::shared().run(|| self.mixture())?.expect("it is drawn from");
+        let mixture = Threads::shared().run(|| self.mixture())?.expect("the dataset is sampled");
         let count = mixture.epoch_rows();
         if count >= u32::MAX.into() {
             bail!(Limit, "this needs all {count} sampled rows at once, but the limit is {}; lower rows=", u32::MAX - 1);

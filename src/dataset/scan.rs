@@ -17,8 +17,8 @@ const PIECE_ROWS: u64 = 1 << 18;
 
 /// The maximum size of one piece of a large read, for files with long pages.
 const LARGE_PIECE_BYTES: u64 = 128 << 20;
-/// Unless a loader sets a budget, rewriting uses about this much memory. Up to a quarter of it stays in memory
-/// unspilled.
+/// Unless a loader sets a budget, rewriting uses about this much memory. Data of up to a quarter of that is
+/// not spilled to disk.
 pub(super) const DEFAULT_MEMORY: u64 = Budget::DEFAULT.reading();
 
 pub(super) fn count_rows(table: &dyn Table) -> u64 {
@@ -56,8 +56,8 @@ fn pieces_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> 
             }
             _ => {
                 let count = section.bytes.div_ceil(most.bytes).max(section.rows.div_ceil(most.rows)).min(section.rows);
-                let cut = |piece| rows.start + share(section.rows, piece, count);
-                pieces.extend((0..count).map(|piece| cut(piece)..cut(piece + 1)));
+                let start = |piece| rows.start + share(section.rows, piece, count);
+                pieces.extend((0..count).map(|piece| start(piece)..start(piece + 1)));
                 open_bytes = section.bytes;
             }
         }
@@ -133,15 +133,15 @@ pub(super) fn scan_as<T: Send>(
 
 /// Calls `read` on pieces of `ranges`, two at a time, for a table whose output is smaller than its input from `inner`.
 ///
-/// The output is about `kept_bytes` in total, and the memory for the `needed` columns stays in proportion to that.
+/// The output is about `output_bytes` in total, and the memory for the `needed` columns stays in proportion to that.
 pub(super) fn in_pieces(
     inner: &dyn Table,
     (ranges, needed): (&[Range<u64>], &SchemaRef),
-    kept_bytes: u64,
+    output_bytes: u64,
     read: impl Fn(&[Range<u64>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
     let sections = inner.sections_by(needed, Sizing::FOR_PIECES)?;
-    let limit = (kept_bytes / 3).clamp(PIECE_BYTES, LARGE_PIECE_BYTES);
+    let limit = (output_bytes / 3).clamp(PIECE_BYTES, LARGE_PIECE_BYTES);
     if inner.is_scattered() && is_most(ranges, sections.iter().map(|section| section.rows).sum()) {
         return read(ranges);
     }
@@ -154,15 +154,15 @@ pub(super) fn in_pieces(
             continue;
         }
         let bytes = share(section.bytes, count, section.rows);
-        let cuts = bytes.div_ceil(limit).clamp(1, count);
-        for piece in 0..cuts {
-            if open_bytes + bytes / cuts > limit / 2 {
+        let piece_count = bytes.div_ceil(limit).clamp(1, count);
+        for piece in 0..piece_count {
+            if open_bytes + bytes / piece_count > limit / 2 {
                 pieces.push(Vec::new());
                 open_bytes = 0;
             }
-            open_bytes += bytes / cuts;
+            open_bytes += bytes / piece_count;
             let open = pieces.last_mut().expect("one is open");
-            let numbers = share(count, piece, cuts)..share(count, piece + 1, cuts);
+            let numbers = share(count, piece, piece_count)..share(count, piece + 1, piece_count);
             for rows in nth_rows(&own, numbers) {
                 push_range(open, rows);
             }
@@ -225,7 +225,7 @@ pub(super) fn with_rows(chunks: Vec<RecordBatch>, ranges: &[Range<u64>]) -> Vec<
         let mut missing = chunk.num_rows() as u64;
         while missing > 0 {
             if open.is_empty() {
-                open = ranges.next().expect("a table gives the rows that are asked for");
+                open = ranges.next().expect("a table returns the requested rows");
             }
             let taken = missing.min(open.end - open.start);
             own.push(open.start..open.start + taken);

@@ -152,7 +152,9 @@ impl Dataset {
 
     /// The parent's rows that this dataset keeps, each truncated to its length here.
     pub(super) fn truncated_table(&self) -> Result<Arc<dyn Table>> {
-        let RowMap::Kept(selection) = self.row_map()? else { unreachable!("a step that cuts series keeps some rows") };
+        let RowMap::Kept(selection) = self.row_map()? else {
+            unreachable!("a step that truncates series selects rows")
+        };
         let slice = |(row, &length): (u64, &u32)| SeriesSlice { row, steps: 0..length };
         Ok(Arc::new(self.input().slices(selection.rows().zip(self.timelines()?.lengths.iter()).map(slice).collect())?))
     }
@@ -237,8 +239,8 @@ impl Dataset {
             return Ok((table, wanted));
         }
         let slices = self.slices_to_scan(&wanted, false)?;
-        let is_cut = slices.len() > self.timelines()?.lengths.len();
-        Ok((if is_cut { Arc::new(self.slices(slices)?) } else { table }, wanted))
+        let is_sliced = slices.len() > self.timelines()?.lengths.len();
+        Ok((if is_sliced { Arc::new(self.slices(slices)?) } else { table }, wanted))
     }
 
     /// The time steps of every series, in slices no larger than a piece if the series can be sliced.

@@ -40,7 +40,7 @@ pub(in crate::dataset) trait Grouper: Send + Sync {
 pub(in crate::dataset) struct GatheredTable {
     scattered: Arc<dyn Table>,
     /// The columns that can be read. Only the size of the others is known.
-    kept: SchemaRef,
+    readable: SchemaRef,
     grouper: Arc<dyn Grouper>,
     /// Where each group starts, and then the number of rows.
     offsets: Arc<[u64]>,
@@ -67,12 +67,12 @@ fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPosition]>) -> Result<Vec
 impl GatheredTable {
     pub fn new(
         scattered: Arc<dyn Table>,
-        kept: SchemaRef,
+        readable: SchemaRef,
         grouper: Arc<dyn Grouper>,
         offsets: Arc<[u64]>,
         memo: Memo,
     ) -> Self {
-        Self { scattered, kept, grouper, offsets, memo, materialized: OnceLock::new() }
+        Self { scattered, readable, grouper, offsets, memo, materialized: OnceLock::new() }
     }
 
     fn rows(&self) -> u64 {
@@ -186,12 +186,12 @@ impl GatheredTable {
             if let Some(files) = self.memo.cache.as_ref().and_then(|cache| find_spill(cache, self.memo.key)) {
                 return Ok(Arc::new(files) as _);
             }
-            self.scattered.materialize(&self.with_keys(&self.kept), memory)?;
-            if self.bytes(&self.kept, Sizing::FOR_PIECES)? > memory / 4 {
+            self.scattered.materialize(&self.with_keys(&self.readable), memory)?;
+            if self.bytes(&self.readable, Sizing::FOR_PIECES)? > memory / 4 {
                 drop(self.grouper.take_known());
                 return Ok(Arc::new(open_spill(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?)?) as _);
             }
-            let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.kept)?;
+            let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.readable)?;
             Ok(Arc::new(open(chunks.into(), &OpenOptions::default())?.select(None)?) as _)
         })
     }
@@ -220,7 +220,7 @@ impl GatheredTable {
     /// External sort: writes sorted loads of about `load` bytes to one file, then merges each bucket of groups across
     /// them.
     fn rewrite(&self, load: u64) -> Result<Spill> {
-        let schema = &self.with_keys(&self.kept);
+        let schema = &self.with_keys(&self.readable);
         let bucket_rows = self.rows_in(load, schema)?;
         let piece_rows = self.rows_in(load.min(PIECE_BYTES / 8), schema)?;
         let bucket_of = |group: u32| (self.offsets[group as usize] / bucket_rows) as usize;
@@ -238,9 +238,9 @@ impl GatheredTable {
         }
 
         let loads = open_spill(loads)?;
-        let mut joined = Spill::create(&cache, Some(self.memo.key), &self.kept)?;
+        let mut joined = Spill::create(&cache, Some(self.memo.key), &self.readable)?;
         for ranges in buckets.iter().filter(|ranges| !ranges.is_empty()) {
-            self.write_sorted(&loads.read(ranges, loads.schema())?, &self.kept, piece_rows, &mut joined)?;
+            self.write_sorted(&loads.read(ranges, loads.schema())?, &self.readable, piece_rows, &mut joined)?;
         }
         Ok(joined)
     }

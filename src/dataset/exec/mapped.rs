@@ -129,7 +129,7 @@ impl<M: Mapping> Mapped<M> {
         }
         let changed = prune(needed, &changed);
         let bytes = |columns| self.inner.sections_by(columns, Sizing::FOR_PIECES).map(|all| total_bytes(&all));
-        Ok(if bytes(&changed)? < bytes(needed)? / 3 { changed.clone() } else { needed.clone() })
+        Ok(if bytes(&changed)? < bytes(needed)? / 3 { changed } else { needed.clone() })
     }
 
     fn apply(
@@ -231,12 +231,12 @@ impl<M: Mapping> Table for Mapped<M> {
                 let is_passed_through = |field: &FieldRef| field.data_type().is_string() && position(field).is_some();
                 let (texts, others): (Vec<_>, Vec<_>) = wanted.fields().iter().cloned().partition(is_passed_through);
                 let [texts, others] = [texts, others].map(|fields| Arc::new(Schema::new(fields)));
-                let is_apart = !texts.fields().is_empty()
+                let reads_separately = !texts.fields().is_empty()
                     && !others.fields().is_empty()
                     && self.mapping.passes_through(&texts)
                     && !has_text(&self.mapping.needed(self.inner.schema(), &others))
                     && !self.inner.is_scattered();
-                if !is_apart {
+                if !reads_separately {
                     return self.read(ranges, wanted);
                 }
                 side_by_side([self.read_encoded(ranges, &texts)?, self.read(ranges, &others)?], wanted)

@@ -50,28 +50,29 @@ impl SeriesSlices {
     /// Whether a slice is read by itself, rather than taken from its whole series.
     fn is_read_alone(&self, index: usize) -> bool {
         let SeriesSlice { row, steps } = &self.slices[index];
-        let is_beside = |other: Option<usize>| {
+        let has_same_row = |other: Option<usize>| {
             other.and_then(|other| self.slices.get(other)).is_some_and(|other| other.row == *row)
         };
         let length = self.lengths[*row as usize];
         let is_small_share = length > SHORT_SERIES && steps.len() < length as usize / 2;
-        self.series.can_be_sliced && (is_small_share || is_beside(index.checked_sub(1)) || is_beside(Some(index + 1)))
+        self.series.can_be_sliced
+            && (is_small_share || has_same_row(index.checked_sub(1)) || has_same_row(Some(index + 1)))
     }
 
     /// Reads whole series and slices them. Each series must have only one slice.
-    fn read_and_cut(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    fn read_and_slice(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let ranges = ranges_of(indices.iter().map(|&index| self.slices[index].row));
-        let cut = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
+        let slice = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
             let mut splice = Splice::default();
             for row in rows.iter().cloned().flatten() {
                 let steps = &self.slices[self.slices.partition_point(|slice| slice.row < row)].steps;
                 splice.copy(steps.start as usize..steps.end as usize);
                 splice.end_row(self.lengths[row as usize] as usize);
             }
-            let cut = splice.apply_to(&chunk, &self.series.lists_in(wanted), wanted);
-            cut.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
+            let sliced = splice.apply_to(&chunk, &self.series.lists_in(wanted), wanted);
+            sliced.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
         };
-        let read = |piece: &[Range<u64>]| try_map(with_rows(self.inner.read(piece, wanted)?, piece), cut);
+        let read = |piece: &[Range<u64>]| try_map(with_rows(self.inner.read(piece, wanted)?, piece), slice);
         in_pieces(&*self.inner, (&ranges, wanted), kept_bytes, read)
     }
 }
@@ -108,7 +109,7 @@ impl Table for SeriesSlices {
         });
         let read = |run: &[usize]| {
             if !self.is_read_alone(run[0]) {
-                return self.read_and_cut(run, share(kept_bytes, run.len() as u64, indices.len() as u64), wanted);
+                return self.read_and_slice(run, share(kept_bytes, run.len() as u64, indices.len() as u64), wanted);
             }
             let steps = run.iter().map(|&index| &self.slices[index].steps);
             let steps: Vec<Range<u64>> = steps.map(|steps| steps.start.into()..steps.end.into()).collect();

@@ -127,9 +127,9 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
         return Ok(vec![batch_of(wanted, RecordBatch::new_empty(wanted.clone()).columns().to_vec(), rows.len())?]);
     }
     let (first, last) = rows.iter().fold((u64::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
-    let is_rising = rows.is_sorted_by(|a, b| a < b);
+    let is_ascending = rows.is_sorted_by(|a, b| a < b);
     // If the rows are dense, reading the few others between them too saves a copy.
-    let (chunks, ranks) = if !is_rising && last - first < (2 * rows.len() as u64).min(u32::MAX.into()) {
+    let (chunks, ranks) = if !is_ascending && last - first < (2 * rows.len() as u64).min(u32::MAX.into()) {
         let ranks = rows.iter().map(|row| (row - first) as u32).collect();
         (table.read(std::slice::from_ref(&(first..last + 1)), wanted)?, ranks)
     } else {
@@ -137,7 +137,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
         let all = 0..selection.len();
         (Selected::new(table.clone(), selection.into()).read(std::slice::from_ref(&all), wanted)?, ranks)
     };
-    if is_rising {
+    if is_ascending {
         return Ok(chunks);
     }
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));

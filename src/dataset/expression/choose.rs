@@ -5,11 +5,11 @@ use arrow::compute::cast;
 use arrow::compute::kernels::{cmp, zip::zip};
 use arrow::datatypes::{ArrowNativeType, Float64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, make_array};
-use arrow_data::ArrayData;
+use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_schema::DataType;
 
 use super::operand::Values;
+use crate::dataset::fixed_width::{array_of, bytes_of};
 use crate::error::Result;
 use crate::memory::{with_best_instructions, written};
 
@@ -26,16 +26,14 @@ pub(super) fn choose(mask: &BooleanBuffer, if_set: &Values, other: &Values) -> R
         _ => return Ok(zip(&BooleanArray::new(mask.clone(), None), if_set, other)?),
     }?;
     let valid = &(mask & &if_set.valid(mask.len())) | &(&!mask & &other.valid(mask.len()));
-    let data = ArrayData::builder(data_type.clone()).len(mask.len()).add_buffer(values);
-    Ok(make_array(data.nulls(Some(NullBuffer::new(valid))).build()?))
+    array_of(data_type, mask.len(), values, Some(NullBuffer::new(valid)))
 }
 
 fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, if_set: &Values, other: &Values) -> Result<Buffer> {
     const WORD: usize = u64::BITS as usize;
     // The values, and their stride per word of the mask. A scalar has stride 0.
-    let [(if_set, met_stride), (other, other_stride)] = [if_set, other].map(|own| {
-        let data = own.array.to_data();
-        let values = ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len());
+    let [(if_set, set_stride), (other, other_stride)] = [if_set, other].map(|own| {
+        let values = ScalarBuffer::<T>::from(bytes_of(&own.array, size_of::<T>()));
         if own.is_scalar { (vec![values[0]; WORD].into(), 0) } else { (values, WORD) }
     });
     let blended = written(mask.len(), |out: &mut [T]| {
@@ -43,7 +41,7 @@ fn blend<T: ArrowNativeType>(mask: &BooleanBuffer, if_set: &Values, other: &Valu
             #[inline(always)]
             || {
                 for (at, (out, word)) in out.chunks_mut(WORD).zip(mask.bit_chunks().iter_padded()).enumerate() {
-                    let pairs = if_set[at * met_stride..].iter().zip(&other[at * other_stride..]);
+                    let pairs = if_set[at * set_stride..].iter().zip(&other[at * other_stride..]);
                     for (bit, (out, (&if_set, &other))) in out.iter_mut().zip(pairs).enumerate() {
                         *out = std::hint::select_unpredictable(word >> bit & 1 == 1, if_set, other);
                     }

@@ -432,7 +432,8 @@ impl Compiler<'_> {
         }
         self.program.codings.push(coding.clone());
         let data_type = coding.word_type.clone();
-        let decoding = operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type));
+        let decoding =
+            operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type));
         Ok(Operand { kind: Kind::Decoded(decoding.into()), data_type, column: Some(path.clone()) })
     }
 }

@@ -48,7 +48,7 @@ impl Literal {
                 Ordering::Equal,
             ))
         };
-        let placed = match (self, data_type) {
+        let nearest = match (self, data_type) {
             (Self::Bool(value), DataType::Boolean) => return exactly(Arc::new(BooleanArray::from(vec![*value]))),
             (Self::Number(bit), DataType::Boolean) if bit == "0" || bit == "1" => {
                 return Self::Bool(bit == "1").nearest_value(data_type);
@@ -77,7 +77,7 @@ impl Literal {
             }
             _ => None,
         };
-        placed.ok_or_else(|| self.type_mismatch(data_type))
+        nearest.ok_or_else(|| self.type_mismatch(data_type))
     }
 
     fn type_mismatch(&self, data_type: &DataType) -> Error {
@@ -186,7 +186,7 @@ pub(in crate::dataset) fn parse_time_literal(text: &str, data_type: &DataType) -
         }
     };
     let Some(nanoseconds) = nanoseconds else {
-        bail!(Value, "expects a time such as {example} beside {}, found '{text}'", type_name(data_type));
+        bail!(Value, "expects a time such as {example} to compare with {}, found '{text}'", type_name(data_type));
     };
     let unit = nanoseconds_in(data_type);
     let side = if nanoseconds % unit == 0 { Ordering::Equal } else { Ordering::Less };

@@ -12,6 +12,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, new_empty_array};
 use arrow_schema::DataType;
 
 use super::compare::canonical;
+use crate::dataset::fixed_width::bytes_of;
 use crate::error::Result;
 
 /// The prefilter has this many bits for each member, so that few other values pass it.
@@ -105,8 +106,7 @@ fn cheap_hash(text: &[u8]) -> u64 {
 fn test_numbers(values: &ArrayRef, test: impl FnMut(u64) -> bool) -> Option<BooleanBuffer> {
     #[inline(always)]
     fn each<T: ArrowNativeType + Into<u64>>(values: &ArrayRef, mut test: impl FnMut(u64) -> bool) -> BooleanBuffer {
-        let data = values.to_data();
-        let bits: &[T] = &ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len());
+        let bits: &[T] = &ScalarBuffer::from(bytes_of(values, size_of::<T>()));
         BooleanBuffer::collect_bool(bits.len(), |row| test(bits[row].into()))
     }
     match values.data_type().primitive_width()? {

@@ -33,9 +33,8 @@ pub(super) fn comparable_with(times: Operand, other: &DataType) -> Result<Operan
     let per_second = (1_000_000_000 / clock.nanoseconds_in_a_tick()) as i64;
     Ok(times.map(Timestamp(unit, None), move |values| {
         let ticks = clock.ticks(values)?;
-        let local = |(second, tick): (i64, &i64)| {
-            second.saturating_mul(per_second).saturating_add(tick.rem_euclid(per_second))
-        };
+        let local =
+            |(second, tick): (i64, &i64)| second.saturating_mul(per_second).saturating_add(tick.rem_euclid(per_second));
         let local = clock.local_seconds(&ticks).into_iter().zip(&ticks).map(local).collect();
         Ok(cast(&Int64Array::new(local, values.nulls().cloned()), &Timestamp(unit, None))?)
     }))

@@ -148,14 +148,13 @@ impl Training {
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
         let lineage = self.lineage(own)?;
-        let mut selection = Selection::default();
-        match own.has_history().then(|| own.input().timelines()).transpose()? {
-            Some(before) => {
-                let has_own = |row: u64| lineage.steps_of(row) > before.history_of(row as usize);
-                selection = Selection::of(own.input().row_count()?, has_own);
-            }
-            None => selection.push(0, &lineage.rows.finish_cloned()),
+        if own.has_history() {
+            let before = own.input().timelines()?;
+            let exceeds_history = |row: u64| lineage.steps_of(row) > before.history_of(row as usize);
+            return Ok(RowMap::Kept(Selection::of(own.input().row_count()?, exceeds_history).into()));
         }
+        let mut selection = Selection::default();
+        selection.push(0, &lineage.rows.finish_cloned());
         Ok(RowMap::Kept(selection.into()))
     }
 

@@ -138,8 +138,8 @@ impl Dataset {
 
     /// Whether a leaf's values, or with `lengths_only` the lengths of its lists, depend on a fitted step.
     fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
-        let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
-        let lengths_only = lengths_only && !(is_made_freely && self.source_of(path).is_none());
+        let may_change_lengths = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
+        let lengths_only = lengths_only && !(may_change_lengths && self.source_of(path).is_none());
         let depends =
             |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only, with_codes));
         !self.is_held_out()
@@ -202,12 +202,12 @@ impl<'a> Refit<'a> {
                 return Err(error.in_column(path.join(".")));
             }
         }
-        let cuts_time = self.holdout > 0 || matches!(self.training.node(), Node::SplitTime(_));
-        if cuts_time && matches!(data.node(), Node::Join(join) if join.matches_times_of(self.training)) {
+        let holds_out_times = self.holdout > 0 || matches!(self.training.node(), Node::SplitTime(_));
+        if holds_out_times && matches!(data.node(), Node::Join(join) if join.matches_times_of(self.training)) {
             data.inputs()[1].check_unscaled_for_join_by_time()?;
         }
         if let Node::WithTime(node) = data.node()
-            && cuts_time
+            && holds_out_times
             && !data.input().is_grouped()
         {
             let mut leaves = leaf_paths(data.input().info().schema.fields()).into_iter();

@@ -315,7 +315,7 @@ impl RunningCount {
 }
 
 impl GroupIndex {
-    pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
+    pub fn build(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
         let mut count = RunningCount {
             groups_of_rows: KnownGroups::new(count_rows(table), Budget::current().reading()),
             constants: grouping.constants.iter().map(|_| Default::default()).collect(),

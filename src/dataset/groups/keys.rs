@@ -12,7 +12,6 @@ use crate::dataset::memo::once;
 use crate::dataset::numbering::{NONE, Numbering};
 use crate::dataset::scan::ranges_of;
 use crate::error::Result;
-
 use crate::source::Table;
 
 pub(super) struct ByKeys {

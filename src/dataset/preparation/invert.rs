@@ -125,8 +125,9 @@ impl Preparation {
         };
         let undo = data.undo(&path)?;
         let shape = values.shape();
-        let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.info().coding(&path).is_some();
-        if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !is_alike {
+        let has_only_codes = undo.iter().all(|own| own.scales.is_empty()) && data.info().coding(&path).is_some();
+        if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !has_only_codes
+        {
             return reject(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
         }
         let floats = values.clone().cast(DType::Float64)?;

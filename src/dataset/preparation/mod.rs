@@ -20,7 +20,7 @@ use crate::column::{FieldIndex, Names, innermost};
 use crate::error::{Result, error};
 use crate::meaning::Meaning;
 use crate::memory::{MemoMap, Threads};
-use crate::source::{Source, check};
+use crate::source::{Source, check, check_column};
 
 /// A dataset's column steps, with their fitted statistics and vocabularies. It excludes filters, splits, weights and
 /// the source. Cloning is cheap.
@@ -88,7 +88,8 @@ impl Preparation {
     /// Columns are matched by name, and converted to their training types. A step whose columns are all absent, such as
     /// the label's, is skipped. An absent input of `stack` is an error.
     pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
-        let (Prepared { steps, bound, .. }, given) = (&*self.0, data.schema());
+        let Prepared { steps, bound, .. } = &*self.0;
+        let given = data.schema();
         let training = steps.columns.fields();
         let given = FieldIndex::new(given.fields());
         let names = training.iter().map(|field| vec![field.name().clone()]);
@@ -100,7 +101,7 @@ impl Preparation {
         let expected = FieldIndex::new(training);
         let is_mistyped = |leaf: &Names| {
             let (Some(ours), Some(theirs)) = (expected.field_at(leaf), given.field_at(leaf)) else { return false };
-            let is_text = innermost(theirs.data_type()).is_string() && check(&vec![theirs.clone()].into(), "").is_ok();
+            let is_text = innermost(theirs.data_type()).is_string() && check_column(theirs, "").is_ok();
             !is_text && (innermost(ours.data_type()).is_string() || Meaning::of(ours).day_first.is_some())
         };
         let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();

@@ -13,7 +13,7 @@ use crate::dataset::ops::columns::{Encode, Label, ScaleNode};
 use crate::dataset::walks::json_hash;
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
-use crate::source::{Source, check};
+use crate::source::{Source, check_column};
 
 pub(super) struct Steps {
     /// The columns of the source.
@@ -28,11 +28,15 @@ impl Steps {
             (Node::Scan(_) | Node::Robot(_), _) => return Self::of_source(data, Label::of(data)?),
             (Node::Concat(_) | Node::Mix(_), _) => return Self::of_union(data),
             (Node::Map(map), _) if map.is_whole => {
-                bail!(Value, "{} looks at all the rows, so it cannot prepare new ones alike", map.describe())
+                bail!(
+                    Value,
+                    "{} depends on all the rows, so it cannot be applied to new rows in the same way",
+                    map.describe()
+                )
             }
             (Node::Encode(encode), _) => {
                 let found = |(paths, _): &(Vec<Names>, _)| {
-                    let coding = data.info().coding(&paths[0]).expect("it has just been coded");
+                    let coding = data.info().coding(&paths[0]).expect("this step encodes the column");
                     Ok((paths.clone(), coding.vocabulary()?.clone()))
                 };
                 Some(Encode(encode.0.iter().map(found).collect::<Result<_>>()?).into())
@@ -50,7 +54,7 @@ impl Steps {
 
     fn of_source(data: &Dataset, label: Label) -> Result<Self> {
         let fields = data.info().schema.fields().iter();
-        let readable = fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok());
+        let readable = fields.filter(|&field| check_column(field, "").is_ok());
         let readable = with_date_orders(readable.cloned().collect(), data)?;
         Ok(Self {
             columns: Arc::new(Schema::new(readable)),
@@ -72,17 +76,17 @@ impl Steps {
         let other = hashes.iter().position(|own| *own != hashes[0]);
         let selects = |(node, _): &(Node, _)| matches!(node, Node::Select(_));
         let renames = |step: &(Node, _)| selects(step) || matches!(step.0, Node::Label(_));
-        let select_alike = other.is_none()
+        let share_selection = other.is_none()
             && parts[0].nodes.iter().any(selects)
             && parts.iter().all(|part| part.columns == parts[0].columns);
-        if !select_alike && parts.iter().all(|part| part.nodes.iter().all(renames)) {
+        if !share_selection && parts.iter().all(|part| part.nodes.iter().all(renames)) {
             return Self::of_source(data, Label::of_copy(data)?);
         }
         if let Some(other) = other {
             bail!(
                 Value,
-                "datasets 0 and {other} of the {} have other steps, or were fitted apart, so they have no one \
-                 preparation; put the steps after it, or take the preparation of one part",
+                "datasets 0 and {other} of the {} have different steps, or were fitted separately, so they \
+                 have no common preparation; put the steps after it, or take the preparation of one part",
                 data.node().describe()
             );
         }
@@ -158,7 +162,7 @@ fn copied(table: &Dataset) -> Result<Dataset> {
     Dataset::open(Source::table(Box::new(rows.reader()?)))?.then(Label::of_copy(table)?)
 }
 
-/// Restricts a step to the columns that `data` has. Returns none if it has none of them.
+/// Restricts a step to the columns that `data` has. Returns None if it has none of them.
 fn restricted(mut node: Node, data: &Dataset) -> Option<Node> {
     let fields = data.info().schema.fields();
     let index = FieldIndex::new(fields);
@@ -169,7 +173,7 @@ fn restricted(mut node: Node, data: &Dataset) -> Option<Node> {
         all.retain(is_kept);
         !all.is_empty()
     }
-    let is_left = match &mut node {
+    let has_columns = match &mut node {
         Node::Select(select) => {
             select.picks.retain(|(_, path)| has(path));
             true
@@ -197,5 +201,5 @@ fn restricted(mut node: Node, data: &Dataset) -> Option<Node> {
         Node::Preferences(preferences) => preferences.narrow(has_path),
         _ => true,
     };
-    is_left.then_some(node)
+    has_columns.then_some(node)
 }

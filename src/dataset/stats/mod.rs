@@ -110,7 +110,7 @@ impl NumericLeaf {
 
     /// The summary of a chunk, and its values.
     fn summarise(&self, chunk: &RecordBatch) -> Result<(Summary, ArrayRef)> {
-        let mut summary = self.nothing();
+        let mut summary = self.empty_summary();
         let values = descend(chunk, &self.path, &mut |level: &ListLevel| {
             summary.lists = ListSummary::NONE;
             if level.is_ragged() {
@@ -124,7 +124,7 @@ impl NumericLeaf {
         Ok((summary, values))
     }
 
-    fn nothing(&self) -> Summary {
+    fn empty_summary(&self) -> Summary {
         Summary { moments: vec![Moments::NONE; self.width()], lists: ListSummary::NONE, depth: 0 }
     }
 
@@ -133,10 +133,10 @@ impl NumericLeaf {
             Tensor::new(shape, &all.iter().map(pick).collect::<Vec<_>>())
         }
         let shape = &self.shape[..];
-        let end = |whole: fn(&Moments) -> i128, float: fn(&Moments) -> f64| match &self.data_type {
+        let end = |integer: fn(&Moments) -> i128, float: fn(&Moments) -> f64| match &self.data_type {
             other if !other.is_integer() || all.iter().any(|own| own.count == 0) => tensor(shape, all, float),
-            DataType::UInt64 => tensor(shape, all, |own| whole(own) as u64),
-            _ => tensor(shape, all, |own| whole(own) as i64),
+            DataType::UInt64 => tensor(shape, all, |own| integer(own) as u64),
+            _ => tensor(shape, all, |own| integer(own) as i64),
         };
         let found: Vec<Vec<f64>> =
             sketches.par_iter().zip(all).map(|(sketch, own)| sketch.quantiles(shares, own.range)).collect();
@@ -146,8 +146,8 @@ impl NumericLeaf {
         Ok(ColumnStats {
             count: tensor(shape, all, |own| own.count as i64)?,
             nulls: tensor(shape, all, |own| own.nulls as i64)?,
-            min: end(|own| own.whole_range.0, |own| own.range.0)?,
-            max: end(|own| own.whole_range.1, |own| own.range.1)?,
+            min: end(|own| own.integer_range.0, |own| own.range.0)?,
+            max: end(|own| own.integer_range.1, |own| own.range.1)?,
             mean: tensor(shape, all, |own| own.mean)?,
             std: tensor(shape, all, Moments::std)?,
             quantiles: shares.iter().enumerate().map(quantile).collect::<Result<_>>()?,
@@ -252,7 +252,7 @@ impl Dataset {
         shares: &[f64],
         all: Option<&[RecordBatch]>,
     ) -> Result<Vec<ColumnStats>> {
-        let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::nothing).collect();
+        let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::empty_summary).collect();
         let mut sketches: Vec<Vec<Sketch>> =
             leaves.iter().map(|leaf| vec![Sketch::new(); if shares.is_empty() { 0 } else { leaf.width() }]).collect();
         // A long series is read in slices, each of which repeats the static columns, so those need a separate pass.

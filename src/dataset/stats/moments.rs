@@ -23,7 +23,7 @@ pub(super) struct Moments {
     spread: f64,
     pub range: (f64, f64),
     /// The range of an integer column, which a float would round.
-    pub whole_range: (i128, i128),
+    pub integer_range: (i128, i128),
 }
 
 impl Moments {
@@ -33,7 +33,7 @@ impl Moments {
         mean: f64::NAN,
         spread: 0.0,
         range: (f64::NAN, f64::NAN),
-        whole_range: (i128::MAX, i128::MIN),
+        integer_range: (i128::MAX, i128::MIN),
     };
 
     /// The population standard deviation.
@@ -44,9 +44,10 @@ impl Moments {
     /// The parallel update of Chan, Golub and LeVeque.
     pub fn add(&mut self, other: &Self) {
         self.nulls += other.nulls;
-        self.whole_range = (self.whole_range.0.min(other.whole_range.0), self.whole_range.1.max(other.whole_range.1));
+        self.integer_range =
+            (self.integer_range.0.min(other.integer_range.0), self.integer_range.1.max(other.integer_range.1));
         if self.count == 0 {
-            *self = Self { nulls: self.nulls, whole_range: self.whole_range, ..*other };
+            *self = Self { nulls: self.nulls, integer_range: self.integer_range, ..*other };
         } else if other.count > 0 {
             let gap = other.mean - self.mean;
             let weight = other.count as f64 / (self.count + other.count) as f64;
@@ -68,10 +69,10 @@ impl Moments {
         let mut block = Vec::new();
         for start in (0..values.len()).step_by(block_len) {
             let values = values.slice(start, block_len.min(values.len() - start));
-            let is_whole = values.null_count() == 0 && values.len().is_multiple_of(lanes);
+            let is_dense = values.null_count() == 0 && values.len().is_multiple_of(lanes);
             let found = match values.data_type() {
-                DataType::Float32 if is_whole => of_block(values.as_primitive::<Float32Type>().values(), lanes, width),
-                DataType::Float64 if is_whole => of_block(values.as_primitive::<Float64Type>().values(), lanes, width),
+                DataType::Float32 if is_dense => of_block(values.as_primitive::<Float32Type>().values(), lanes, width),
+                DataType::Float64 if is_dense => of_block(values.as_primitive::<Float64Type>().values(), lanes, width),
                 _ => {
                     as_floats(&values, &mut block)?;
                     if let Some(nulls) = values.nulls() {
@@ -189,8 +190,8 @@ fn of_block<T: Copy + Into<f64>>(block: &[T], lanes: usize, width: usize) -> Vec
 
 fn widen_ranges<T: ArrowPrimitiveType<Native: Into<i128>>>(values: &ArrayRef, all: &mut [Moments]) {
     for (value, at) in values.as_primitive::<T>().iter().zip((0..all.len()).cycle()) {
-        if let (Some(value), (least, most)) = (value.map(Into::into), all[at].whole_range) {
-            all[at].whole_range = (least.min(value), most.max(value));
+        if let (Some(value), (least, most)) = (value.map(Into::into), all[at].integer_range) {
+            all[at].integer_range = (least.min(value), most.max(value));
         }
     }
 }

@@ -112,9 +112,9 @@ fn radix_sort(values: &mut [i64], out: &mut [i64]) {
     }
     let mut done = 0;
     while let Some(step) = out[done..].windows(2).position(|pair| pair[0] > pair[1]) {
-        let is_alike = |value: &&i64| **value >> shift == out[done + step] >> shift;
-        let start = done + step - out[..done + step].iter().rev().take_while(is_alike).count();
-        done += step + out[done + step..].iter().take_while(is_alike).count();
+        let has_same_digits = |value: &&i64| **value >> shift == out[done + step] >> shift;
+        let start = done + step - out[..done + step].iter().rev().take_while(has_same_digits).count();
+        done += step + out[done + step..].iter().take_while(has_same_digits).count();
         out[start..done].sort_unstable();
     }
 }

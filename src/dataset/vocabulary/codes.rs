@@ -70,8 +70,8 @@ impl Words {
     pub fn find_invalid(&self) -> Option<&Word> {
         let is_repeat = |at: usize| self.list[at].with_key(|key| self.index().find(Some(key))) != Some(at as u32);
         let repeat = (self.index().len() < self.list.len()).then(|| (0..self.list.len()).find(|&at| is_repeat(at)));
-        let unlike = || self.list.iter().position(|word| word.is_text() != self.list[0].is_text());
-        unlike().or(repeat.flatten()).map(|at| &self.list[at])
+        let mistyped = || self.list.iter().position(|word| word.is_text() != self.list[0].is_text());
+        mistyped().or(repeat.flatten()).map(|at| &self.list[at])
     }
 }
 
@@ -183,8 +183,9 @@ impl Vocabulary {
         }
         let columns = std::slice::from_ref(&values);
         let is_text = is_text(&values);
-        let is_alike = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);
-        let numbers = if is_alike { self.index().find_rows(columns, values.len())? } else { vec![NONE; values.len()] };
+        let is_same_type = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);
+        let numbers =
+            if is_same_type { self.index().find_rows(columns, values.len())? } else { vec![NONE; values.len()] };
         let mut problem = None;
         let mut outcome = Ok(());
         let codes = written(values.len(), |codes: &mut [i64]| {
@@ -198,8 +199,8 @@ impl Vocabulary {
             let mut rows = 0..values.len();
             outcome = for_each_block(columns, values.len(), &mut |keys| {
                 for (&key, row) in keys.iter().zip(&mut rows).filter(|(_, row)| numbers[*row] == NONE) {
-                    let code =
-                        key.map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_alike));
+                    let code = key
+                        .map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_same_type));
                     if code.is_none() && problem.is_none() {
                         let word = Word::of_key(key.unwrap_or_default(), is_text);
                         problem = self.code_of(&word).err().map(|error| error.at_row(row as u64));

@@ -108,9 +108,9 @@ impl Coding {
         let share_data = |a: &&Arc<Self>, b: &&Arc<Self>| {
             a.only_column().zip(b.only_column()).is_some_and(|((one, _), (other, _))| one.is(other))
         };
-        for alike in unfitted.chunk_by(share_data) {
-            let rows = alike[0].only_column().map_or(Ok(u64::MAX), |(data, _)| data.row_count())?;
-            passes.extend(alike.chunks((VALUES_PER_PASS / rows.max(1)).max(1) as usize));
+        for of_one_dataset in unfitted.chunk_by(share_data) {
+            let rows = of_one_dataset[0].only_column().map_or(Ok(u64::MAX), |(data, _)| data.row_count())?;
+            passes.extend(of_one_dataset.chunks((VALUES_PER_PASS / rows.max(1)).max(1) as usize));
         }
         let run = |codings: &[&Arc<Self>]| {
             let Some((data, _)) = codings[0].only_column().filter(|_| codings.len() > 1) else {
@@ -162,7 +162,7 @@ impl Dataset {
 
     /// The vocabulary of a column that has one.
     pub(crate) fn vocabulary_at(&self, path: &[String]) -> Result<&Vocabulary> {
-        self.info().coding(path).expect("the column was seen to have one").vocabulary()
+        self.info().coding(path).expect("the column has a vocabulary").vocabulary()
     }
 
     /// How often each of `len` codes from `first` on occurs in an encoded column. This takes a pass.

@@ -46,9 +46,8 @@ impl ChunkCounts {
         }
         // The error has an index among the items of lists, which is not a row number.
         let locate = |error: Error| {
-            let fails = |&row: &usize| {
-                descend(&chunk.slice(row, 1), path, &mut |_| {}).and_then(|own| as_words(&own)).is_err()
-            };
+            let fails =
+                |&row: &usize| descend(&chunk.slice(row, 1), path, &mut |_| {}).and_then(|own| as_words(&own)).is_err();
             error.at_row((0..chunk.num_rows()).find(fails).unwrap_or(0) as u64)
         };
         let values = as_words(&values).map_err(|error| locate(error).in_column(path.join(".")))?;
@@ -131,8 +130,8 @@ impl Counts {
         }
         let mut sorted: Vec<((u64, u64), u32)> = kept.into_iter().map(|number| (start(number), number)).collect();
         sorted.par_sort_unstable_by_key(|&((high, low), _)| u128::from(high) << 64 | u128::from(low));
-        for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
-            alike.sort_unstable_by_key(|&(_, number)| key(number));
+        for tied in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
+            tied.sort_unstable_by_key(|&(_, number)| key(number));
         }
         let words = |some: &[((u64, u64), u32)]| {
             // Looked up first, so that their cache misses overlap.

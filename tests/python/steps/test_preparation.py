@@ -90,7 +90,7 @@ def test_a_loaders_preparation_is_fitted_on_what_its_holdout_leaves():
 
 
 def test_parts_that_were_fitted_apart_have_no_one_preparation():
-    with pytest.raises(sheaf.SheafError, match="fitted apart"):
+    with pytest.raises(sheaf.SheafError, match="fitted separately"):
         _ = sheaf.concat([Dataset({"x": values}).scale("x") for values in (AGE * 1.0, PAY)]).preparation
 
 

@@ -39,7 +39,7 @@ pub(in crate::dataset) struct Grouped {
     grouping: Grouping,
     schema: SchemaRef,
     /// The first group of each section, and then the number of groups.
-    cuts: Vec<usize>,
+    section_starts: Vec<usize>,
     /// The sorted rows of each group that is read in slices, or None if they are already in order.
     long_groups: MemoMap<u64, Option<Arc<Taken>>>,
     /// The memory budget of the latest `materialize` call.
@@ -58,15 +58,15 @@ impl Grouped {
             .then(|| Arc::new(ByKeys::new(flat.clone(), &grouping.keys, group_index.clone())));
         let rows = match &keys {
             Some(keys) => {
-                let kept =
+                let readable =
                     prune(flat.schema(), &[grouping.scalars_and_lists(&schema).1, grouping.order.clone()].concat());
-                Arc::new(GatheredTable::new(flat.clone(), kept, keys.clone(), group_index.offsets.clone(), memo))
+                Arc::new(GatheredTable::new(flat.clone(), readable, keys.clone(), group_index.offsets.clone(), memo))
             }
             None => flat.clone(),
         };
         let sizes = Sizes::of(&*rows, &leaf_paths(schema.fields()), Sizing::Stated).expect("stated sizes read nothing");
         Self {
-            cuts: section_starts(&sizes, &group_index.offsets),
+            section_starts: section_starts(&sizes, &group_index.offsets),
             long_groups: MemoMap::default(),
             memory: DEFAULT_MEMORY.into(),
             flat,
@@ -186,15 +186,15 @@ impl Table for Grouped {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
         let scalar_sizes = Sizes::of(&*self.rows, &scalars, sizing)?;
         let list_sizes = Sizes::of(&*self.rows, &lists, sizing)?;
-        let each = |cut: &[usize]| {
-            let groups = (cut[1] - cut[0]) as u64;
-            let start = self.group_index.offsets[cut[0]];
-            let end = self.group_index.offsets[cut[1]];
+        let each = |bounds: &[usize]| {
+            let groups = (bounds[1] - bounds[0]) as u64;
+            let start = self.group_index.offsets[bounds[0]];
+            let end = self.group_index.offsets[bounds[1]];
             let offset_bytes = 8 * groups * lists.len() as u64;
             let scalar_bytes = share(scalar_sizes.between(start, end), groups, end - start);
             Section { rows: groups, bytes: list_sizes.between(start, end) + offset_bytes + scalar_bytes }
         };
-        Ok(self.cuts.windows(2).map(each).collect())
+        Ok(self.section_starts.windows(2).map(each).collect())
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {

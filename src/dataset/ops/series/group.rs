@@ -162,9 +162,9 @@ impl Dataset {
     pub(in crate::dataset) fn group_index(&self, grouping: &Grouping) -> Result<&Arc<GroupIndex>> {
         once(&self.0.rows.group_index, || {
             let rows = self.input().row_count()?;
-            let take = || GroupIndex::take(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
+            let build = || GroupIndex::build(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
             let load = |words: &[u64]| GroupIndex::from_words(words, rows);
-            self.memo().with("groups").get_or_compute_words(load, GroupIndex::to_words, take).map(Arc::new)
+            self.memo().with("groups").get_or_compute_words(load, GroupIndex::to_words, build).map(Arc::new)
         })
     }
 
