@@ -8,7 +8,7 @@ use super::place::Run;
 use super::records::Gathered;
 use super::view::ChunkLocation;
 use crate::error::{Error, Result};
-use crate::layout::{BatchPicks, Column, Holdout, Layout, Pick, Sample};
+use crate::layout::{BatchPicks, Column, Form, Holdout, Layout, Offsets, Pick, Sample};
 
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
@@ -55,6 +55,11 @@ impl<'a> Rows<'a> {
             return len.saturating_sub(anchors.holdout);
         }
         self.steps(pick).saturating_sub(anchors.holdout).min(len)
+    }
+
+    /// Whether a window is a forecast's past. At anchor 0 it has no edge value: the series' first value is in its future.
+    pub fn is_forecast_past(&self, offsets: &Offsets) -> bool {
+        matches!(&self.layout.form, Form::Windows(windows) if windows.is_forecast()) && offsets.runs[0].start < 0
     }
 
     /// The items of a list in `keep` that are not hidden by the holdout.

@@ -160,8 +160,10 @@ impl<S: Sink> TextWalk<'_, S> {
             Rule::Window { offsets, known } => {
                 let visible = self.rows.visible(pick, items.len(), *known) as i64;
                 let anchor = i64::from(self.rows.picks[pick as usize].start);
+                let repeats_edge =
+                    self.column.missing == FillRule::Edge && !(anchor == 0 && self.rows.is_forecast_past(offsets));
                 for step in offsets.runs.iter().cloned().flatten().map(|offset| anchor + offset) {
-                    let step = if self.column.missing == FillRule::Edge { step.min(visible - 1).max(0) } else { step };
+                    let step = if repeats_edge { step.min(visible - 1).max(0) } else { step };
                     let item = (0..visible).contains(&step).then(|| items.start + step as usize);
                     self.visit(view, pick, level + 1, item)?;
                 }

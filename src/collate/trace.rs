@@ -12,7 +12,7 @@ use super::place::Run;
 use super::rows::Rows;
 use super::view::{ChunkLocation, Level, View};
 use crate::error::Result;
-use crate::layout::{Axis, Column, FillRule, Form, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
+use crate::layout::{Axis, Column, FillRule, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
 use crate::memory::{prefetched, prefetched_by};
 
 /// How many rows ahead the list offsets are prefetched.
@@ -147,9 +147,7 @@ impl Trace {
     fn window<const EDGE: bool>(&mut self, picked: &PickedLists, offsets: &Offsets, known: bool) -> Result<()> {
         self.add_axis(offsets.len)?;
         self.runs.reserve(picked.len() * (offsets.runs.len() + usize::from(EDGE)));
-        // At anchor 0, a forecast's past has no edge of its own: the series' first value is in its future.
-        let is_forecast = matches!(&picked.rows.layout.form, Form::Windows(windows) if windows.is_forecast());
-        let is_past = is_forecast && offsets.runs[0].start < 0;
+        let is_past = picked.rows.is_forecast_past(offsets);
         picked.for_each(
             #[inline(always)]
             |list, items| {
