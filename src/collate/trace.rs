@@ -114,8 +114,7 @@ impl Trace {
     }
 
     fn pad(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) -> Result<()> {
-        // Vectors are often stored as plain lists. Full lists need no padding between them, so their runs are not
-        // split.
+        // Vectors are often stored as plain lists. Lists that need no padding are copied together, as one run.
         let is_full = |&len: &usize| len <= axis.cut && axis.width(len) == len && axis.holdout == Holdout::Never;
         if let Some(width) = picked.common_length().filter(is_full) {
             let items = |lists: &Run| {
@@ -231,7 +230,7 @@ impl PickedLists<'_> {
         prefetched(self.lists, |lists| self.level(lists).prefetch(lists.start))
     }
 
-    /// The common length of the lists, if they are inner lists that all have the same length.
+    /// The common length of the lists, if they are contiguous inner lists that all have the same length.
     fn common_length(&self) -> Option<usize> {
         let first = self.lists.iter().find(|lists| lists.len > 0).filter(|_| self.level > 0)?;
         let length = self.level(first).range(first.start).len();

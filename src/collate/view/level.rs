@@ -42,8 +42,7 @@ pub(super) enum LevelOffsets {
 }
 
 impl LevelOffsets {
-    /// The length that all the lists share, if any. Vectors are often stored as plain lists, whose offsets can then be
-    /// ignored.
+    /// The length that all the lists share, if any. Vectors are often stored as plain lists, and then need no offsets.
     fn common_length(&self) -> Option<usize> {
         fn of<O: ArrowNativeType + Sub<Output = O>>(offsets: &[O]) -> Option<usize> {
             let length = *offsets.get(1)? - offsets[0];
@@ -85,11 +84,12 @@ impl Level {
         self.base = 0;
     }
 
-    /// Whether each of these lists has `length` items.
+    /// Whether each of these lists has `length` items, which directly follow the previous list's.
     #[inline(always)]
     pub fn all_have(&self, length: usize, mut lists: Range<usize>) -> bool {
         match self {
             Self { bounds: LevelOffsets::Fixed(size), nulls: None, .. } => *size == length || lists.is_empty(),
+            Self { bounds: LevelOffsets::Ranges(_), .. } => false,
             _ => lists.all(|list| self.range(list).len() == length),
         }
     }
@@ -193,7 +193,7 @@ pub(super) fn unnest(chunk: &RecordBatch, reading: &Reading) -> Result<Unnested>
                 levels.extend(shape.iter().map(|&size| Level {
                     bounds: LevelOffsets::Fixed(size),
                     nulls: nulls.take(),
-                    base,
+                    base: 0,
                 }));
             }
         }
