@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_array::{Array, ArrayRef, FixedSizeListArray, Int32Array, LargeListArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::{Batch, Values};
 use crate::layout::Layout;
+use crate::memory::typed;
 use crate::tensor::{DType, Tensor};
 use crate::tree::Tree;
 
@@ -62,15 +63,17 @@ fn stored_times(layout: &Layout) -> Vec<Option<&DataType>> {
 /// A tensor's elements as a flat array. A timestamp keeps the time zone that it was `stored` with.
 fn elements(tensor: &Tensor, stored: Option<&DataType>) -> ArrayRef {
     let array = tensor.storage();
-    let through = |types: &[&DataType]| types.iter().try_fold(array.clone(), |array, to| cast(&array, to));
-    let typed = match (tensor.dtype(), stored) {
-        (DType::Bool, _) if tensor.shape().len() == 1 => through(&[&DataType::Boolean]),
-        (DType::Date, _) => through(&[&DataType::Int32, &DataType::Date32]),
-        (_, Some(time @ DataType::Time32(_))) => through(&[&DataType::Int64, &DataType::Int32, time]),
+    // A fill such as NaT does not fit 32 bits, and Arrow's cast would make it a null in a column that allows none.
+    let clamped = |&value: &i64| value.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    let narrowed = || Int32Array::from_iter_values(typed(tensor.buffer()).iter().map(clamped));
+    let converted = match (tensor.dtype(), stored) {
+        (DType::Bool, _) if tensor.shape().len() == 1 => cast(&array, &DataType::Boolean),
+        (DType::Date, _) => cast(&narrowed(), &DataType::Date32),
+        (_, Some(time @ DataType::Time32(_))) => cast(&narrowed(), time),
         (_, Some(time)) => array.to_data().into_builder().data_type(time.clone()).build().map(arrow_array::make_array),
         _ => return array,
     };
-    typed.expect("these types hold the same numbers")
+    converted.expect("these types hold the same numbers")
 }
 
 fn children(tree: &Tree<(Field, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
