@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::compute::cast;
+use arrow::compute::{cast, is_null, nullif};
 use arrow::datatypes::Float64Type;
 use arrow_array::RecordBatch;
 use arrow_schema::DataType;
@@ -15,12 +15,20 @@ use crate::layout::Leaf;
 use crate::memory::reserve;
 use crate::source::Table;
 
-/// Numbers are scaled up to about this value, so that their fractions are not lost.
+/// Numbers are scaled to at most about this value, which keeps their fractions and fits 32 bits.
 const LARGEST_LENGTH: usize = 1 << 31;
 
-/// The factor applied to both the numbers and `max_tokens`. It is a power of two, so nothing is rounded.
-pub(super) fn budget_scale(max_tokens: usize) -> usize {
-    1 << (LARGEST_LENGTH / max_tokens).max(1).ilog2()
+/// The factor applied to both the numbers and `max_tokens`. It is a power of two, so that it adds no rounding error.
+fn budget_scale(max_tokens: usize) -> f64 {
+    match max_tokens < u32::MAX as usize {
+        true => (1u64 << (LARGEST_LENGTH / max_tokens).max(1).ilog2()) as f64,
+        false => 1.0 / max_tokens.div_ceil(LARGEST_LENGTH).next_power_of_two() as f64,
+    }
+}
+
+/// `max_tokens` in the unit of [`lengths`].
+pub(super) fn scaled_budget(max_tokens: usize) -> usize {
+    (max_tokens as f64 * budget_scale(max_tokens)) as usize
 }
 
 /// Without `max_tokens` only the order of the numbers matters, and a null or NaN sorts first.
@@ -45,18 +53,19 @@ pub(super) fn lengths(table: &dyn Table, leaf: &Leaf, max_tokens: Option<usize>)
     let finite = all.iter().copied().filter(|number| number.is_finite());
     let least = finite.clone().fold(0.0, f64::min);
     let scale = match max_tokens {
-        Some(tokens) => budget_scale(tokens) as f64,
+        Some(tokens) => budget_scale(tokens),
         None => LARGEST_LENGTH as f64 / (finite.fold(least, f64::max) - least).max(f64::EPSILON),
     };
-    Ok(all.iter().map(|number| (((number - least) * scale).ceil() as u32).min(u32::MAX - 1)).collect())
+    let longest = max_tokens.map_or(u32::MAX - 1, |tokens| scaled_budget(tokens) as u32);
+    Ok(all.iter().map(|number| (((number - least) * scale).ceil() as u32).min(longest)).collect())
 }
 
-/// The chunk's one leaf, with NaN for a null.
+/// The chunk's one leaf, with NaN where it or a parent struct is null.
 fn numbers(chunk: &RecordBatch) -> Result<Vec<f64>> {
-    let mut leaf = chunk.column(0);
+    let mut leaf = chunk.column(0).clone();
     while let Some(parent) = leaf.as_struct_opt() {
-        leaf = parent.column(0);
+        leaf = nullif(parent.column(0), &is_null(parent)?)?;
     }
-    let numbers = cast(leaf, &DataType::Float64)?;
+    let numbers = cast(&leaf, &DataType::Float64)?;
     Ok(numbers.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
 }

@@ -84,8 +84,7 @@ impl LoaderData {
                 Unit::Classed { drops_short: options.tail == Some(Tail::Drop) }
             }
             (_, Some(axis)) if layout.measured_numbers().is_some() => {
-                let scaled = |tokens| tokens * bucket_numbers::budget_scale(tokens);
-                Unit::Bucketed { axis, max_tokens: options.max_tokens.map(scaled) }
+                Unit::Bucketed { axis, max_tokens: options.max_tokens.map(bucket_numbers::scaled_budget) }
             }
             (_, Some(axis)) => Unit::Bucketed { axis, max_tokens: options.max_tokens },
             _ => Unit::Row,
