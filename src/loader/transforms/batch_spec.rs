@@ -69,7 +69,10 @@ impl<'a> BatchSpec<'a> {
     /// Declares that the transform adds or replaces an array. The loader's `cast` is then applied to it.
     pub fn insert(&mut self, path: impl Into<ColumnPath>, spec: Spec) {
         let path = path.into().into_names();
-        let named = nearest(&self.layout.casts.columns, &path).map(|(_, dtype)| *dtype);
+        let casts = &self.layout.casts.columns;
+        // `cast` was resolved before this path was known, so it may have split the same text at other dots.
+        let own = casts.iter().rfind(|(names, _)| names.join(".") == path.join("."));
+        let named = own.or_else(|| nearest(casts, &path)).map(|(_, dtype)| *dtype);
         let spec = match spec.element() {
             SpecType::Tensor(made) if self.layout.casts.target(made, named) != made => {
                 let dtype = self.layout.casts.target(made, named);

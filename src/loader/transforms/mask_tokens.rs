@@ -1,7 +1,7 @@
 //! BERT's masking of token ids.
 
 use super::batch_spec::{BatchSpec, IntegerColumn};
-use super::{fill_with_bits, not_opened, sibling};
+use super::{fill_with_bits, not_opened, possible_siblings, sibling};
 use crate::collate::{Batch, Values};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
@@ -119,7 +119,7 @@ impl Transform for MaskTokens {
     type Output = Batch;
 
     fn adds(&self) -> Vec<ColumnPath> {
-        vec![sibling(&self.column.clone().into_names(), |_| "labels".into()).into()]
+        possible_siblings(&self.column, |_| "labels".into())
     }
 
     fn open(&mut self, spec: &mut BatchSpec) -> Result<()> {

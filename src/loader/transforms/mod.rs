@@ -114,6 +114,13 @@ fn not_opened(name: &str) -> Error {
     error!(Value, "{name} needs to know the loader's columns; pass it to LoaderBuilder::transform")
 }
 
+/// The keys that a sibling of `column` may have. Until the layout is known, a dot may be in a name or between two.
+fn possible_siblings(column: &ColumnPath, name: impl Fn(&str) -> String) -> Vec<ColumnPath> {
+    let whole = column.clone().into_names();
+    let split: Names = whole.iter().flat_map(|name| name.split('.')).map(String::from).collect();
+    [whole, split].iter().filter(|path| !path.is_empty()).map(|path| sibling(path, &name).into()).collect()
+}
+
 /// The path of a sibling of the array at `path`.
 fn sibling(path: &[String], name: impl FnOnce(&str) -> String) -> Names {
     let (own, parent) = path.split_last().expect("a path has a name");

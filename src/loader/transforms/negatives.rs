@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::batch_spec::{BatchSpec, IntegerColumn};
 use super::sampler::{Excluded, Sampler};
-use super::{not_opened, sibling};
+use super::{not_opened, possible_siblings, sibling};
 use crate::collate::{Batch, Run};
 use crate::column::{ColumnPath, Names};
 use crate::dataset::{Dataset, once};
@@ -126,7 +126,7 @@ impl Transform for Negatives {
     type Output = Batch;
 
     fn adds(&self) -> Vec<ColumnPath> {
-        vec![sibling(&self.column.clone().into_names(), |name| format!("{name}_negatives")).into()]
+        possible_siblings(&self.column, |name| format!("{name}_negatives"))
     }
 
     fn open(&mut self, spec: &mut BatchSpec) -> Result<()> {
