@@ -6,13 +6,13 @@ use crate::layout::{Generated, Pick};
 use crate::memory::{Block, typed_mut};
 use crate::tensor::{DType, Tensor};
 
-/// `position` maps a loaded row to its position in the dataset.
-pub(super) fn generate(what: Generated, rows: &Rows, real: usize, position: &dyn Fn(u64) -> u64) -> Result<Tensor> {
+/// The slots from `real` on are repeats that pad the batch.
+pub(super) fn generate(what: Generated, rows: &Rows, real: usize) -> Result<Tensor> {
     match what {
         Generated::WindowStatistic => unreachable!("scaling the windows makes it"),
         Generated::Anchor => per_pick(rows, |pick| i64::from(pick.start) + i64::from(pick.len)),
         Generated::SegmentLengths => per_pick(rows, |pick| pick.len.into()),
-        Generated::RowIndex => per_pick(rows, |pick| position(pick.row) as i64),
+        Generated::RowIndex => per_pick(rows, |pick| (rows.dataset.position)(pick.row) as i64),
         Generated::RowIndexMask => per_pick(rows, |_| 1)?.cast(DType::Bool),
         Generated::RowMask => Tensor::new([rows.slots], &(0..rows.slots).map(|slot| slot < real).collect::<Vec<_>>()),
         Generated::SegmentIds => per_position(rows, |segment, ids| ids.fill(segment as i64 + 1)),

@@ -92,20 +92,35 @@ impl Collate {
         let layout = Arc::new(Layout::new(schema, &Options { stored_masks: true, ..self.0.clone() })?);
         let chunks = Chunks::new(&layout, chunks)?;
         layout.check_rows(chunks.len())?;
-        collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), &|row| row, &|_, _| None)
+        collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), DatasetLookup::default())
     }
 }
 
-/// Collates the selected rows. `position` maps a row of `chunks` to its position in the dataset.
+/// What collation may ask about the dataset that its chunks were read from. The default describes rows with no dataset.
+#[derive(Clone, Copy)]
+pub(crate) struct DatasetLookup<'a> {
+    /// Maps a row of the chunks to its position in the dataset.
+    pub position: &'a dyn Fn(u64) -> u64,
+    pub source_of: SourceOf<'a>,
+    /// Whether the column at a path contains the codes of a vocabulary.
+    pub is_categorical: &'a dyn Fn(&[String]) -> bool,
+}
+
+impl Default for DatasetLookup<'_> {
+    fn default() -> Self {
+        Self { position: &|row| row, source_of: &|_, _| None, is_categorical: &|_| false }
+    }
+}
+
+/// Collates the selected rows.
 pub(crate) fn collate(
     layout: &Arc<Layout>,
     chunks: &Chunks,
     selection: &BatchPicks,
-    position: &dyn Fn(u64) -> u64,
-    source_of: SourceOf,
+    dataset: DatasetLookup,
 ) -> Result<Batch> {
     layout.check_rows(selection.slots() as u64)?;
-    let rows = Rows::new(layout, chunks, selection)?;
+    let rows = Rows::new(layout, chunks, selection, dataset)?;
     let mut counts = BatchCounts { rows: selection.real as u64, ..BatchCounts::default() };
     let mut truncated = Vec::new();
     let mut bytes = layout.generated_bytes(rows.slots);
@@ -137,7 +152,7 @@ pub(crate) fn collate(
         MeasuredColumn::Decoded(cells) => Some((index, cells)),
         _ => None,
     });
-    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, source_of, &mut counts, &mut truncated)?;
+    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, dataset.source_of, &mut counts, &mut truncated)?;
 
     let mut values = Vec::with_capacity(layout.outputs.len());
     let mut tensors = Vec::new();
@@ -174,7 +189,7 @@ pub(crate) fn collate(
         values.extend(statistics.map(Values::Tensor));
     }
     for &what in &layout.generated[2 * layout.scaled_targets.len()..] {
-        values.push(Values::Tensor(generated::generate(what, &rows, selection.real, position)?));
+        values.push(Values::Tensor(generated::generate(what, &rows, selection.real)?));
     }
     // Masks, decoded arrays and generated integers are built in their native dtypes, since casts of them are rare.
     for (values, output) in values.iter_mut().zip(&layout.outputs) {

@@ -251,10 +251,18 @@ impl<'a> NumberColumn<'a> {
     fn null_error(&self) -> Error {
         let path = self.reading.leaf.path();
         let to = self.to;
+        let is_categorical = (self.rows.dataset.is_categorical)(&self.reading.leaf.names);
+        let own_code = "to give nulls their own code, encode the column with Vocabulary(unknown=0)";
         match self.rows.layout.outputs[self.column.output].role {
+            Role::Jagged if is_categorical => error!(Value, "expected a category's code, found a null: {own_code}"),
             Role::Jagged => error!(
                 Value,
                 "expected a value of {to}, found a null, which a jagged column cannot mask: a Pad without jagged fills it"
+            ),
+            // A fill of 0 would be the code of a real category.
+            _ if is_categorical => error!(
+                Value,
+                "expected a category's code, found a null: {own_code}; to mask them, pass pad={{'{path}': Pad(fill=-1)}}"
             ),
             _ => error!(
                 Value,

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use super::DatasetLookup;
 use super::chunks::Chunks;
 use super::place::Run;
 use super::records::Gathered;
@@ -13,6 +14,7 @@ use crate::layout::{BatchPicks, Column, Form, Holdout, Layout, Offsets, Pick, Sa
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
     pub chunks: &'a Chunks,
+    pub dataset: DatasetLookup<'a>,
     pub picks: &'a [Pick],
     pub locations: Vec<ChunkLocation>,
     /// One entry per reading, if the chunks have records. The first column that needs a block takes it.
@@ -25,14 +27,14 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks) -> Result<Self> {
+    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks, dataset: DatasetLookup<'a>) -> Result<Self> {
         let picks = &selection.picks[..];
         let longest = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(longest));
         let locations: Vec<ChunkLocation> = picks.iter().map(|pick| chunks.locate(pick.row)).collect();
         let gathered = chunks.records.as_ref().map_or(Ok(Vec::new()), |records| records.gather(picks))?.into();
         let are_consecutive = picks.windows(2).all(|pair| pair[0].row + 1 == pair[1].row);
-        Ok(Self { layout, chunks, picks, locations, gathered, are_consecutive, slots: selection.slots(), segments })
+        Ok(Self { layout, chunks, dataset, picks, locations, gathered, are_consecutive, slots: selection.slots(), segments })
     }
 
     /// A run of length one for each pick, positioned at its slot, or at its segment if each slot has `segments`.

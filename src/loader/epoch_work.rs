@@ -8,7 +8,7 @@ use super::data::LoaderData;
 use super::decoding::check_budget;
 use super::rank_pools::RankPools;
 use super::transform::BatchKey;
-use crate::collate::{Batch, Chunks, collate};
+use crate::collate::{Batch, Chunks, DatasetLookup, collate};
 use crate::dataset::{locate, ranges_of};
 use crate::error::Result;
 use crate::layout::{BatchPicks, EpochPosition};
@@ -197,8 +197,12 @@ impl EpochWork {
         });
         selection.position = EpochPosition { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.sized_table()?.table;
-        let source_of = |row, step| table.source_of(position(row), step).files;
-        collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)
+        let dataset = DatasetLookup {
+            position: &|row| data.row_index(position(row)),
+            source_of: &|row, step| table.source_of(position(row), step).files,
+            is_categorical: &|path| data.dataset.has_vocabulary_at(path),
+        };
+        collate(&data.layout, chunks, &selection, dataset)
             .and_then(|batch| check_budget(data, &batch).map(|()| batch))
             .and_then(|batch| match &key {
                 Some(key) => data.transforms.apply(batch, key),

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use crate::collate::{Batch, Chunks, collate};
+use crate::collate::{Batch, Chunks, DatasetLookup, collate};
 use crate::dataset::{Dataset, locate, ranges_of};
 use crate::error::Result;
 use crate::layout::{BatchPicks, Layout, Options};
@@ -93,7 +93,7 @@ impl RowReader {
             let picks = BatchPicks::of_rows(rows.iter().map(|row| read.partition_point(|other| other < row) as u64));
             let position = |row: u64| read[row as usize];
             Chunks::in_parallel(&self.layout, &table.read(&ranges, &self.layout.wanted)?)
-                .and_then(|chunks| collate(&self.layout, &chunks, &picks, &position, &|_, _| None))
+                .and_then(|chunks| self.collate(&chunks, &picks))
                 .map_err(|error| locate(&*table, error, position))
         })
     }
@@ -113,8 +113,13 @@ impl RowReader {
 
     fn gather(&self, cached_rows: &CachedRows, rows: Vec<u64>) -> Result<Batch> {
         self.layout.check_rows(rows.len() as u64)?;
-        collate(&self.layout, &cached_rows.chunks, &BatchPicks::of_rows(rows), &|row| row, &|_, _| None)
+        self.collate(&cached_rows.chunks, &BatchPicks::of_rows(rows))
             .or_else(|error| Threads::shared().run(|| Err(locate(&*self.data.own_table()?, error, |row| row))))
+    }
+
+    fn collate(&self, chunks: &Chunks, picks: &BatchPicks) -> Result<Batch> {
+        let is_categorical = |path: &[String]| self.data.has_vocabulary_at(path);
+        collate(&self.layout, chunks, picks, DatasetLookup { is_categorical: &is_categorical, ..Default::default() })
     }
 
     /// `ranges` is the number of row ranges about to be read.
