@@ -125,6 +125,12 @@ impl ColumnPath {
         if exists(&each[0]) && (each.iter().all(exists) || !starts_at_struct) { each } else { vec![self.clone()] }
     }
 
+    /// As [`Self::resolve`], returning the index in `known`.
+    pub(crate) fn position(&self, known: &[Names], option: &str) -> Result<usize> {
+        let names = self.resolve(known, option)?;
+        Ok(known.iter().position(|path| *path == names).expect("it was just found"))
+    }
+
     /// As [`Self::find`], with an error that names `option` and suggests the nearest path.
     pub(crate) fn resolve(&self, known: &[Names], option: &str) -> Result<Names> {
         self.find(known).cloned().ok_or_else(|| {
@@ -203,15 +209,10 @@ impl<'a> PathIndex<'a> {
     }
 }
 
-fn deduplicated(paths: Vec<Names>) -> Vec<Names> {
-    let mut kept = Vec::new();
+fn deduplicated(mut paths: Vec<Names>) -> Vec<Names> {
     let mut seen = HashSet::new();
-    for path in paths {
-        if seen.insert(path.clone()) {
-            kept.push(path);
-        }
-    }
-    kept
+    paths.retain(|path| seen.insert(path.clone()));
+    paths
 }
 
 /// Whether `name` matches `pattern`, in which `*` is a wildcard.

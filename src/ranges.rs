@@ -14,3 +14,8 @@ pub(crate) fn merge_near(mut ranges: Vec<Range<u64>>, max_gap: u64) -> Vec<Range
     }
     merged
 }
+
+/// `whole * part / parts`, rounded down and without overflow.
+pub(crate) fn share(whole: u64, part: u64, parts: u64) -> u64 {
+    u64::try_from(u128::from(whole) * u128::from(part) / u128::from(parts.max(1))).unwrap_or(u64::MAX)
+}

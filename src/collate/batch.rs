@@ -153,7 +153,7 @@ impl Batch {
 
     /// Removes and returns the array at a path. A jagged column's offsets are removed too.
     pub fn remove(&mut self, path: impl Into<ColumnPath>) -> Result<Values> {
-        let index = self.position(path.into())?;
+        let index = path.into().position(&self.paths(), "the key")?;
         self.changeable(index)?;
         let all = index..=index + usize::from(self.is_jagged(index));
         self.entries().drain(all.clone());
@@ -204,12 +204,6 @@ impl Batch {
         self.iter().map(|(path, _)| path.to_vec()).collect()
     }
 
-    fn position(&self, path: ColumnPath) -> Result<usize> {
-        let known = self.paths();
-        let names = path.resolve(&known, "the key")?;
-        Ok(known.iter().position(|path| *path == names).expect("it was just found"))
-    }
-
     /// The arrays without their paths, in the order of [`Self::iter`].
     pub fn into_values(mut self) -> Vec<Values> {
         std::mem::take(&mut self.values)
@@ -217,7 +211,7 @@ impl Batch {
 
     /// The array at a path.
     pub fn get(&self, path: impl Into<ColumnPath>) -> Result<&Values> {
-        Ok(&self.values[self.position(path.into())?])
+        Ok(&self.values[path.into().position(&self.paths(), "the key")?])
     }
 
     /// The tensor at a path, whose dtype must be `T`.

@@ -191,19 +191,7 @@ pub(crate) fn collate(
     for &what in &layout.generated[2 * layout.scaled_targets.len()..] {
         values.push(Values::Tensor(generated::generate(what, &rows, selection.real)?));
     }
-    // Masks, decoded arrays and generated integers are built in their native dtypes, since casts of them are rare.
-    for (values, output) in values.iter_mut().zip(&layout.outputs) {
-        if let (Values::Tensor(tensor), Some(dtype)) = (values, output.dtype())
-            && tensor.dtype() != dtype
-        {
-            let locate = |error: Error| {
-                let fails_cast = |slot: usize| tensor.rows(slot..slot + 1).cast(dtype).is_err();
-                let pick = rows.picks.iter().find(|pick| output.role == Role::Values && fails_cast(pick.slot as usize));
-                pick.into_iter().fold(error.in_column(output.path.join(".")), |error, pick| error.at_row(pick.row))
-            };
-            *tensor = tensor.clone().cast(dtype).map_err(locate)?;
-        }
-    }
+    cast_derived(&rows, &mut values)?;
     counts.truncated = truncated
         .iter()
         .zip(rows.picks)
@@ -218,6 +206,23 @@ pub(crate) fn collate(
         traces,
         counts,
     })
+}
+
+/// Casts masks, decoded arrays and generated integers, which are built in their native dtypes since few are cast.
+fn cast_derived(rows: &Rows, values: &mut [Values]) -> Result<()> {
+    for (values, output) in values.iter_mut().zip(&rows.layout.outputs) {
+        if let (Values::Tensor(tensor), Some(dtype)) = (values, output.dtype())
+            && tensor.dtype() != dtype
+        {
+            let locate = |error: Error| {
+                let fails_cast = |slot: usize| tensor.rows(slot..slot + 1).cast(dtype).is_err();
+                let pick = rows.picks.iter().find(|pick| output.role == Role::Values && fails_cast(pick.slot as usize));
+                pick.into_iter().fold(error.in_column(output.path.join(".")), |error, pick| error.at_row(pick.row))
+            };
+            *tensor = tensor.clone().cast(dtype).map_err(locate)?;
+        }
+    }
+    Ok(())
 }
 
 /// One column of a batch, measured but not yet written.

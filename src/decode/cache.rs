@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow_array::RecordBatch;
 use twox_hash::XxHash64;
 
 use crate::error::{Result, bail};
-use crate::memory::PerProcess;
+use crate::memory::{PerProcess, lock};
 use crate::source::Cache;
 
 /// The approximate overhead of an entry, besides its values.
@@ -156,7 +156,6 @@ impl<T: Cached> DecodedCache<T> {
     }
 
     fn in_memory(&self) -> MutexGuard<'_, InMemory> {
-        let in_memory = self.store.in_memory.get_or_make(|| Ok(Mutex::default())).expect("making it cannot fail");
-        in_memory.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.store.in_memory.get_or_make(|| Ok(Mutex::default())).expect("making it cannot fail"))
     }
 }

@@ -10,7 +10,7 @@ use super::slot::Slots;
 use super::{Cells, Decoder, Outputs, Roots};
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_BATCH_BYTES;
-use crate::memory::{Block, Threads};
+use crate::memory::{Block, Threads, lock};
 use crate::source::Cache;
 
 /// Returns the roots of a column, given its path and the decoder's own root.
@@ -105,7 +105,7 @@ pub(crate) struct ColumnDecoder {
     pub roots: Roots,
     pub has_own_root: bool,
     pub threads: Arc<Threads>,
-    opened: Box<dyn Run>,
+    opened: Box<dyn OpenedDecoder>,
 }
 
 /// The slots that a batch's cells are written to.
@@ -158,7 +158,8 @@ impl fmt::Debug for ColumnDecoder {
     }
 }
 
-trait Run: Any + Send + Sync {
+/// An [`Opened`] decoder of any type.
+trait OpenedDecoder: Any + Send + Sync {
     /// Decodes the views that have this decoder's type and are not decoded yet.
     fn decode_views(&self, views: &[(&ColumnDecoder, &Cells)]) -> Result<()>;
     fn decode(
@@ -181,7 +182,7 @@ struct Opened<D: Decoder> {
 /// The result for each cell, until it is taken.
 type Ready<T> = Vec<Mutex<Option<Result<T>>>>;
 
-impl<D: Decoder> Run for Opened<D> {
+impl<D: Decoder> OpenedDecoder for Opened<D> {
     fn decode_views(&self, views: &[(&ColumnDecoder, &Cells)]) -> Result<()> {
         let mut own = Vec::new();
         for &(column, cells) in views.iter().filter(|(_, cells)| cells.ready.get().is_none()) {
@@ -194,7 +195,7 @@ impl<D: Decoder> Run for Opened<D> {
         let nothing = |view: &View<D>| view.cells.as_slice().iter().map(|_| Mutex::new(None)).collect();
         let ready: Vec<Ready<D::Decoded>> = own.iter().map(nothing).collect();
         D::decode_views(&own, &|view, index, decoded| {
-            *ready[view][index].lock().unwrap_or_else(PoisonError::into_inner) = Some(decoded);
+            *lock(&ready[view][index]) = Some(decoded);
         })?;
         for (view, ready) in own.iter().zip(ready) {
             view.cells.ready.get_or_init(|| Box::new(ready));
@@ -246,7 +247,7 @@ impl<D: Decoder> Opened<D> {
             return self.decoder.decode_batch(&self.state, cells, done);
         };
         cells.in_parallel(&|index| {
-            if let Some(decoded) = ready[index].lock().unwrap_or_else(PoisonError::into_inner).take() {
+            if let Some(decoded) = lock(&ready[index]).take() {
                 done(index, decoded);
             }
         })
@@ -266,31 +267,31 @@ impl<D: Decoder> Opened<D> {
             least[0] = shape.to_vec();
         }
         let largest = Mutex::new(least);
-        let hold = |decoded: D::Decoded| {
-            let largest = &mut *largest.lock().unwrap_or_else(PoisonError::into_inner);
+        let buffer = |decoded: D::Decoded| {
+            let largest = &mut *lock(&largest);
             self.widen(largest, outputs, &decoded)?;
             // Once the batch is known to exceed the limit, no more cells are buffered.
             Ok(fits(outputs, largest, positions.count).then_some(decoded))
         };
         let outcomes = outcomes(cells);
         self.each(cells, &|index, decoded| {
-            outcomes[index].get_or_init(|| decoded.and_then(hold));
+            outcomes[index].get_or_init(|| decoded.and_then(buffer));
         })?;
-        let held = successes(outcomes, failed)?;
-        for (shape, decoded) in shapes.iter_mut().zip(&held).filter(|_| outputs.arrays[0].is_ragged()) {
+        let buffered = successes(outcomes, failed)?;
+        for (shape, decoded) in shapes.iter_mut().zip(&buffered).filter(|_| outputs.arrays[0].is_ragged()) {
             if let Some(Some(decoded)) = decoded {
                 *shape = self.decoder.shape(decoded, 0);
             }
         }
         let mut largest = largest.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let is_blank = positions.shape.is_none() && held.iter().all(Option::is_none);
+        let is_blank = positions.shape.is_none() && buffered.iter().all(Option::is_none);
         if let Some(blank) = outputs.blank_shape.as_ref().filter(|_| is_blank) {
             largest[0].clone_from(blank);
         }
         let mut arrays = allocate(outputs, largest, positions.count)?;
         let slots = slots(outputs, &mut arrays);
         cells.in_parallel(&|index| {
-            if let Some(Some(decoded)) = &held[index] {
+            if let Some(Some(decoded)) = &buffered[index] {
                 self.write(decoded, &positions.of_cells[index], &slots);
             }
         })?;

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use crate::memory::lock;
 use crate::tensor::{DType, Element};
 
 /// The memory for one cell in one array of a batch. Elements that are not written are zero.
@@ -58,7 +59,7 @@ impl<'a> Slots<'a> {
     /// An array with an axis of 0 has no slots.
     pub fn write(&self, index: usize, write: impl FnOnce(&mut Slot)) {
         if let Some(slot) = self.0.get(index) {
-            write(&mut slot.lock().unwrap_or_else(PoisonError::into_inner));
+            write(&mut lock(slot));
         }
     }
 }

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::epoch_work::EpochWork;
-use super::lock;
 use super::producer::Producer;
 use super::state::ResumePoint;
 use super::transform::BatchKey;
 use crate::collate::{Batch, BatchCounts};
 use crate::error::Result;
+use crate::memory::lock;
 use crate::plan::Stage;
 
 /// Statistics of a loader's latest epoch.
@@ -91,8 +91,8 @@ pub struct Epoch {
     step: u64,
     deliveries: Deliveries,
     /// Never dropped in a forked child, where its threads no longer exist.
-    pipeline: ManuallyDrop<Producer>,
-    /// The process that started the pipeline.
+    producer: ManuallyDrop<Producer>,
+    /// The process that started the producer.
     process: u32,
 }
 
@@ -134,12 +134,12 @@ impl Epoch {
         let step = work.shard.stage.steps;
         let work = Arc::new(work);
         let deliveries = Deliveries { log, taken: Arc::default() };
-        Self { pipeline: started(&work, step), process: std::process::id(), work, step, deliveries }
+        Self { producer: started(&work, step), process: std::process::id(), work, step, deliveries }
     }
 
     /// Waits at most `timeout`, and returns whether `next` would now return without blocking.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        if self.len() == 0 || self.pipeline.has_ready() {
+        if self.len() == 0 || self.producer.has_ready() {
             return Ok(true);
         }
         let start = Instant::now();
@@ -154,31 +154,24 @@ impl Epoch {
     }
 
     pub(super) fn batch_key(&self) -> BatchKey {
-        let EpochWork { data, epoch, plan, shard, .. } = &*self.work;
-        let (batch, _) = shard.batch(self.step);
-        BatchKey {
-            seed: data.order.seed,
-            epoch: *epoch,
-            batch,
-            rows: plan.row_positions(batch, shard.rebalanced(batch)),
-        }
+        self.work.batch_key(self.step)
     }
 
     /// As [`Self::wait`], for a caller that prefetches for the consumer. Its waiting time is not counted.
     pub(super) fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
-        if self.len() == 0 || self.pipeline.has_ready() {
+        if self.len() == 0 || self.producer.has_ready() {
             return Ok(true);
         }
         if self.process != std::process::id() {
-            self.pipeline = started(&self.work, self.step);
+            self.producer = started(&self.work, self.step);
             self.process = std::process::id();
         }
-        self.pipeline.wait(timeout)
+        self.producer.wait(timeout)
     }
 
     /// Takes the batch that was waited for. It is not counted until [`Deliveries::mark_delivered`].
     pub(super) fn take_ahead(&mut self) -> Option<Result<Batch>> {
-        let batch = self.pipeline.take()?;
+        let batch = self.producer.take()?;
         lock(&self.deliveries.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.counts)));
         self.step += 1;
         Some(batch)
@@ -209,7 +202,7 @@ impl Iterator for Epoch {
                 Err(error) => return Some(Err(error)),
             }
         }
-        let batch = self.pipeline.take()?;
+        let batch = self.producer.take()?;
         if let Ok(batch) = &batch {
             lock(&self.deliveries.log).count(self.step, &batch.counts);
         }
@@ -236,8 +229,8 @@ impl fmt::Debug for Epoch {
 impl Drop for Epoch {
     fn drop(&mut self) {
         if self.process == std::process::id() {
-            // SAFETY: the pipeline is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.pipeline) }
+            // SAFETY: the producer is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.producer) }
         }
     }
 }

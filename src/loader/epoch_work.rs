@@ -131,8 +131,8 @@ impl EpochWork {
         let count = Some(steps.end - steps.start).filter(|&count| count > 1)?;
         let rows = self.data.order.units_per_batch();
         let (first, _) = self.shard.batch(steps.start);
-        let is_in_turn = |(step, batch)| self.shard.batch(step).0 == batch && self.shard.rebalanced(batch).is_none();
-        steps.clone().zip(first..).all(is_in_turn).then_some(())?;
+        let is_consecutive = |(step, batch)| self.shard.batch(step).0 == batch && self.shard.rebalanced(batch).is_none();
+        steps.clone().zip(first..).all(is_consecutive).then_some(())?;
         let selection = self.plan.select_all(first..first + count, (&pool.span, &pool.units, 0))?;
         (selection.picks.len() as u64 == count * rows).then_some(())?;
         let position = |row| pool.units.rows.position(row);
@@ -174,6 +174,12 @@ impl EpochWork {
         self.collate(step, selection, &self.data.read(&ranges, position)?, position)
     }
 
+    pub fn batch_key(&self, step: u64) -> BatchKey {
+        let (batch, _) = self.shard.batch(step);
+        let rows = self.plan.row_positions(batch, self.shard.rebalanced(batch));
+        BatchKey { seed: self.data.order.seed, epoch: self.epoch, batch, rows }
+    }
+
     /// `position` maps a row of `chunks` to its position in the dataset.
     fn collate(
         &self,
@@ -183,19 +189,13 @@ impl EpochWork {
         position: impl Fn(u64) -> u64,
     ) -> Result<Batch> {
         let data = &self.data;
-        let (batch, is_real) = self.shard.batch(step);
+        let (_, is_real) = self.shard.batch(step);
         if data.tail == Tail::Pad {
             selection.repeat_to(data.order.padded_rows() as usize);
             selection.real = if is_real { selection.real } else { 0 };
         }
-        let rows = self.plan.row_positions(batch, self.shard.rebalanced(batch));
-        let key = (!data.transforms.is_empty()).then(|| BatchKey {
-            seed: data.order.seed,
-            epoch: self.epoch,
-            batch,
-            rows: rows.clone(),
-        });
-        selection.position = EpochPosition { seed: data.order.seed, epoch: self.epoch, rows };
+        let key = self.batch_key(step);
+        selection.position = EpochPosition { seed: key.seed, epoch: key.epoch, rows: key.rows.clone() };
         let table = &*data.sized_table()?.table;
         let dataset = DatasetLookup {
             position: &|row| data.row_index(position(row)),
@@ -204,10 +204,7 @@ impl EpochWork {
         };
         collate(&data.layout, chunks, &selection, dataset)
             .and_then(|batch| check_budget(data, &batch).map(|()| batch))
-            .and_then(|batch| match &key {
-                Some(key) => data.transforms.apply(batch, key),
-                None => Ok(batch),
-            })
+            .and_then(|batch| if data.transforms.is_empty() { Ok(batch) } else { data.transforms.apply(batch, &key) })
             .map_err(|error| locate(table, error, &position))
     }
 }

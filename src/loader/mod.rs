@@ -17,7 +17,7 @@ mod transformed;
 mod transforms;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 pub use builder::LoaderBuilder;
@@ -36,7 +36,7 @@ pub use transforms::{BatchSpec, MaskTokens, Negatives, Transforms};
 use crate::dataset::Dataset;
 use crate::error::{Result, bail};
 use crate::layout::Sample;
-use crate::memory::{SpareRoom, Threads};
+use crate::memory::{SpareRoom, Threads, lock};
 use crate::plan::{EpochPlan, RankShard, Tail, Unit};
 use crate::spec::Spec;
 use crate::tree::Tree;
@@ -59,6 +59,7 @@ use crate::warning::{Warning, WarningKind, Warnings};
 #[derive(Clone)]
 pub struct Loader(Arc<LoaderInner>);
 
+/// Its locks are held only briefly. A lock that a worker thread takes is never used again after a `fork`.
 struct LoaderInner {
     dataset: Dataset,
     /// Replaced when a state with another order version is loaded.
@@ -96,11 +97,6 @@ struct LoaderProgress {
     shard: Option<(ResumePoint, Arc<RankShard>)>,
 }
 
-/// These locks are held only briefly. A lock that a worker thread takes is never used again after a `fork`.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Loader {
     /// Returns a builder of a loader over `data`.
     pub fn builder(data: &Dataset) -> LoaderBuilder {
@@ -129,7 +125,7 @@ impl Loader {
         if work.rank_pools.is_none() && !data.sized_table()?.streamed {
             // Sampling rows takes one thread, which leaves the others to decode.
             self.0.threads.run(|| {
-                let (planned, cached_rows) = rayon::join(|| work.plan.arrange_only_pool(), || data.cached_rows());
+                let (planned, cached_rows) = rayon::join(|| work.plan.plan_only_pool(), || data.cached_rows());
                 cached_rows.and(planned)
             })?;
         }

@@ -16,11 +16,10 @@ use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::lock;
 use crate::dataset::{Dataset, clipped};
 use crate::error::{Result, error};
 use crate::layout::Layout;
-use crate::memory::{PerProcess, trim_heap};
+use crate::memory::{PerProcess, lock, trim_heap};
 use crate::ranges::merge_near;
 use crate::source::{Cache, Section, Table, total_bytes};
 use crate::spec::SpecType;

@@ -8,10 +8,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::epoch_work::{EpochWork, Pool};
-use super::lock;
 use crate::collate::Batch;
 use crate::error::{Error, Result};
-use crate::memory::{Threads, trim_heap};
+use crate::memory::{Threads, lock, trim_heap};
 
 /// Batches are collated in jobs of about this size, so that the consumer is rarely woken.
 const JOB_BYTES: usize = 5 << 19;

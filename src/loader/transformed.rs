@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use super::epoch::Deliveries;
 use super::options::MAX_THREADS;
 use super::transform::{BatchKey, Function, Task, Transform};
-use super::{Epoch, lock};
+use super::Epoch;
 use crate::collate::Batch;
 use crate::error::{Result, bail};
+use crate::memory::lock;
 
 const PREFETCH_PER_WORKER: usize = 2;
 /// How long a worker that waits for data takes to notice that its epoch was dropped.

@@ -1,10 +1,11 @@
 //! Parallel work whose results are merged in order, with only a few of them in memory at a time.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rayon::ScopeFifo;
 
+use super::lock;
 use crate::error::{Error, Result};
 
 /// Runs `work` on each item, and passes the results to `merge` in order. At most `window` items are in flight.
@@ -19,7 +20,7 @@ pub(crate) fn in_order<I: Sync, T: Send>(
     let state = State { done: BTreeMap::new(), merged: 0, merge: Some(&mut merge), error: None };
     let run = OrderedRun { items, window, work: &work, state: Mutex::new(state) };
     rayon::scope_fifo(|scope| (0..window).for_each(|index| run.start(scope, index)));
-    run.lock().error.take().map_or(Ok(()), Err)
+    lock(&run.state).error.take().map_or(Ok(()), Err)
 }
 
 struct OrderedRun<'a, I, T> {
@@ -38,10 +39,6 @@ struct State<'a, T> {
 }
 
 impl<'a, I: Sync, T: Send> OrderedRun<'a, I, T> {
-    fn lock(&self) -> MutexGuard<'_, State<'a, T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn start<'s>(&'s self, scope: &ScopeFifo<'s>, index: usize) {
         if let Some(item) = self.items.get(index) {
             scope.spawn_fifo(move |scope| self.finish(scope, index, (self.work)(item)));
@@ -49,7 +46,7 @@ impl<'a, I: Sync, T: Send> OrderedRun<'a, I, T> {
     }
 
     fn finish<'s>(&'s self, scope: &ScopeFifo<'s>, index: usize, result: Result<T>) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.done.insert(index, result);
         let Some(merge) = state.merge.take() else { return };
         loop {
@@ -57,11 +54,11 @@ impl<'a, I: Sync, T: Send> OrderedRun<'a, I, T> {
             let Some(result) = state.done.remove(&next) else { break };
             drop(state);
             if let Err(error) = result.and_then(&mut *merge) {
-                self.lock().error = Some(error);
+                lock(&self.state).error = Some(error);
                 return;
             }
             self.start(scope, next + self.window);
-            state = self.lock();
+            state = lock(&self.state);
             state.merged += 1;
         }
         state.merge = Some(merge);

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use super::PerProcess;
+use super::{PerProcess, lock};
 use crate::error::Result;
 
 /// No lock is held while a value is computed, since a waiting rayon thread may steal a job that needs the same value.
@@ -20,12 +20,11 @@ impl<K: Send, T: Send> Default for MemoMap<K, T> {
 impl<K: Eq + Hash + Send, T: Clone + Send> MemoMap<K, T> {
     pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<T> {
         let known = self.0.get_or_make(|| Ok(Mutex::default()))?;
-        let lock = || known.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(made) = lock().get(&key) {
+        if let Some(made) = lock(known).get(&key) {
             return Ok(made.clone());
         }
         let made = make()?;
-        Ok(lock().entry(key).or_insert(made).clone())
+        Ok(lock(known).entry(key).or_insert(made).clone())
     }
 }
 

@@ -35,10 +35,17 @@ pub use this_thread::on_this_thread;
 pub(crate) use threads::{PerProcess, Threads};
 pub(crate) use try_map::try_map;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ArrowNativeType;
 
 use crate::error::Result;
+
+/// Locks `mutex` even if a thread panicked while holding it, since that panic is reported by itself.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Allocates `len` numbers in a recycled block, which avoids page faults. `write` must write all of them.
 #[inline]

@@ -13,10 +13,10 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pieces::share;
 use super::{EpochPlan, Unit, Units};
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Pack, Pick, Strategy};
+use crate::ranges::share;
 
 /// Consecutive units, or a subrange of one unit.
 #[derive(Clone, Debug)]

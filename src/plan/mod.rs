@@ -32,7 +32,6 @@ pub(crate) use self::even::{Fragment, Picker};
 use self::keys::Keys;
 pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;
-use self::pieces::share;
 use self::pools::{FEWER_ROWS, PoolRows, Pools};
 pub(crate) use self::quotas::Quotas;
 pub use self::shard::Tail;
@@ -47,12 +46,16 @@ pub(crate) use self::window_rate::WindowRate;
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Pack, Pick, RowPositions, Strategy};
 use crate::memory::try_map;
+use crate::ranges::share;
 
 /// Unless each row is one unit, a rank shares its first and last pools with its neighbours.
 /// With this many pools per rank, a rank reads at most a third more than its shard.
 const POOLS_PER_RANK: u64 = 6;
 /// Unless each row is one unit, planning visits every row that an epoch samples.
 const MAX_VISITED_ROWS: u64 = 1 << 36;
+
+/// A loaded pool's range of the epoch's units, those units, and the number of its first row among the loaded rows.
+type PoolUnits<'a> = (&'a Range<u64>, &'a Units, u64);
 
 /// The order of one epoch, which is the same on every rank.
 pub(crate) struct EpochPlan {
@@ -65,7 +68,7 @@ pub(crate) struct EpochPlan {
     /// Cached when the epoch is one pool.
     only_pool: OnceLock<Arc<Units>>,
     /// How many ranks take that pool's batches round-robin, if the batches are sorted by length.
-    turns: u64,
+    round_robin_ranks: u64,
 }
 
 impl EpochPlan {
@@ -80,7 +83,7 @@ impl EpochPlan {
             );
         }
         let keys = Keys { shuffle: order.shuffle, seed: order.seed, epoch };
-        let pools = Pools::new(summary, &keys, &shares(order, summary, world))?;
+        let pools = Pools::new(summary, &keys, &forced_cuts(order, summary, world))?;
         let is_round_robin = summary.version != OrderVersion::First && order.sorts_batches() && pools.len() == 1;
         let mut plan = Self {
             order: order.clone(),
@@ -89,12 +92,12 @@ impl EpochPlan {
             pools,
             spans: Vec::new(),
             only_pool: OnceLock::new(),
-            turns: if is_round_robin { world } else { 1 },
+            round_robin_ranks: if is_round_robin { world } else { 1 },
         };
         if order.is_regular() {
             plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), OpenRow::default())).collect();
         } else if plan.pools.len() == 1 {
-            let units = plan.arrange(&mut PoolStart::default())?;
+            let units = plan.plan_pool(&mut PoolStart::default())?;
             plan.spans.push((0..units.len(), OpenRow::default()));
             plan.only_pool = Arc::new(units).into();
         } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
@@ -113,7 +116,7 @@ impl EpochPlan {
         let at_once = (2 * self.summary.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
         for some in pools.chunks(at_once) {
             for units in
-                try_map(some, |&pool| Ok(self.arrange(&mut PoolStart { pool, ..PoolStart::default() })?.len()))?
+                try_map(some, |&pool| Ok(self.plan_pool(&mut PoolStart { pool, ..PoolStart::default() })?.len()))?
             {
                 let first = self.total_units();
                 self.spans.push((first..first + units, OpenRow::default()));
@@ -130,7 +133,7 @@ impl EpochPlan {
             let open = next.open;
             next.pool = pool;
             let units = match pack.max_segments {
-                Some(_) => self.arrange(&mut next)?.len(),
+                Some(_) => self.plan_pool(&mut next)?.len(),
                 None => {
                     let rows = self.pools.rows(&self.summary, &self.keys, pool);
                     next.open.add(rows.total_length(&self.summary.lengths), pack)
@@ -142,7 +145,7 @@ impl EpochPlan {
         Ok(())
     }
 
-    fn arrange(&self, start: &mut PoolStart) -> Result<Units> {
+    fn plan_pool(&self, start: &mut PoolStart) -> Result<Units> {
         let rows = self.pools.rows(&self.summary, &self.keys, start.pool);
         Units::new(rows, &self.summary, &self.order, &self.keys, start)
     }
@@ -152,13 +155,13 @@ impl EpochPlan {
         if let Some(units) = self.only_pool.get() {
             return Ok(units.clone());
         }
-        let made = Arc::new(self.arrange(&mut PoolStart { pool, unit: units.start, open: *open })?);
+        let made = Arc::new(self.plan_pool(&mut PoolStart { pool, unit: units.start, open: *open })?);
         let is_cached = self.spans.len() == 1 && self.summary.pool_bytes.is_none();
         Ok(if is_cached { self.only_pool.get_or_init(|| made).clone() } else { made })
     }
 
     /// Computes and caches [`Self::units`] now, if the epoch is one pool.
-    pub fn arrange_only_pool(&self) -> Result<()> {
+    pub fn plan_only_pool(&self) -> Result<()> {
         if self.spans.len() == 1 { self.units(0).map(drop) } else { Ok(()) }
     }
 
@@ -186,7 +189,7 @@ impl EpochPlan {
 
     /// Each rank has a run of batches. Batches sorted by length go round-robin, so that no rank gets all the longest.
     fn units_of_batch(&self, batch: u64) -> Range<u64> {
-        let batch = shard::round_robin(batch, self.total_batches(), self.turns);
+        let batch = shard::round_robin(batch, self.total_batches(), self.round_robin_ranks);
         self.units_of(batch..batch + 1)
     }
 
@@ -224,29 +227,29 @@ impl EpochPlan {
         overlapping.filter(|&pool| !self.spans[pool].0.is_empty())
     }
 
-    /// The picks of a batch. For each of its pools, `pools` yields the span, the units and the number of the first row.
-    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (&'a Range<u64>, &'a Units, u64)>) -> BatchPicks {
-        let wanted = self.units_of_batch(batch);
+    /// The picks of a batch, whose rows are in `pools`.
+    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = PoolUnits<'a>>) -> BatchPicks {
+        Self::select_units(&self.units_of_batch(batch), pools)
+    }
+
+    fn select_units<'a>(wanted: &Range<u64>, pools: impl IntoIterator<Item = PoolUnits<'a>>) -> BatchPicks {
         let mut selection = BatchPicks::default();
         for pool in pools {
-            Self::pick(&wanted, pool, &mut selection.picks);
+            Self::pick(wanted, pool, &mut selection.picks);
         }
         selection.real = selection.slots();
         selection
     }
 
     /// The picks of consecutive batches in one pool, as one batch. None if the batches go round-robin.
-    pub fn select_all(&self, batches: Range<u64>, pool: (&Range<u64>, &Units, u64)) -> Option<BatchPicks> {
-        let is_in_place = |batch| shard::round_robin(batch, self.total_batches(), self.turns) == batch;
-        batches.clone().all(is_in_place).then_some(())?;
-        let mut selection = BatchPicks::default();
-        Self::pick(&self.units_of(batches), pool, &mut selection.picks);
-        selection.real = selection.slots();
-        Some(selection)
+    pub fn select_all(&self, batches: Range<u64>, pool: PoolUnits) -> Option<BatchPicks> {
+        let is_unmoved = |batch| shard::round_robin(batch, self.total_batches(), self.round_robin_ranks) == batch;
+        batches.clone().all(is_unmoved).then_some(())?;
+        Some(Self::select_units(&self.units_of(batches), [pool]))
     }
 
     /// Appends the picks of the `wanted` units that a pool contains.
-    fn pick(wanted: &Range<u64>, (own, units, first_row): (&Range<u64>, &Units, u64), picks: &mut Vec<Pick>) {
+    fn pick(wanted: &Range<u64>, (own, units, first_row): PoolUnits, picks: &mut Vec<Pick>) {
         let start = wanted.start.max(own.start);
         let end = wanted.end.min(own.end);
         units.pick(start - own.start..end - own.start, (start - wanted.start) as u32, first_row, picks);
@@ -254,7 +257,7 @@ impl EpochPlan {
 }
 
 /// The positions at which a pool must end, so that each rank reads little more than its own shard.
-fn shares(order: &Order, summary: &DataSummary, world: u64) -> Vec<u64> {
+fn forced_cuts(order: &Order, summary: &DataSummary, world: u64) -> Vec<u64> {
     let rows = summary.epoch_rows();
     if summary.pool_bytes.is_none() || world == 1 {
         return vec![0, rows];

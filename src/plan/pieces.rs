@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::layout::Partition;
 use crate::random::Random;
+use crate::ranges::share;
 use crate::source::Section;
 
 /// Consecutive rows of one section.
@@ -50,11 +51,6 @@ impl Pass {
                 .then(|| Piece { rows: start..start + taken, bytes: share(*bytes, taken, rows.end - rows.start) })
         })
     }
-}
-
-/// `whole * part / parts`, without overflow.
-pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
-    u64::try_from(u128::from(whole) * u128::from(part) / u128::from(parts.max(1))).unwrap_or(u64::MAX)
 }
 
 /// A random order of `0..len` in which any consecutive entries are spread evenly over the whole range.

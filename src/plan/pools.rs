@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::keys::{Keys, Purpose};
 use super::permutation::Permutation;
-use super::pieces::{Pass, share};
+use super::pieces::Pass;
 use super::summary::{DataSummary, MixPart};
 use super::weights::Weights;
 use crate::error::{Result, bail};
 use crate::layout::Partition;
-use crate::ranges::merge_near;
+use crate::ranges::{merge_near, share};
 use crate::source::Section;
 
 /// A pool has about this many pieces, unless they would be too small to read efficiently.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::anchors::{Candidates, SliceAnchors};
 use super::order::OrderVersion;
-use super::pieces::share;
 use super::quotas::Quotas;
 use super::weights::Weights;
 use super::window_rate::WindowRate;
 use crate::layout::Anchors;
+use crate::ranges::share;
 use crate::source::{Section, total_bytes};
 
 /// Everything that an epoch plan knows about the data.

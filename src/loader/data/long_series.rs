@@ -9,6 +9,7 @@ use crate::dataset::{SeriesSlice, pieces, scan};
 use crate::error::{Result, error};
 use crate::layout::{Form, Layout, Options, Pad, Sample, Windows};
 use crate::plan::{Candidates, SliceAnchors};
+use crate::ranges::share;
 use crate::source::{Sizing, Table};
 
 /// Equal to the number of pieces in a pool, so that slices are shuffled as well as pieces are.
@@ -26,7 +27,7 @@ impl LoaderData {
         let own_share = |(row, bytes): (usize, u64)| {
             let all = timelines.lengths[row];
             let steps = if has_windows { all } else { all - timelines.history_of(row) };
-            (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
+            (row as u64, steps, share(bytes, steps.into(), all.into()))
         };
         let first_larger_than = |most: u64, sizing| -> Result<_> {
             let sizes = self.dataset.series_bytes(&self.layout.wanted, sizing)?;
@@ -80,9 +81,7 @@ impl LoaderData {
         for (row, bytes) in self.dataset.series_bytes(&self.layout.wanted, self.sizing())?.into_iter().enumerate() {
             let length = u64::from(timelines.lengths[row]);
             let own = anchors.candidates(ends[row], timelines.history_of(row));
-            let steps_in = |size: u64| {
-                (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
-            };
+            let steps_in = |size: u64| share(length, size, bytes).min(length);
             if own.count > 0 && bytes > self.pool_bytes() / 2 {
                 // The first read of a series sorts it. Do that now, so that two pools do not both sort it.
                 self.dataset.table()?.read_slice(row as u64, 0..1, &self.layout.wanted)?;
@@ -156,11 +155,6 @@ impl LoaderData {
 /// The number of time steps that a window needs before its anchor, and from the anchor on. Each is at least one, to
 /// detect the ends of the series.
 fn reach(windows: &Windows) -> (u64, u64) {
-    let mut before = 1;
-    let mut after = 1;
-    for run in windows.spans.iter().flat_map(|span| &span.offsets.runs) {
-        before = i64::max(before, -run.start);
-        after = i64::max(after, run.end);
-    }
-    (before as u64, after as u64)
+    let each = windows.spans.iter().map(|span| span.offsets.reach());
+    each.fold((1, 1), |(before, after), (past, future)| (before.max(past as u64), after.max(future as u64)))
 }

@@ -7,6 +7,7 @@ use crate::dataset::{Mixture, quotas};
 use crate::error::{Error, Result, error};
 use crate::layout::Anchors;
 use crate::plan::{DataSummary, MixPart, OrderVersion, Quotas, Weights, WindowRate};
+use crate::ranges::share;
 use crate::source::Section;
 
 /// The sections that overlap `rows`, clipped to that range.
@@ -15,9 +16,8 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     let mut start = 0;
     for section in all {
         let count = (start + section.rows).min(rows.end).saturating_sub(start.max(rows.start));
-        let bytes = (u128::from(section.bytes) * u128::from(count) / u128::from(section.rows)) as u64;
         if count > 0 {
-            own.push(Section { rows: count, bytes });
+            own.push(Section { rows: count, bytes: share(section.bytes, count, section.rows) });
         }
         start += section.rows;
     }

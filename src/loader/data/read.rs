@@ -8,8 +8,8 @@ use super::{LoaderData, SizedTable};
 use crate::collate::Chunks;
 use crate::dataset::{locate, once};
 use crate::error::Result;
-use crate::loader::lock;
 use crate::loader::rank_pools::{RankPools, SMALL_BYTES, growing_spans};
+use crate::memory::lock;
 use crate::plan::{EpochPlan, RankShard, Unit};
 use crate::ranges::merge_near;
 

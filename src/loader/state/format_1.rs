@@ -16,10 +16,10 @@ use crate::source::{SortFiles, Source};
 /// Beyond this many ambiguous steps, later steps reuse the choices of earlier ones.
 const MAX_CHOICES: usize = 12;
 
-/// The datasets that the program which opens `dataset` may have opened when it ran with that order version.
+/// The candidates for the dataset that the same program opened under the defaults of that order version.
 ///
 /// This is the only case in which loading a state replaces a loader's dataset.
-pub(super) fn datasets_under(
+pub(super) fn earlier_datasets(
     dataset: &Dataset,
     version: OrderVersion,
     saved: &Fingerprint,
@@ -198,16 +198,16 @@ impl Interpretation {
                 }
             }
             (Node::Scale(scale), _) => {
-                let each = scale.columns.iter().cloned().map(|(path, mut yielded)| {
+                let each = scale.columns.iter().cloned().map(|(path, mut statistics)| {
                     // A constant column had no centre.
-                    for (centre, _) in yielded
+                    for (centre, _) in statistics
                         .iter_mut()
                         .flat_map(|own| own.centres.iter_mut().zip(&own.factors))
                         .filter(|(_, factor)| **factor == 0.0)
                     {
                         *centre = 0.0;
                     }
-                    (path, format!("{} {}", scale.method.name(), json!((scale.fill.map(f32::to_bits), yielded))))
+                    (path, format!("{} {}", scale.method.name(), json!((scale.fill.map(f32::to_bits), statistics))))
                 });
                 before.with_step(json!(Vec::from_iter(each)))
             }
@@ -254,25 +254,6 @@ fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'stati
         }
     }
     Ok(likeliest)
-}
-
-/// The order version that a state records for `data`. Where the batches are identical, version 2 is recorded as
-/// 1, and version 4 as 3.
-pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
-    Ok(match data.version {
-        OrderVersion::Second if !data.pools_affect_order()? && !data.order.sorts_batches() => OrderVersion::First,
-        OrderVersion::Fourth if !data.needs_fourth_order()? => OrderVersion::Third,
-        version => version,
-    })
-}
-
-/// The versions that a state may record as `stated`, the more likely first.
-pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
-    match stated {
-        OrderVersion::First => vec![OrderVersion::Second, stated],
-        OrderVersion::Third => vec![OrderVersion::Fourth, stated],
-        _ => vec![stated],
-    }
 }
 
 /// The named values that decided the order, as format 1 wrote them.

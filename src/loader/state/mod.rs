@@ -14,9 +14,10 @@ use twox_hash::XxHash64;
 use super::data::LoaderData;
 use super::options::MAX_RANKS;
 use crate::dataset::{Dataset, stable_hash};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail};
 use crate::layout::{Axis, Sample};
 use crate::plan::{OrderVersion, Stage, Unit};
+use crate::versions::{check_version, from_json};
 
 const FORMAT_VERSION: u64 = 2;
 /// A longer option is hashed, so that a state stays small.
@@ -75,7 +76,7 @@ impl State {
         let ResumePoint { epoch, history } = resume_point;
         Ok(Self {
             format_version: FORMAT_VERSION,
-            order_version: format_1::stated_version(data)? as u64,
+            order_version: stated_version(data)? as u64,
             epoch,
             history: history.iter().map(|stage| (stage.world, stage.steps)).collect(),
             even: (0..history.len()).filter(|&index| history[index].even).collect(),
@@ -93,13 +94,13 @@ impl State {
     ) -> Result<(Arc<LoaderData>, ResumePoint)> {
         let stated = self.order_version()?;
         let resume_point = self.resume_point()?;
-        let has_version = |data: &LoaderData| format_1::stated_version(data).map(|own| own == stated);
+        let has_version = |data: &LoaderData| stated_version(data).map(|own| own == stated);
         if has_version(current)? && self.differences(current)?.is_empty() {
             return Ok((current.clone(), resume_point));
         }
         let mut mismatch = None;
         let mut try_with = |dataset: &Dataset| -> Result<_> {
-            for version in format_1::versions_called(stated) {
+            for version in versions_stated_as(stated) {
                 let data = current.with_dataset(dataset.clone(), version)?;
                 match has_version(&data)?.then(|| self.differences(&data)).transpose()? {
                     Some(differences) if differences.is_empty() => return Ok(Some(Arc::new(data))),
@@ -108,7 +109,7 @@ impl State {
             }
             Ok(None)
         };
-        for earlier in format_1::datasets_under(dataset, stated, &self.fingerprint)? {
+        for earlier in format_1::earlier_datasets(dataset, stated, &self.fingerprint)? {
             if let Some(data) = try_with(&earlier)? {
                 return Ok((data, resume_point));
             }
@@ -131,8 +132,8 @@ impl State {
 
     fn order_version(&self) -> Result<OrderVersion> {
         let all = [OrderVersion::First, OrderVersion::Second, OrderVersion::Third, OrderVersion::Fourth];
-        check_version("format_version", self.format_version, FORMAT_VERSION)?;
-        check_version("order_version", self.order_version, all.len() as u64)?;
+        check_version("state", "format_version", self.format_version, FORMAT_VERSION)?;
+        check_version("state", "order_version", self.order_version, all.len() as u64)?;
         Ok(all[self.order_version as usize - 1])
     }
 
@@ -157,14 +158,23 @@ impl State {
     }
 }
 
-fn check_version(name: &str, found: u64, latest: u64) -> Result<()> {
-    if !(1..=latest).contains(&found) {
-        bail!(
-            Value,
-            "the state has {name} {found}, and the latest that this release has is {latest}: it may come from a later release"
-        );
+/// The order version that a state records for `data`. Where the batches are identical, version 2 is recorded as
+/// 1, and version 4 as 3.
+fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
+    Ok(match data.version {
+        OrderVersion::Second if !data.pools_affect_order()? && !data.order.sorts_batches() => OrderVersion::First,
+        OrderVersion::Fourth if !data.needs_fourth_order()? => OrderVersion::Third,
+        version => version,
+    })
+}
+
+/// The versions that a state may record as `stated`, the more likely first.
+fn versions_stated_as(stated: OrderVersion) -> Vec<OrderVersion> {
+    match stated {
+        OrderVersion::First => vec![OrderVersion::Second, stated],
+        OrderVersion::Third => vec![OrderVersion::Fourth, stated],
+        _ => vec![stated],
     }
-    Ok(())
 }
 
 impl fmt::Display for State {
@@ -177,13 +187,7 @@ impl FromStr for State {
     type Err = Error;
 
     fn from_str(json: &str) -> Result<Self> {
-        let damaged = |cause| error!(Value, "this is not a loader's state: {cause}");
-        let value: Value = serde_json::from_str(json).map_err(damaged)?;
-        // A later format may have other fields, so report its version instead of calling it damaged.
-        if let Some(found) = value["format_version"].as_u64() {
-            check_version("format_version", found, FORMAT_VERSION)?;
-        }
-        serde_json::from_value(value).map_err(damaged)
+        from_json(json, "loader's state", FORMAT_VERSION)
     }
 }
 

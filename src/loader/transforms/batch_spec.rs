@@ -95,8 +95,7 @@ impl<'a> BatchSpec<'a> {
 
     fn position(&self, path: &ColumnPath, option: &str) -> Result<usize> {
         let known: Vec<Names> = self.entries.iter().map(|(path, _)| path.clone()).collect();
-        let names = path.resolve(&known, option)?;
-        Ok(known.iter().position(|own| *own == names).expect("it was just found"))
+        path.position(&known, option)
     }
 
     /// Makes each batch record the positions of the column's non-padding elements.
