@@ -68,11 +68,11 @@ impl Dataset {
         let nodes: Vec<(Node, Vec<usize>)> = serde_json::from_str(plan).map_err(|_| unreadable())?;
         let mut sources = sources.into_iter();
         let mut functions = functions.into_iter();
-        let mut made = Vec::<Self>::new();
+        let mut datasets = Vec::<Self>::new();
         for (node, inputs) in nodes {
             let inputs =
-                inputs.iter().map(|&at| made.get(at).cloned()).collect::<Option<_>>().ok_or_else(unreadable)?;
-            made.push(match node {
+                inputs.iter().map(|&at| datasets.get(at).cloned()).collect::<Option<_>>().ok_or_else(unreadable)?;
+            datasets.push(match node {
                 Node::Scan(scan) => reopen(scan, sources.next().ok_or_else(unreadable)?)?,
                 #[cfg(feature = "media")]
                 Node::Robot(robot) => {
@@ -88,7 +88,7 @@ impl Dataset {
                 node => Self::new(node, inputs)?,
             });
         }
-        made.pop().ok_or_else(unreadable)
+        datasets.pop().ok_or_else(unreadable)
     }
 }
 

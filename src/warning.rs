@@ -109,10 +109,10 @@ impl fmt::Display for Warning {
 
 /// The warnings of one dataset, loader or buffer. Clones share them, and any thread may add one.
 #[derive(Clone, Default)]
-pub(crate) struct Warnings(Arc<Gathered>);
+pub(crate) struct Warnings(Arc<SharedWarnings>);
 
 #[derive(Default)]
-struct Gathered {
+struct SharedWarnings {
     /// The warnings of the datasets that this dataset is derived from.
     sources: Vec<Warnings>,
     /// Lets a loader be polled after every batch without locking.
@@ -122,19 +122,19 @@ struct Gathered {
 
 #[derive(Default)]
 struct Lists {
-    given: HashSet<Warning>,
+    emitted: HashSet<Warning>,
     untaken: Vec<Warning>,
 }
 
 impl Warnings {
     /// An empty list of warnings, whose `take` also returns the warnings of `sources`.
     pub fn after<'a>(sources: impl IntoIterator<Item = &'a Warnings>) -> Self {
-        Self(Arc::new(Gathered { sources: sources.into_iter().cloned().collect(), ..Gathered::default() }))
+        Self(Arc::new(SharedWarnings { sources: sources.into_iter().cloned().collect(), ..SharedWarnings::default() }))
     }
 
     /// Reports `warning`, unless an identical one has been reported.
     pub fn emit(&self, warning: Warning) {
-        if !self.lists().given.insert(warning.clone()) {
+        if !self.lists().emitted.insert(warning.clone()) {
             return;
         }
         if PRINTS.load(Ordering::Relaxed) {

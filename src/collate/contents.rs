@@ -32,7 +32,7 @@ impl Deref for Contents {
     fn deref(&self) -> &Vec<Values> {
         self.values.get_or_init(|| {
             let SubBatch { whole, number, rows } =
-                self.sub_batch.as_ref().expect("only a part has no arrays of its own");
+                self.sub_batch.as_ref().expect("only a sub-batch has no arrays of its own");
             let slice = |values: &Values| match values {
                 Values::Tensor(tensor) => Values::Tensor(tensor.rows(number * rows..(number + 1) * rows)),
                 Values::Text(text) => Values::Text(text.slice(number * rows, *rows)),

@@ -9,13 +9,11 @@ use super::missing::fill_from_edges;
 use super::place::{fill, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
-
 use crate::decode::{Cell, CellPositions, Cells, ColumnDecoder, Motion};
 use crate::error::{Error, Result, error};
 use crate::layout::{BatchPicks, Column, Decoded, FillRule};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
-
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// A salt that separates decoders' random draws from the epoch's other draws.
@@ -159,12 +157,12 @@ impl<'a> DecodedColumn<'a> {
         // A mask is padded as its image is, even where the largest image has no mask.
         let sizes = leader.into_iter().flatten().flatten().map(|motion| motion.size());
         let size = sizes.reduce(|all, own| [all[0].max(own[0]), all[1].max(own[1])]);
-        let slots = CellPositions {
+        let in_batch = CellPositions {
             of_cells: &positions,
             count: self.trace.cells(),
             shape: size.as_ref().map(|size| &size[..]),
         };
-        let arrays = decoder.decode(cells, &slots, &mut failed, &mut shapes);
+        let arrays = decoder.decode(cells, &in_batch, &mut failed, &mut shapes);
         let mut arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
         self.fill_blanks(&mut arrays[0].1, &positions, &is_masked)?;
         counts.decoding += cells.time();
@@ -179,9 +177,9 @@ impl<'a> DecodedColumn<'a> {
                 counts.filled += count_true(&values);
             }
             outputs.push(if array.is_per_row {
-                let shown = (0..listed.len()).filter(|&index| !is_masked[index]);
-                let shown = shown.map(|index| (listed[index].0, positions[index][0]));
-                self.first_of_each_pick(shown, &values, &shape, array.dtype)?
+                let unmasked = (0..listed.len()).filter(|&index| !is_masked[index]);
+                let unmasked = unmasked.map(|index| (listed[index].0, positions[index][0]));
+                self.first_of_each_pick(unmasked, &values, &shape, array.dtype)?
             } else {
                 Tensor::from_block(array.dtype, [&self.trace.shape[..], &shape].concat(), values)?
             });

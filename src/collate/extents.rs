@@ -87,7 +87,7 @@ impl Walk<'_> {
     fn item(&self, view: &View, pick: u32, level: usize, item: usize) -> Extent {
         let mut structs = view.null_structs.iter().filter(|_| self.form.keeps_nulls);
         if let Some(null) = structs.find(|own| own.level == level && own.nulls.is_null(item)) {
-            return Extent::NullStruct(null.names);
+            return Extent::NullStruct(null.depth);
         }
         match self.column.rules.get(level) {
             Some(Rule::Pad(_)) if view.levels[level].is_null(item) && self.form.keeps_nulls => Extent::Null,

@@ -21,6 +21,7 @@ pub(super) struct Rows<'a> {
     pub gathered: RefCell<Vec<Gathered>>,
     /// Whether each pick is the row after the one before it.
     pub are_consecutive: bool,
+    /// The number of rows in the batch. The picks of one packed row share a slot.
     pub slots: usize,
     /// The size of a packed batch's segment axis.
     pub segments: Option<usize>,

@@ -33,8 +33,7 @@ impl Dataset {
     }
 }
 
-/// [`Dataset::getitem`] for many calls. It caches all of a small dataset once its reads have cost about as much as
-/// that.
+/// [`Dataset::getitem`] for many calls. It caches a small dataset once its reads have cost as much as a full read.
 #[doc(hidden)]
 pub struct RowReader {
     data: Dataset,

@@ -13,7 +13,7 @@ use crate::random::Random;
 const BATCH_SEEDS: u64 = u64::from_le_bytes(*b"transfrm");
 const ROW_SEEDS: u64 = u64::from_le_bytes(*b"transrow");
 
-/// The remainder of a transform's work on one batch.
+/// A transform's work on one batch that is left after [`Transform::begin`].
 #[doc(hidden)]
 pub type Task<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 

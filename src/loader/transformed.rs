@@ -203,7 +203,7 @@ impl<T: Send + 'static> Transformed<T> {
             std::thread::Builder::new().name("sheaf-transform".into()).stack_size(8 << 20).spawn(self.worker())?;
             self.unstarted_threads -= 1;
         }
-        self.make_room();
+        self.allow_more();
         let is_awaited = |queue: &mut Queue<T>| !queue.is_closed && !queue.done.contains_key(&self.yielded);
         let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.queue), timeout, is_awaited);
         let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -213,14 +213,14 @@ impl<T: Send + 'static> Transformed<T> {
         Ok(queue.done.contains_key(&self.yielded))
     }
 
-    fn make_room(&self) {
+    fn allow_more(&self) {
         let allowed = self.yielded + PREFETCH_PER_WORKER * self.workers;
         if std::mem::replace(&mut lock(&self.shared.queue).allowed, allowed) < allowed {
             self.shared.changed.notify_all();
         }
     }
 
-    fn oldest(&mut self) -> Result<T> {
+    fn take_next(&mut self) -> Result<T> {
         while !self.wait(Duration::from_secs(60))? {}
         let index = self.yielded;
         self.yielded += 1;
@@ -229,7 +229,7 @@ impl<T: Send + 'static> Transformed<T> {
             let task = lock(&self.shared.feed).take();
             Outcome::of(task)
         } else {
-            self.make_room();
+            self.allow_more();
             lock(&self.shared.queue).done.remove(&index).expect("it was waited for")
         };
         self.deliveries.add_time(Duration::ZERO, took);
@@ -257,7 +257,7 @@ impl<T: Send + 'static> Iterator for Transformed<T> {
             self.deliveries.finish();
             return None;
         }
-        Some(self.oldest())
+        Some(self.take_next())
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -31,8 +31,8 @@ struct SpareRegion {
     core: u32,
 }
 
-/// Raises the limit on spare memory while it lives. Blocks are only spare between uses, so this costs nothing
-/// beyond the batches that its owner prefetches anyway.
+/// Raises the limit on spare memory until it is dropped. A block is only spare between two uses, so peak memory stays
+/// that of the batches that the loader prefetches.
 #[derive(Default)]
 pub(crate) struct SpareRoom(AtomicUsize);
 

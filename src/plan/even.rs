@@ -142,9 +142,9 @@ fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
         largest.push(candidate(index, parts[index]));
     }
     let of_unit = |((unit, whole), parts): ((u64, Range<u64>), u64)| {
-        let at = move |subrange| whole.start + share(whole.end - whole.start, subrange, parts);
-        (0..parts).map(move |subrange| {
-            vec![Fragment { units: unit..unit + 1, subrange: Some(at(subrange)..at(subrange + 1)) }]
+        let at = move |part| whole.start + share(whole.end - whole.start, part, parts);
+        (0..parts).map(move |part| {
+            vec![Fragment { units: unit..unit + 1, subrange: Some(at(part)..at(part + 1)) }]
         })
     };
     units.into_iter().zip(parts).flat_map(of_unit).collect()
@@ -226,7 +226,7 @@ impl<'a> Picker<'a> {
         Ok(all)
     }
 
-    /// The picks of a rebalanced batch.
+    /// The picks of a batch that consists of `fragments`.
     pub fn select(&mut self, fragments: &[Fragment]) -> Result<BatchPicks> {
         let mut selection = BatchPicks::default();
         for Fragment { units, subrange } in fragments {

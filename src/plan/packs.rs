@@ -26,8 +26,7 @@ pub(super) struct OpenRow {
 }
 
 impl OpenRow {
-    /// Counts the packed rows that [`concatenate`] would build from a total of `values` values, with no limit on
-    /// segments.
+    /// Counts the packed rows that [`concatenate`] builds from `values` values, if segments are unlimited.
     pub fn add(&mut self, values: u64, pack: &Pack) -> u64 {
         let all = self.positions as u64 + values;
         let length = pack.length as u64;

@@ -105,10 +105,9 @@ impl PoolRows {
 }
 
 impl Pools {
-    /// `shares` are the positions, from 0 to the total, at which a pool must end, so that a rank reads no other rank's
-    /// rows.
-    pub fn new(summary: &DataSummary, keys: &Keys, shares: &[u64]) -> Result<Self> {
-        let mut pools = Self::cut(summary, keys, shares)?;
+    /// A pool must end at each of `forced_cuts`, from 0 to the total, so that a rank reads no other rank's rows.
+    pub fn new(summary: &DataSummary, keys: &Keys, forced_cuts: &[u64]) -> Result<Self> {
+        let mut pools = Self::cut(summary, keys, forced_cuts)?;
         let of_part = |(index, part): (usize, &MixPart)| {
             (part.weights.is_some() && part.quota > 0).then(|| pools.order_of_draws(part, keys, index))
         };
@@ -120,13 +119,13 @@ impl Pools {
     fn order_of_draws(&self, part: &MixPart, keys: &Keys, index: usize) -> Pass {
         let pieces = match self.piece_bytes {
             0 => PIECES_PER_MIXED_POOL * self.len() as u64,
-            // A piece also reads the rows that it shares with its neighbours, so give it several rows.
+            // A piece also reads the rows that it forced_cuts with its neighbours, so give it several rows.
             bytes => part.drawn_bytes() / bytes.max(share(part.bytes(), 4, part.rows.end - part.rows.start)),
         };
         Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
     }
 
-    fn cut(summary: &DataSummary, keys: &Keys, shares: &[u64]) -> Result<Self> {
+    fn cut(summary: &DataSummary, keys: &Keys, forced_cuts: &[u64]) -> Result<Self> {
         let total = summary.epoch_rows();
         let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new(), draws: Vec::new() };
         let Some(budget) = summary.pool_bytes else {
@@ -134,20 +133,19 @@ impl Pools {
             return Ok(pools);
         };
         let bytes: u64 = summary.parts.iter().map(MixPart::drawn_bytes).fold(0, u64::saturating_add);
-        // A mix's passes continue across epochs, between which the world size may change, so its pieces ignore the
-        // ranks.
+        // A mix's pieces ignore the world size: a pass may span epochs, between which that size may change.
         let (pool_bytes, pieces) = match summary.mixed {
             true => (budget.min(bytes), PIECES_PER_MIXED_POOL),
-            false => (budget.min(bytes / (shares.len() as u64 - 1).max(1)), PIECES_PER_POOL),
+            false => (budget.min(bytes / (forced_cuts.len() as u64 - 1).max(1)), PIECES_PER_POOL),
         };
-        // Pieces shrink only a little with the shards, because a small piece reads whole pages for few rows.
-        let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
-        let listable =
+        // A small shard does not get tiny pieces, because each piece reads whole pages however few rows it has.
+        let least_to_read = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
+        let least_to_list =
             (summary.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_PER_POOL);
-        pools.piece_bytes = (pool_bytes / pieces).max(readable).max(listable).max(1);
+        pools.piece_bytes = (pool_bytes / pieces).max(least_to_read).max(least_to_list).max(1);
         pools.first_passes =
             (0..summary.parts.len()).map(|part| pools.pass(summary, keys, part, summary.draws(part, 0).0)).collect();
-        for positions in shares.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {
+        for positions in forced_cuts.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {
             let rows = positions.end - positions.start;
             match summary.mixed {
                 true => pools.cut_equally(

@@ -32,16 +32,16 @@ impl Quotas {
 
     /// The total rows that each part has yielded after `epochs` epochs. No total decreases as `epochs` grows.
     fn after(&self, epochs: u128) -> Vec<u128> {
-        let mut given: Vec<u128> = self.whole.iter().map(|&rows| epochs * u128::from(rows)).collect();
+        let mut totals: Vec<u128> = self.whole.iter().map(|&rows| epochs * u128::from(rows)).collect();
         let mut spare = epochs * u128::from(self.spare);
         let mut total: u128 = self.fractions.iter().map(|(_, fraction)| fraction).sum();
         for &(part, fraction) in &self.fractions {
             let taken = (spare * fraction).div_ceil(total);
-            given[part] += taken;
+            totals[part] += taken;
             spare -= taken;
             total -= fraction;
         }
-        given
+        totals
     }
 
     /// Each part's draws in an epoch, counted from its first in epoch 0.

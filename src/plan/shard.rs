@@ -205,8 +205,7 @@ impl Remaining<'_> {
     }
 }
 
-/// A rank's contiguous share of `total` batches. The last ranks take the extra batches, so a short last batch is an
-/// extra.
+/// A rank's contiguous share of `total` batches. The last ranks get one more each, which includes a short last batch.
 pub(super) fn run(total: u64, rank: u64, world: u64) -> Range<u64> {
     let start = |rank: u64| rank * (total / world) + rank.saturating_sub(world - total % world);
     start(rank)..start(rank + 1)
@@ -217,8 +216,9 @@ fn within(run: Range<u64>, steps: Range<u64>) -> Range<u64> {
     at(steps.start)..at(steps.end)
 }
 
-/// Maps a position in the ranks' runs to a batch, when the ranks take the `total` batches round-robin. The last stays
-/// last.
+/// Maps a position in the ranks' runs to a batch, when the ranks take the `total` batches round-robin.
+///
+/// The last batch keeps the last position.
 pub(super) fn round_robin(position: u64, total: u64, world: u64) -> u64 {
     let each = total / world;
     let without_extra = world - total % world;

@@ -33,11 +33,11 @@ enum Sequence {
         series: Partition,
         order: Permutation,
         key: u64,
-        /// In a mix with window rates, the turn at which each series starts, and the key that orders the turns.
+        /// In a mix with window rates, each series' first turn, and the key that maps turns to windows.
         first_turns: Vec<u64>,
         turns_key: Option<u64>,
     },
-    /// These three index the pool's rows in 32 bits, since they have an entry for each row.
+    /// This variant and the next two have an entry for each row, so they use 32-bit indices.
     Sorted(Vec<u32>),
     Batches(Runs<u32>),
     Packs(Runs<Segment>),

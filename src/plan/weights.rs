@@ -43,22 +43,22 @@ impl Weights {
         if self.are_all_zero() { 0.0 } else { (self.start(rows.end) - self.start(rows.start)) / self.total() }
     }
 
-    /// The rows of `some` of an epoch's `draws`.
+    /// The rows of the draws in `range`, out of an epoch's `draws`.
     ///
     /// Stratified sampling: each draw is a random point in its own equal interval of the line, which `key` rotates. So
     /// each row appears about as often as expected in every epoch, and nearby draws select nearby rows.
-    pub fn draw(&self, key: u64, some: Range<u64>, draws: u64) -> impl Iterator<Item = u64> {
-        let turn = Random(key).fraction();
+    pub fn draw(&self, key: u64, range: Range<u64>, draws: u64) -> impl Iterator<Item = u64> {
+        let rotation = Random(key).fraction();
         let total = self.total();
         let last = total.next_down();
         let keyed = Random::keyed(&[key]);
         let point = |draw: u64| {
-            let turned = (draw as i64 as f64 + keyed.and(draw).fraction()) / draws as f64 + turn;
+            let rotated = (draw as i64 as f64 + keyed.and(draw).fraction()) / draws as f64 + rotation;
             // The fractional part, without a call to the maths library.
-            ((turned - f64::from(turned as i32)) * total).min(last)
+            ((rotated - f64::from(rotated as i32)) * total).min(last)
         };
         // Compute all the points first: they are independent, whereas each search depends on the previous one.
-        let points: Vec<f64> = some.map(point).collect();
+        let points: Vec<f64> = range.map(point).collect();
         let mut row = 0;
         let mut latest = 0.0;
         points.into_iter().map(move |point| {

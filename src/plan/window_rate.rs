@@ -24,7 +24,8 @@ impl WindowRate {
         (draws, Self((rate * (1u64 << 32) as f64).ceil() as u64))
     }
 
-    /// The turns that a series with `windows` windows gets in a pass. They continue from the previous pass.
+    /// The turns of a series with `windows` windows in a pass. A turn counts the windows that the series has yielded
+    /// in all passes.
     pub(super) fn turns(self, pass: u32, series: u64, windows: u64, key: Option<u64>) -> Range<u64> {
         // Series round at different points, so that their errors cancel.
         let phase = series.wrapping_mul(SPREAD).wrapping_add(key.unwrap_or(1 << 63)) >> 32;

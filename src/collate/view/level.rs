@@ -17,8 +17,9 @@ use crate::memory::prefetch;
 /// A struct above the leaf that contains nulls.
 #[derive(Clone)]
 pub(in crate::collate) struct NullStructs {
-    /// The struct's depth in the leaf's path, and the number of axes above it.
-    pub names: usize,
+    /// The struct's depth in the leaf's path.
+    pub depth: usize,
+    /// The number of axes above the struct.
     pub level: usize,
     pub nulls: NullBuffer,
 }
@@ -135,13 +136,13 @@ pub(super) fn unnest(chunk: &RecordBatch, reading: &Reading) -> Result<Unnested>
     let mut array = chunk.column(child()).clone();
     let mut inherited = None;
     let mut null_structs = Vec::new();
-    let mut names = 0;
+    let mut depth = 0;
     loop {
         let nulls = some_null(NullBuffer::union(inherited.as_ref(), array.nulls()));
         let (bounds, items) = match array.data_type() {
             DataType::Struct(_) => {
-                names += 1;
-                null_structs.extend(nulls.clone().map(|nulls| NullStructs { names, level: levels.len(), nulls }));
+                depth += 1;
+                null_structs.extend(nulls.clone().map(|nulls| NullStructs { depth, level: levels.len(), nulls }));
                 array = array.as_struct().column(child()).clone();
                 inherited = nulls;
                 continue;

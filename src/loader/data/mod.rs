@@ -128,8 +128,8 @@ impl LoaderData {
                 return Err(error.in_column(path.join(".")));
             }
         }
-        let cut = layout.columns.iter().filter(|column| column.time_axis().is_some());
-        let paths: Vec<Names> = cut.map(|column| layout.readings[column.reading].leaf.names.clone()).collect();
+        let windowed = layout.columns.iter().filter(|column| column.time_axis().is_some());
+        let paths: Vec<Names> = windowed.map(|column| layout.readings[column.reading].leaf.names.clone()).collect();
         let [holdout, future] = [anchors.holdout, anchors.min_future].map(|steps| steps.try_into().unwrap_or(u32::MAX));
         if holdout == 0 && anchors.sample == Sample::Last {
             self.dataset.check_codes_before_last(future, &paths)?;

@@ -35,8 +35,7 @@ impl LoaderData {
             self.check(&summary, sized)?;
             self.add_parts(&mut summary, sized)?;
             if sized.streamed {
-                // The earlier passes ran on other threads than those that load pools, so their memory would not be
-                // reused.
+                // Pools load on other threads, which would not reuse the memory that the earlier passes freed.
                 trim_heap();
             }
             Ok(Arc::new(summary))
