@@ -22,7 +22,10 @@ pub(crate) fn from_json<T: DeserializeOwned>(text: &str, what: &str, latest: u64
 /// Rejects a `what` whose version field `name` is not from 1 to `latest`.
 pub(crate) fn check_version(what: &str, name: &str, found: u64, latest: u64) -> Result<()> {
     if !(1..=latest).contains(&found) {
-        bail!(Value, "the {what} has {name} {found}, and this release knows {latest}: it may come from a later release");
+        bail!(
+            Value,
+            "the {what} has {name} {found}, and this release knows {latest}: it may come from a later release"
+        );
     }
     Ok(())
 }

@@ -152,7 +152,8 @@ pub(crate) fn collate(
         MeasuredColumn::Decoded(cells) => Some((index, cells)),
         _ => None,
     });
-    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, dataset.source_of, &mut counts, &mut truncated)?;
+    let mut written =
+        decoded::write_all(&Vec::from_iter(cells), selection, dataset.source_of, &mut counts, &mut truncated)?;
 
     let mut values = Vec::with_capacity(layout.outputs.len());
     let mut tensors = Vec::new();

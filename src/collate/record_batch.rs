@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow_array::{Array, ArrayRef, FixedSizeListArray, Int32Array, LargeListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_array::{
+    Array, ArrayRef, FixedSizeListArray, Int32Array, LargeListArray, RecordBatch, RecordBatchOptions, StructArray,
+};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Fields, Schema};
 

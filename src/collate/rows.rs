@@ -28,14 +28,29 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks, dataset: DatasetLookup<'a>) -> Result<Self> {
+    pub fn new(
+        layout: &'a Layout,
+        chunks: &'a Chunks,
+        selection: &'a BatchPicks,
+        dataset: DatasetLookup<'a>,
+    ) -> Result<Self> {
         let picks = &selection.picks[..];
         let longest = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(longest));
         let locations: Vec<ChunkLocation> = picks.iter().map(|pick| chunks.locate(pick.row)).collect();
         let gathered = chunks.records.as_ref().map_or(Ok(Vec::new()), |records| records.gather(picks))?.into();
         let are_consecutive = picks.windows(2).all(|pair| pair[0].row + 1 == pair[1].row);
-        Ok(Self { layout, chunks, dataset, picks, locations, gathered, are_consecutive, slots: selection.slots(), segments })
+        Ok(Self {
+            layout,
+            chunks,
+            dataset,
+            picks,
+            locations,
+            gathered,
+            are_consecutive,
+            slots: selection.slots(),
+            segments,
+        })
     }
 
     /// A run of length one for each pick, positioned at its slot, or at its segment if each slot has `segments`.

@@ -131,7 +131,8 @@ impl EpochWork {
         let count = Some(steps.end - steps.start).filter(|&count| count > 1)?;
         let rows = self.data.order.units_per_batch();
         let (first, _) = self.shard.batch(steps.start);
-        let is_consecutive = |(step, batch)| self.shard.batch(step).0 == batch && self.shard.rebalanced(batch).is_none();
+        let is_consecutive =
+            |(step, batch)| self.shard.batch(step).0 == batch && self.shard.rebalanced(batch).is_none();
         steps.clone().zip(first..).all(is_consecutive).then_some(())?;
         let selection = self.plan.select_all(first..first + count, (&pool.span, &pool.units, 0))?;
         (selection.picks.len() as u64 == count * rows).then_some(())?;

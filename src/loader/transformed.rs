@@ -7,10 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::Epoch;
 use super::epoch::Deliveries;
 use super::options::MAX_THREADS;
 use super::transform::{BatchKey, Function, Task, Transform};
-use super::Epoch;
 use crate::collate::Batch;
 use crate::error::{Result, bail};
 use crate::memory::lock;

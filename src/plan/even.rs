@@ -143,9 +143,7 @@ fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
     }
     let of_unit = |((unit, whole), parts): ((u64, Range<u64>), u64)| {
         let at = move |part| whole.start + share(whole.end - whole.start, part, parts);
-        (0..parts).map(move |part| {
-            vec![Fragment { units: unit..unit + 1, subrange: Some(at(part)..at(part + 1)) }]
-        })
+        (0..parts).map(move |part| vec![Fragment { units: unit..unit + 1, subrange: Some(at(part)..at(part + 1)) }])
     };
     units.into_iter().zip(parts).flat_map(of_unit).collect()
 }

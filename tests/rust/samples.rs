@@ -1,6 +1,10 @@
 //! Padding, stacking and casting against the vectors, and batches of samples.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
+use sheaf::arrow_array::{Array, FixedSizeListArray, Int32Array, ListViewArray, RecordBatch};
+use sheaf::arrow_schema::{DataType, Field};
 use sheaf::tree::Tree;
 use sheaf::{Cast, Collate, DType, ErrorKind, Pad, SampleValue, Side, Spec, Stack, Tensor, default_dtype, pad_to_size};
 
@@ -81,4 +85,15 @@ fn samples_take_every_option_of_a_table() {
 
     let error = Collate::new().samples(&samples, &[("ids".into(), Spec::new([3], DType::Int32))]).unwrap_err();
     assert_eq!((error.kind(), error.column(), error.row()), (ErrorKind::Value, Some("ids"), Some(1)));
+}
+
+#[test]
+fn nested_list_views_of_one_length_keep_their_order() {
+    let item = |data_type: &DataType| Arc::new(Field::new_list_field(data_type.clone(), true));
+    let numbers = Arc::new(Int32Array::from_iter_values(0..4));
+    let views = ListViewArray::new(item(&DataType::Int32), vec![2, 0].into(), vec![2, 2].into(), numbers, None);
+    let row = FixedSizeListArray::new(item(views.data_type()), 2, Arc::new(views), None);
+    let rows = RecordBatch::try_from_iter([("x", Arc::new(row) as _)]).unwrap();
+    let batch = Collate::new().apply(&rows.schema(), &[rows]).unwrap();
+    assert_eq!(batch.tensor::<i32>("x").unwrap().values(), [2, 3, 0, 1]);
 }

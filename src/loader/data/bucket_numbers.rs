@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::compute::{cast, is_null, nullif};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
 use arrow::datatypes::Float64Type;
-use arrow_array::RecordBatch;
+use arrow_array::{Array, Float64Array, RecordBatch};
 use arrow_schema::DataType;
 
 use crate::column::prune;
@@ -62,10 +63,14 @@ pub(super) fn lengths(table: &dyn Table, leaf: &Leaf, max_tokens: Option<usize>)
 
 /// The chunk's one leaf, with NaN where it or a parent struct is null.
 fn numbers(chunk: &RecordBatch) -> Result<Vec<f64>> {
-    let mut leaf = chunk.column(0).clone();
+    let mut leaf = chunk.column(0);
+    let mut nulls = None;
     while let Some(parent) = leaf.as_struct_opt() {
-        leaf = nullif(parent.column(0), &is_null(parent)?)?;
+        nulls = NullBuffer::union(nulls.as_ref(), parent.nulls());
+        leaf = parent.column(0);
     }
-    let numbers = cast(&leaf, &DataType::Float64)?;
-    Ok(numbers.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
+    let numbers = cast(leaf, &DataType::Float64)?;
+    let nulls = NullBuffer::union(nulls.as_ref(), numbers.nulls());
+    let numbers = Float64Array::new(numbers.as_primitive::<Float64Type>().values().clone(), nulls);
+    Ok(numbers.iter().map(|number| number.unwrap_or(f64::NAN)).collect())
 }

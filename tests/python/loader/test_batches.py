@@ -355,3 +355,31 @@ def test_a_batch_that_is_shared_among_threads_is_padded_as_any_other():
     (batch,) = sheaf.Loader({"x": rows}, 100, pad=sheaf.Pad(side="left", fill=-1), threads=3)
     real = np.arange(lengths.max())[::-1] < lengths[:, None]
     np.testing.assert_array_equal(batch["x"], np.where(real, np.arange(1, 101)[:, None], -1))
+
+
+@pytest.mark.parametrize("kind", [pa.date32(), pa.time32("s")])
+def test_a_fill_of_nat_converts_to_a_32_bit_arrow_type(kind):
+    table = pa.table({"t": pa.array([7, None], pa.int32()).cast(kind)})
+    batch = batch_of(table, pad={"t": Pad(fill=-(2**63))}, to="arrow")
+    assert batch["t"].type == kind
+    assert batch["t"].cast(pa.int32()).to_pylist() == [7, -(2**31)]
+
+
+def test_the_error_for_a_null_category_suggests_no_real_code():
+    rows = sheaf.Dataset({"c": ["a", None]})
+    for read in (batch_of, lambda data: data[:]):
+        with pytest.raises(ValueError, match=r"'c', row 1.*Vocabulary\(unknown=0\).*Pad\(fill=-1\)"):
+            read(rows.encode("c"))
+    assert batch_of(rows.encode("c", sheaf.Vocabulary(unknown=0)))["c"].tolist() == [1, 0]
+    assert batch_of(rows.encode("c"), pad={"c": Pad(fill=-1)})["c"].tolist() == [0, -1]
+
+
+def test_a_budget_of_numbers_may_exceed_32_bits():
+    loader = sheaf.Loader({"size": [4e9, 4.5e9, 6e9, 7e9, 1e10 + 1]}, bucket="size", max_tokens=10**10 + 1)
+    assert [batch["size"].tolist() for batch in loader] == [[4e9, 4.5e9], [6e9], [7e9], [1e10 + 1]]
+
+
+def test_a_bucketed_number_under_a_null_struct_is_null():
+    clips = pa.StructArray.from_arrays([pa.array([1.0, 9.0])], ["seconds"], mask=pa.array([False, True]))
+    with pytest.raises(ValueError, match=r"row 1.*found a null"):
+        list(sheaf.Loader(pa.table({"clip": clips}), bucket="clip.seconds", max_tokens=10))

@@ -100,3 +100,17 @@ def test_what_cannot_be_drawn_is_named(tmp_path):
     for options in [{"count": 0}, {"count": 2**62}, {"count": 1, "power": float("nan")}]:
         with pytest.raises(sheaf.SheafError):
             Negatives("item", **options)
+
+
+@pytest.mark.parametrize("max_length", [None, 2])
+def test_a_null_excludes_no_code(max_length):
+    data = sheaf.Dataset({"seen": [["c", None, "b"]]}).encode("seen", list("abc"))
+    (batch,) = sheaf.Loader(data, 1, pad=Pad(max_length=max_length), transform=Negatives("seen", 3))
+    assert batch["seen_negatives"][0, 0].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("key", ["user.item_negatives", ("user", "item_negatives")])
+def test_negatives_of_a_nested_column_are_cast(key):
+    data = sheaf.Dataset({"user": {"item": list("abc")}}).encode("user.item")
+    (batch,) = sheaf.Loader(data, 3, transform=Negatives("user.item", 2), cast={key: "int32"})
+    assert batch["user"]["item_negatives"].dtype == np.int32

@@ -221,3 +221,9 @@ def test_a_value_that_fails_a_cast_is_named_by_its_own_file_and_row(tmp_path, wi
     data = sheaf.Dataset(tmp_path, group_by="shop", order_by="day")
     with pytest.raises(ValueError, match=r"late\.parquet, column 'sold', row 1"):
         list(sheaf.Loader(data, 4, windows=windows, cast={"sold": "int8"}))
+
+
+def test_edge_padding_does_not_copy_future_text_into_an_empty_past():
+    windows = Windows.forecast("y", past=2, future=1, observed=["word"], min_past=0)
+    batch = only_batch({"y": [[1.0, 2.0]], "word": [["a", "b"]]}, windows, pad=Pad(fill="edge"))
+    assert batch["past_word"] == [[None, None], ["a", "a"]]
