@@ -262,7 +262,8 @@ impl<'a> NumberColumn<'a> {
             // A fill of 0 would be the code of a real category.
             _ if is_categorical => error!(
                 Value,
-                "expected a category's code, found a null: {own_code}; to mask them, pass pad={{'{path}': Pad(fill=-1)}}"
+                "expected a category's code, found a null: {own_code}; \
+                 to mask them, pass pad={{'{path}': Pad(fill=-1)}}"
             ),
             _ => error!(
                 Value,

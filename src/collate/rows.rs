@@ -75,7 +75,7 @@ impl<'a> Rows<'a> {
         self.steps(pick).saturating_sub(anchors.holdout).min(len)
     }
 
-    /// Whether a window is a forecast's past. At anchor 0 it has no edge value: the series' first value is in its future.
+    /// Whether a window is a forecast's past. At anchor 0 it has no edge value, since the first value is in the future.
     pub fn is_forecast_past(&self, offsets: &Offsets) -> bool {
         matches!(&self.layout.form, Form::Windows(windows) if windows.is_forecast()) && offsets.runs[0].start < 0
     }

@@ -119,7 +119,7 @@ impl Pools {
     fn order_of_draws(&self, part: &MixPart, keys: &Keys, index: usize) -> Pass {
         let pieces = match self.piece_bytes {
             0 => PIECES_PER_MIXED_POOL * self.len() as u64,
-            // A piece also reads the rows that it forced_cuts with its neighbours, so give it several rows.
+            // A piece also reads the rows that it shares with its neighbours, so give it several rows.
             bytes => part.drawn_bytes() / bytes.max(share(part.bytes(), 4, part.rows.end - part.rows.start)),
         };
         Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
