@@ -32,7 +32,7 @@ _TYPES_WITHOUT_BOUNDS = (types.BinaryType, types.FixedType, types.UUIDType, type
 
 
 class Plan(NamedTuple):
-    """The core documents these in `IcebergPlan`."""
+    """The core documents these fields in `IcebergPlan`."""
 
     snapshot: int | None
     has_snapshots_schema: bool
@@ -92,9 +92,11 @@ class Planner:
     def _entries(self, snapshot: Snapshot, threads: ThreadPoolExecutor) -> list[ManifestEntry]:
         """The live data and delete files, oldest first."""
         storage = _Storage(self._read)
-        # Format 1 has no sequence numbers, but lists the newest manifest first.
-        manifests = reversed(_manifests(snapshot, storage))
-        entries = [one for some in threads.map(lambda own: _live_entries(own, storage), manifests) for one in some]
+        with _parsing(snapshot.manifest_list):
+            # Format 1 has no sequence numbers, but lists the newest manifest first.
+            manifests = reversed(snapshot.manifests(storage))
+            entries = [one for some in threads.map(lambda own: _live_entries(own, storage), manifests) for one in some]
+            _check_totals(snapshot, entries)
         for file in (entry.data_file for entry in entries):
             if file.content == DataFileContent.EQUALITY_DELETES:
                 raise SheafValueError(
@@ -130,7 +132,7 @@ class Planner:
         return pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64()), pa.concat_arrays(arrays))
 
     def _positions(self, delete_file: DataFile) -> list[tuple[str, pa.Array]]:
-        """The path of each data file that it deletes from, with the positions."""
+        """The path of each data file that `delete_file` deletes from, with the deleted positions."""
         contents = self._read(delete_file.file_path)
         if delete_file.file_format == FileFormat.PUFFIN:
             vectors = deletion_vectors_from_puffin_file(PuffinFile(contents))
@@ -142,7 +144,7 @@ class Planner:
     def _logged_values(
         self, field: types.NestedField, files: list[DataFile], needs_statistics: bool
     ) -> Iterator[tuple[str, pa.Array]]:
-        """What the manifests say of a column in each file, by the names that `IcebergPlan` gives."""
+        """A column's constant value and statistics in each file, named as `IcebergPlan` describes."""
         arrow_type = self._arrow_field(field).type
         partitions = self._partition_values(field, files)
         if partitions or field.initial_default is not None:
@@ -206,13 +208,13 @@ def _parsing(location: str) -> Iterator[None]:
         raise DamagedFileError(f"its file {location.rpartition('/')[2]} is damaged: {error}") from error
 
 
-# pyiceberg can take a truncated Avro file for a shorter one, so these two check what they read against its count.
-def _manifests(snapshot: Snapshot, storage: FileIO) -> list[ManifestFile]:
-    with _parsing(snapshot.manifest_list):
-        manifests = snapshot.manifests(storage)
-        if not manifests and snapshot.summary and int(snapshot.summary.get("total-data-files") or 0) > 0:
-            raise EOFError("it lists no manifests, but the snapshot has data files")
-    return manifests
+# An Avro file that is truncated between two blocks is still valid, so the next two functions count the entries.
+def _check_totals(snapshot: Snapshot, entries: list[ManifestEntry]) -> None:
+    data_files = sum(entry.data_file.content == DataFileContent.DATA for entry in entries)
+    for kind, found in [("data", data_files), ("delete", len(entries) - data_files)]:
+        expected = int(snapshot.summary.get(f"total-{kind}-files") or 0) if snapshot.summary else 0
+        if found < expected:
+            raise EOFError(f"its manifests list {found} of the snapshot's {expected} {kind} files")
 
 
 def _live_entries(manifest: ManifestFile, storage: FileIO) -> list[ManifestEntry]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from lake_tables import batches, by_id, commit_iceberg_file, iceberg_table, position_deletes, puffin_deletes, read
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, write_manifest_list
 from pyiceberg.types import LongType, StringType
 from servers import S3, serving
 from sheaf.errors import DamagedFileError
@@ -248,6 +248,26 @@ def test_a_truncated_manifest_is_an_error_that_names_it(pattern):
         file.write_bytes(contents[:size])
         with pytest.raises(DamagedFileError, match=file.name):
             sheaf.Dataset(table)
+
+
+@pytest.mark.parametrize(("kind", "lost"), [("data", 1), ("delete", 0)])
+def test_a_manifest_list_that_is_truncated_between_two_blocks_is_an_error(kind, lost):
+    table = iceberg_table(IDS)
+    table.append(pa.table({"id": [1, 2]}))
+    (task,) = table.scan().plan_files()
+    commit_iceberg_file(table, position_deletes(table, {task.file.file_path: [0]}), "POSITION_DELETES")
+    snapshot = table.current_snapshot()
+    manifests = snapshot.manifests(table.io)
+    file = Path(snapshot.manifest_list.removeprefix("file://"))
+    file.unlink()
+    output = table.io.new_output(snapshot.manifest_list)
+    with write_manifest_list(2, output, snapshot.snapshot_id, None, snapshot.sequence_number, "null") as writer:
+        writer.add_manifests([manifests[1 - lost]]).add_manifests([manifests[lost]])
+    assert read(table)["id"].to_pylist() == [2]
+    contents = file.read_bytes()
+    file.write_bytes(contents[: contents.rindex(contents[-16:], 0, -16) + 16])
+    with pytest.raises(DamagedFileError, match=f"{file.name}.*0 of the snapshot's 1 {kind} files"):
+        sheaf.Dataset(table)
 
 
 def test_write_does_not_change_a_table():
