@@ -75,6 +75,9 @@ pub(in crate::source) fn list(location: &Path, hidden: Hidden) -> Result<Listing
             let base = literal.unwrap_or(Path::new(base));
             let pattern = location.strip_prefix(base).map_or(pattern.into(), slashed);
             walk.glob(base, &pattern.split('/').collect::<Vec<_>>())?;
+            // A pattern such as `**/*` matches both a file and its folders.
+            walk.files.sort_by(|a, b| a.path.cmp(&b.path));
+            walk.files.dedup_by(|a, b| a.path == b.path);
             (LocationKind::Glob, base)
         }
         (Err(cause), None) => return Err(cause.into()),

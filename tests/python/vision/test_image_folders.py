@@ -226,3 +226,8 @@ def test_nested_file_names_choose_the_rows_of_a_split():
     touch("photos", "train/a.png", "test/a.png")
     save("photos/metadata.jsonl", [{"views": [{"file_name": f"{split}/a.png"}]} for split in ("train", "test")])
     assert read("photos", split="test") == {"views": [[{"image": "test/a.png"}]]}
+
+
+def test_a_glob_that_matches_both_an_image_and_its_folders_lists_it_once():
+    touch("i", "a/1.png", "b/c/2.png")
+    assert sheaf.Dataset("i/**/*", format="images")[:]["image"] == ["a/1.png", "b/c/2.png"]
