@@ -156,6 +156,7 @@ fn are_left_out(paths: &ArrayRef, context: &OpenContext) -> Result<Vec<bool>> {
         let has_any = |ends: &[i32]| items[ends[0] as usize..ends[1] as usize].contains(&true);
         return Ok(lists.offsets().windows(2).map(has_any).collect());
     }
-    let is_left_out = |path: &str| context.annotations.left_out.contains(&format!("{}/{path}", context.root));
+    let left_out = &context.annotations.left_out;
+    let is_left_out = |path: &str| left_out.contains(path) || left_out.contains(&format!("{}/{path}", context.root));
     Ok(cast(paths, &DataType::Utf8)?.as_string::<i32>().iter().map(|path| path.is_some_and(is_left_out)).collect())
 }

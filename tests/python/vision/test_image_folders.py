@@ -231,3 +231,10 @@ def test_nested_file_names_choose_the_rows_of_a_split():
 def test_a_glob_that_matches_both_an_image_and_its_folders_lists_it_once():
     touch("i", "a/1.png", "b/c/2.png")
     assert sheaf.Dataset("i/**/*", format="images")[:]["image"] == ["a/1.png", "b/c/2.png"]
+
+
+def test_absolute_paths_in_metadata_choose_the_rows_of_a_split():
+    touch("i", "train/1.png", "test/2.png")
+    root = Path("i").absolute().as_posix()
+    Path("i/metadata.csv").write_text(f"file_name,y\n{root}/train/1.png,1\n{root}/test/2.png,2\n")
+    assert sheaf.Dataset("i", format="images", split="train")[:]["y"].tolist() == [1]
