@@ -1,7 +1,10 @@
 //! Dataset cards: the `configs` at the top of a `README.md`, which assign files to splits.
 
+use std::collections::HashMap;
+
 use glob::{MatchOptions, Pattern};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::parser::Parser;
+use yaml_rust2::{Event, Yaml, YamlLoader};
 
 use super::split_names::{Purpose, quoted};
 use crate::error::{Result, bail, error};
@@ -10,6 +13,7 @@ use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 const MAX_CARD_BYTES: u64 = 16 << 20;
+const MAX_CARD_DEPTH: usize = 256;
 
 /// The split was selected by a card, so file names are not used to infer it.
 pub(super) struct CardSplit {
@@ -18,8 +22,11 @@ pub(super) struct CardSplit {
 }
 
 /// Keeps the files of the config and split in `options`. The paths of the other files are added to `left_out`.
+///
+/// A card may also list the `metadata` files, which are no longer in `listing`.
 pub(super) fn keep(
     listing: &mut Listing,
+    metadata: &[FoundFile],
     options: &OpenOptions,
     left_out: &mut Vec<String>,
 ) -> Result<Option<CardSplit>> {
@@ -49,7 +56,7 @@ pub(super) fn keep(
             pattern.matches_with(below, rules) || pattern.as_str() == below
         };
         let found: Vec<FoundFile> = rest.extract_if(.., |file| is_match(file)).collect();
-        if found.is_empty() && !listing.files.iter().any(is_match) {
+        if found.is_empty() && !listing.files.iter().chain(metadata).any(is_match) {
             bail!(
                 NotFound,
                 "its README.md lists '{pattern}', which matches no file; fetch it, or pass a glob of the files"
@@ -67,11 +74,46 @@ fn configs_in(card: &FoundFile) -> Result<Vec<Yaml>> {
     let header = text.trim_start_matches(['\u{feff}', '\r', '\n']).strip_prefix("---");
     let header = header.and_then(|rest| Some(rest.split_once("\n---")?.0));
     let Some(header) = header.filter(|header| header.contains("configs")) else { return Ok(Vec::new()) };
+    check_size(header)?;
     let documents = YamlLoader::load_from_str(header)
         .map_err(|cause| error!(Value, "its YAML cannot be parsed: {cause}; fix it, or pass a glob of the files"))?;
     let configs = documents.first().and_then(|document| document["configs"].as_vec());
     // Old cards list only names.
     Ok(configs.into_iter().flatten().filter(|config| config.is_hash()).cloned().collect())
+}
+
+/// The YAML loader recurses into nested values, and copies the value of each alias, with no limit on either.
+fn check_size(yaml: &str) -> Result<()> {
+    let mut parser = Parser::new_from_str(yaml);
+    let mut size = 0;
+    let mut open_collections = Vec::new();
+    let mut anchor_sizes = HashMap::new();
+    while let Ok((event, _)) = parser.next_token() {
+        match event {
+            Event::StreamEnd => break,
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                open_collections.push((anchor, size));
+                size += 1;
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                anchor_sizes.extend(open_collections.pop().map(|(anchor, start)| (anchor, size - start)));
+            }
+            Event::Scalar(text, _, anchor, _) => {
+                anchor_sizes.insert(anchor, 1 + text.len());
+                size += 1 + text.len();
+            }
+            Event::Alias(anchor) => size += anchor_sizes.get(&anchor).copied().unwrap_or(1),
+            _ => {}
+        }
+        if open_collections.len() > MAX_CARD_DEPTH || size > MAX_CARD_BYTES as usize {
+            bail!(
+                Limit,
+                "its YAML is nested more than {MAX_CARD_DEPTH} deep, or its aliases expand to more than 16 MiB; pass a \
+                 glob of the files"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn choose_config<'a>(configs: &'a [Yaml], asked: Option<&str>) -> Result<Option<&'a Yaml>> {

@@ -60,7 +60,7 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, tr
         }
     }
     let mut left_out = Vec::new();
-    let card = card::keep(&mut listing, options, &mut left_out)?;
+    let card = card::keep(&mut listing, &metadata, options, &mut left_out)?;
     if let Some(Format::Tokens(_)) = asked {
         token_files::keep(&mut listing)?;
     }

@@ -530,3 +530,22 @@ def test_errors_on_a_lerobot_folder_point_to_its_reader():
     write("robot/meta/tasks.parquet", task=["push"])
     with pytest.raises(sheaf.SheafError, match=r"sheaf\.lerobot"):
         sheaf.Dataset("robot")
+
+
+def test_a_dataset_card_may_list_the_metadata_of_its_images():
+    put("i/a/1.png")
+    put("i/a/metadata.csv", b"file_name,y\n1.png,1\n")
+    put("i/README.md", b"---\nconfigs:\n- data_files: [a/*.png, a/metadata.csv]\n---\n")
+    assert read("i", format="images") == {"image": ["a/1.png"], "y": [1]}
+
+
+@pytest.mark.parametrize(
+    "yaml",
+    ["- " * 100_000, "\n".join(["- &0 x", *(f"- &{n + 1} [*{n}, *{n}]" for n in range(25))])],
+    ids=["nested", "aliases"],
+)
+def test_a_dataset_card_cannot_exhaust_the_stack_or_the_memory(yaml):
+    write("d/a.parquet", x=[1])
+    put("d/README.md", f"---\nconfigs:\n{yaml}\n---\n".encode())
+    with pytest.raises(sheaf.SheafError, match=r"README.md.*its YAML is nested"):
+        sheaf.Dataset("d")
