@@ -25,14 +25,13 @@ pub(super) const KEY: &str = "huggingface";
 /// Returns the merged metadata, if it differs from the first file's.
 pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
     let metadata_of = |fragment: &Fragment| fragment.reader.schema().metadata().get(KEY).cloned();
-    let has_rows = |fragment: &&mut Fragment| !fragment.reader.sections(&Schema::empty()).is_empty();
     let first = fragments.first().map(metadata_of)?;
     if fragments.iter().all(|fragment| metadata_of(fragment) == first) {
         return None;
     }
     let mut classes = HashMap::<Names, HashMap<String, i64>>::new();
     let mut joined = None;
-    for fragment in fragments.iter_mut().filter(has_rows) {
+    for fragment in fragments.iter_mut().filter(|fragment| fragment.has_rows()) {
         let Some(mut metadata_json) = metadata_of(fragment).and_then(|text| serde_json::from_str::<Value>(&text).ok())
         else {
             continue;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_schema::{Field, Fields, Schema, SchemaRef};
+use arrow_schema::{Field, FieldRef, Fields, Schema, SchemaRef};
 
 use super::{Files, Provenance, class_labels, lake, notes};
 use crate::column::{Names, all_paths, prune};
@@ -16,7 +16,7 @@ use crate::source::formats::fragment::Fragment;
 use crate::source::lake::Lake;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::reader::FileReader;
-use crate::source::schema::normal::{check_opened, missing_column, normalize};
+use crate::source::schema::normal::{check_opened, has_read_error, missing_column, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
 
@@ -171,8 +171,13 @@ impl Opened {
 
 fn distinct_schemas(fragments: &[Fragment]) -> Result<Vec<(usize, SchemaRef)>> {
     // Writers guess the types of an empty file, so its schema is used only if all files are empty.
-    let has_rows = |&index: &usize| !fragments[index].reader.sections(&Schema::empty()).is_empty();
-    let mut counted: Vec<usize> = (0..fragments.len()).filter(has_rows).collect();
+    let first = fragments.iter().find(|fragment| fragment.has_rows()).map(|fragment| fragment.reader.schema());
+    // A file in which no column can be read only seems to be empty.
+    let may_hide_rows = |field: &FieldRef| {
+        has_read_error(field) && first.is_some_and(|schema| schema.fields().find(field.name()).is_some())
+    };
+    let is_counted = |fragment: &Fragment| fragment.has_rows() || fragment.reader.schema().fields().iter().any(may_hide_rows);
+    let mut counted: Vec<usize> = (0..fragments.len()).filter(|&index| is_counted(&fragments[index])).collect();
     if counted.is_empty() {
         counted.push(0);
     }

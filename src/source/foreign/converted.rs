@@ -32,8 +32,7 @@ pub(in crate::source) fn translate(
 ) -> Result<bool> {
     let mut has_changed = false;
     for alike in fragments.chunk_by_mut(|a, b| a.reader.schema().fields() == b.reader.schema().fields()) {
-        let with_rows = alike.iter().find(|fragment| !fragment.reader.sections(&Schema::empty()).is_empty());
-        let first = with_rows.unwrap_or(&alike[0]);
+        let first = alike.iter().find(|fragment| fragment.has_rows()).unwrap_or(&alike[0]);
         // If this fails, the file's schema has already been rejected or is ignored.
         let Ok(stored) = normalize(first.reader.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrow_schema::Schema;
+
 use super::sample::ByteSample;
 use crate::error::Error;
 use crate::source::rows::reader::FileReader;
@@ -22,6 +24,10 @@ pub(in crate::source) struct Fragment {
 impl Fragment {
     pub fn new(name: Option<String>, reader: Arc<dyn FileReader>) -> Self {
         Self { name, reader, plain_fingerprint: None, sample: None, remote: None }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !self.reader.sections(&Schema::empty()).is_empty()
     }
 
     pub fn add_file_name(&self, error: Error) -> Error {

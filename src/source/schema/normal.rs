@@ -87,6 +87,18 @@ pub(in crate::source) fn with_read_error(field: Field, reason: &Error) -> Field 
     marked(field, READ_ERROR, reason)
 }
 
+pub(in crate::source) fn has_read_error(field: &Field) -> bool {
+    field.metadata().get(READ_ERROR).is_some()
+}
+
+/// Marks `field` so that reading it fails for the same reason as reading `other`, if that fails.
+pub(super) fn with_read_error_of(mut field: Field, other: &Field) -> Field {
+    if let Some(reason) = other.metadata().get(READ_ERROR) {
+        field.metadata_mut().insert(READ_ERROR, reason.clone());
+    }
+    field
+}
+
 /// Marks `field` so that a step may read it, but batching it fails with this `reason`.
 pub(in crate::source) fn unbatchable(field: Field, reason: &Error) -> Field {
     marked(field, UNBATCHABLE, reason)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 
 use super::json::{is_json_text, json_text};
-use super::normal::tensor_metadata;
+use super::normal::{has_read_error, tensor_metadata, with_read_error_of};
 use crate::column::{Names, item_field, with_item};
 use crate::source::request::options::Missing;
 use crate::type_name::type_name;
@@ -48,7 +48,17 @@ pub(in crate::source) fn join_fields(a: &Fields, b: &Fields, missing: Missing) -
     Ok(fields.into())
 }
 
+/// A column that cannot be read in one file cannot be read at all, or that file's values would become nulls. Ambiguous
+/// text is the exception, since its values are intact.
 fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef, Conflict> {
+    let widened = widen_type(a, b, missing)?;
+    Ok(match [a, b].into_iter().find(|field| has_read_error(field) && !field.data_type().is_string()) {
+        Some(unreadable) => Arc::new(with_read_error_of(Arc::unwrap_or_clone(widened), unreadable)),
+        None => widened,
+    })
+}
+
+fn widen_type(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef, Conflict> {
     use DataType::*;
     let conflict = |found: [String; 2]| Conflict { path: Vec::new(), found: found.map(Some) };
     let of_types = || conflict([a, b].map(|field| type_name(field.data_type())));

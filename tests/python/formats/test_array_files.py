@@ -182,3 +182,12 @@ def test_arrays_of_h5py_are_read_by_slices(tmp_path, monkeypatch):
             Dataset(file)
     with pytest.raises(sheaf.SheafError, match=r"column 'seen\.image': reading the array raised"):
         data.select("seen.image")[1000]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("others", [{}, {"y": [1, 2]}])
+def test_a_member_that_cannot_be_read_in_one_of_several_files_is_an_error(tmp_path, order, others):
+    np.savez(tmp_path / "a.npz", x=[1, 2], **others)
+    np.savez(tmp_path / "b.npz", x=np.array([1, 2], object), **others)
+    with pytest.raises(sheaf.SheafError, match=r"b.npz, column 'x'.*pickle"):
+        Dataset([tmp_path / f"{name}.npz" for name in order])[:]

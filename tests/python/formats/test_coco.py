@@ -319,3 +319,10 @@ def test_boxes_that_were_drawn_on_an_image_of_another_size_are_rejected():
         boxes(annotated(120, 80))
     assert boxes(annotated(120, 80).drop(["height", "width"])) == both
     assert boxes(annotated(120, 80), damaged="mask") == []
+
+
+def test_a_bad_annotation_in_a_later_file_is_an_error_too():
+    save(one_object(), "a.json")
+    save(one_object(category_id=7), "b.json")
+    with pytest.raises(ValueError, match=r"b.json.*category_id 7"):
+        rows(["a.json", "b.json"])
