@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Fields, Metadata, SchemaRef};
+use arrow_schema::{FieldRef, Fields, Metadata};
 
 use crate::error::error;
 use crate::source::formats::fragment::Fragment;
@@ -20,14 +20,18 @@ pub(super) fn take(fragments: &[Fragment], fields: &mut Fields, metadata: &mut M
     keys.iter().for_each(|key| _ = metadata.remove(key));
     let has_notes = |own: &Fragment| own.reader.schema().metadata().keys().any(|key| key.starts_with(NOTE_PREFIX));
     // In-memory data may have been modified since it was read from such a file.
-    let Some(first) = fragments.iter().find(|own| own.name.is_some() && has_notes(own)) else { return Vec::new() };
+    let with_notes: Vec<&Fragment> = fragments.iter().filter(|own| own.name.is_some() && has_notes(own)).collect();
+    if with_notes.is_empty() {
+        return Vec::new();
+    }
     let mut notes = Vec::new();
     let checked = |field: &FieldRef| {
         let key = format!("{NOTE_PREFIX}{}", field.name());
-        let note = |schema: &SchemaRef| schema.metadata().get(&key).cloned();
-        let expected = note(first.reader.schema());
+        let note = |own: &Fragment| own.reader.schema().metadata().get(&key).cloned();
+        let Some(&first) = with_notes.iter().find(|own| note(own).is_some()) else { return field.clone() };
+        let expected = note(first);
         let has_column = |own: &&Fragment| own.reader.schema().fields().find(field.name()).is_some();
-        let Some(other) = fragments.iter().filter(has_column).find(|own| note(own.reader.schema()) != expected) else {
+        let Some(other) = fragments.iter().filter(has_column).find(|own| note(own) != expected) else {
             notes.extend(expected);
             return field.clone();
         };

@@ -83,6 +83,12 @@ def test_files_with_different_vocabularies_are_not_mixed(tmp_path):
         Dataset(tmp_path)[:]
 
 
+def test_a_column_that_the_first_file_lacks_keeps_its_vocabulary(tmp_path):
+    for name in "ab":
+        Dataset({name: ["u", "v"]}).encode(name).write(tmp_path / f"{name}.parquet")
+    assert sorted(Dataset(tmp_path, missing="null").vocabulary) == ["a", "b"]
+
+
 def test_a_failure_leaves_what_was_there(tmp_path):
     (tmp_path / "a.parquet").write_text("old")
     data = Dataset({"x": np.arange(600_000)}).compute({"y": "1 // (x - 599999)"})
