@@ -191,3 +191,12 @@ def test_a_member_that_cannot_be_read_in_one_of_several_files_is_an_error(tmp_pa
     np.savez(tmp_path / "b.npz", x=np.array([1, 2], object), **others)
     with pytest.raises(sheaf.SheafError, match=r"b.npz, column 'x'.*pickle"):
         Dataset([tmp_path / f"{name}.npz" for name in order])[:]
+
+
+@pytest.mark.parametrize("names", [["x_0", "x_1", "y_1", "y_2"], ["0/x", "1/x", "1/y", "2/y"]])
+def test_columns_with_different_shards_are_not_misaligned(tmp_path, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, [1])
+    with pytest.raises(ValueError, match="its rows would be paired with"):
+        Dataset(tmp_path, format="npy:shards")

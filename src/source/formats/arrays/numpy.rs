@@ -16,8 +16,8 @@ use crate::source::storage::listing::FoundFile;
 const OF_FILES: &str = "each file is a column: choose some of one length with columns=, or pass format='npy:shards' if \
                         numbered files contain the rows of one";
 
-/// One fragment for each file.
-/// Files that are columns of the same rows all go into the first file's fragment, and the others have no rows.
+/// Returns one fragment for each file. Files that are columns of the same rows all go into the first file's fragment,
+/// and the other fragments have no rows.
 pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents> {
     let has_shards = matches!(context.format, Format::NumPy { shards: true });
     let read = |file: &&FoundFile| {
@@ -32,6 +32,7 @@ pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents
     // The nth file of each name is paired with the nth file of every other name.
     let mut leaders = Vec::new();
     let mut counts = HashMap::<String, usize>::new();
+    let mut pairs = Vec::new();
     for (at, (is_archive, columns)) in try_map(context.files, read)?.into_iter().enumerate() {
         if is_archive {
             groups[at] = columns;
@@ -42,6 +43,7 @@ pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents
             leaders.push(at);
             hints[at] = OF_FILES;
         }
+        pairs.push([context.files[at], context.files[leaders[*earlier]]]);
         groups[leaders[*earlier]].extend(columns);
         *earlier += 1;
     }
@@ -50,12 +52,34 @@ pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents
             error!(Value, "it has {count} file(s), and another column {}; list the files to read", leaders.len());
         return Err(error.in_column(name));
     }
+    check_pairs(&pairs, has_shards)?;
     let fragment = |((file, columns), hint): ((&&FoundFile, _), _)| {
         let reader = Arrays::new(columns, hint).map_err(|error| error.in_file(&file.name))?;
         Ok(Fragment::new(Some(file.name.clone()), Arc::new(reader)))
     };
     let fragments = context.files.iter().zip(groups).zip(hints).map(fragment).collect::<Result<_>>()?;
     Ok(Contents { fragments, ..Contents::default() })
+}
+
+/// Rejects pairing `y-1.npy` with `x-0.npy` if there is an `x-1.npy`, which would misalign the columns. Each pair is a
+/// file and the first file of the same rows.
+fn check_pairs(pairs: &[[&FoundFile; 2]], has_shards: bool) -> Result<()> {
+    let shard_of = |file: &FoundFile| {
+        format!("{}{}", file.folder(), file.file_name().replacen(column_name(file, has_shards), "", 1))
+    };
+    let firsts: HashMap<String, &FoundFile> = pairs.iter().map(|&[_, first]| (shard_of(first), first)).collect();
+    for &[file, first] in pairs {
+        if let Some(partner) = firsts.get(&shard_of(file)).filter(|_| shard_of(file) != shard_of(first)) {
+            let error = error!(
+                Value,
+                "its rows would be paired with those of {}, not {}; list the same shards of each column, in one order",
+                first.name,
+                partner.name
+            );
+            return Err(error.in_file(&file.name));
+        }
+    }
+    Ok(())
 }
 
 fn column_name(file: &FoundFile, has_shards: bool) -> &str {
