@@ -11,7 +11,7 @@ use arrow_array::{
     Array, ArrayRef, FixedSizeListArray, GenericListArray, ListArray, MapArray, OffsetSizeTrait, RecordBatch,
     RecordBatchOptions, StructArray, new_null_array,
 };
-use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 
 use super::json::{is_json_text, to_json_text};
 use super::size::array_bytes;
@@ -41,9 +41,7 @@ fn conform_fields(
         };
         let path = || format!("{prefix}{}", field.name());
         let array = match position {
-            Some(&position)
-                if field.data_type().is_string() && is_json_text(field) && !is_json_text(&own[position]) =>
-            {
+            Some(&position) if becomes_json(&own[position], field) => {
                 &to_json_text(&arrays[position], &own[position]).map_err(|error| error.in_column(path()))?
             }
             Some(&position) => &arrays[position],
@@ -56,6 +54,10 @@ fn conform_fields(
         }
     };
     wanted.iter().enumerate().map(conform_one).collect()
+}
+
+fn becomes_json(own: &Field, wanted: &Field) -> bool {
+    wanted.data_type().is_string() && is_json_text(wanted) && !is_json_text(own)
 }
 
 pub(crate) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Result<ArrayRef> {
@@ -107,7 +109,10 @@ fn conform_list<O: OffsetSizeTrait>(
     // A slice shares its whole child array, so convert only the range that it uses.
     let first = list.value_offsets()[0];
     let last = list.value_offsets()[list.len()];
-    let values = list.values().slice(first.as_usize(), (last - first).as_usize());
+    let mut values = list.values().slice(first.as_usize(), (last - first).as_usize());
+    if let Some(own) = item_field(list.data_type()).filter(|own| becomes_json(own, item)) {
+        values = to_json_text(&values, own)?;
+    }
     let offsets = match first.as_usize() {
         0 => list.offsets().clone(),
         _ => OffsetBuffer::new(list.offsets().iter().map(|&offset| offset - first).collect()),
@@ -121,7 +126,7 @@ fn map_as_list(map: &MapArray) -> Result<ListArray> {
     let (fields, columns, nulls) = map.entries().clone().into_parts();
     let named = fields.iter().zip(["key", "value"]).map(|(field, name)| field.as_ref().clone().with_name(name));
     let entries = StructArray::try_new(named.collect(), columns, nulls)?;
-    let item = arrow_schema::Field::new("entries", entries.data_type().clone(), false);
+    let item = Field::new("entries", entries.data_type().clone(), false);
     Ok(ListArray::try_new(item.into(), map.offsets().clone(), Arc::new(entries), map.nulls().cloned())?)
 }
 

@@ -143,3 +143,10 @@ def test_a_range_index_is_explained():
     frame.to_parquet("b.parquet", index=True)
     with pytest.raises(sheaf.SheafError, match=r"'year'.*RangeIndex"):
         sheaf.Dataset(".")
+
+
+def test_list_items_become_json_if_another_file_has_json_there():
+    items = [pa.array(['"a"'], pa.json_()), pa.array(["12"]), pa.array([{"k": 1}])]
+    for number, own in enumerate(items):
+        pq.write_table(pa.table({"x": pa.ListArray.from_arrays([0, 1], own)}), f"{number}.parquet")
+    assert sheaf.Dataset("*.parquet")[:]["x"] == [['"a"'], ['"12"'], ['{"k":1}']]
