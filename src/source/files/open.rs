@@ -36,18 +36,8 @@ const NAMES_ARE_FOR_CSV: &str = "names is for CSV files with no header; leave it
 /// Reads the footers of Parquet and Arrow files. Text files and streams are read in full.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
-    let chooser = options.split.as_ref().map(|_| "split").or(options.config.as_ref().map(|_| "config"));
-    if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Locations { .. })) {
-        bail!(Value, "{option} chooses among files, and this source has none; leave it out");
-    }
-    if options.file_column.is_some() && !matches!(source.0, Input::Locations { .. }) {
-        bail!(Value, "file_column names each row's file, and this source has none; leave it out");
-    }
-    if options.names.is_some() && !matches!(source.0, Input::Locations { .. }) {
-        bail!(Value, "{NAMES_ARE_FOR_CSV}");
-    }
-    if options.version.is_some() && !matches!(source.0, Input::Locations { .. }) {
-        bail!(Value, "{VERSION_IS_FOR_TABLES}");
+    if !matches!(source.0, Input::Locations { .. }) {
+        reject_file_options(options)?;
     }
     let mut opened = match source.0 {
         Input::Locations { locations, is_list } if locations.iter().any(|location| as_url(location).is_some()) => {
@@ -72,6 +62,21 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     opened.options = options.clone();
     opened.is_foreign = true;
     Ok(opened)
+}
+
+/// Rejects the options that apply only to a source of files.
+fn reject_file_options(options: &OpenOptions) -> Result<()> {
+    let rejections = [
+        (options.split.is_some(), "split chooses among files, and this source has none; leave it out"),
+        (options.config.is_some(), "config chooses among files, and this source has none; leave it out"),
+        (options.file_column.is_some(), "file_column names each row's file, and this source has none; leave it out"),
+        (options.names.is_some(), NAMES_ARE_FOR_CSV),
+        (options.version.is_some(), VERSION_IS_FOR_TABLES),
+    ];
+    match rejections.into_iter().find(|(is_given, _)| *is_given) {
+        Some((_, message)) => bail!(Value, "{message}"),
+        None => Ok(()),
+    }
 }
 
 /// The rows that were written to `spill`, as a table whose errors name no file.

@@ -9,7 +9,6 @@ use yaml_rust2::{Event, Yaml, YamlLoader};
 use super::split_names::{Purpose, quoted};
 use crate::error::{Result, bail, error};
 use crate::source::request::options::OpenOptions;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 const MAX_CARD_BYTES: u64 = 16 << 20;
@@ -69,7 +68,7 @@ pub(super) fn keep(
 }
 
 fn configs_in(card: &FoundFile) -> Result<Vec<Yaml>> {
-    let bytes = start_of(&*card.blob, MAX_CARD_BYTES)?;
+    let bytes = card.start(MAX_CARD_BYTES)?;
     let text = String::from_utf8_lossy(&bytes);
     let header = text.trim_start_matches(['\u{feff}', '\r', '\n']).strip_prefix("---");
     let header = header.and_then(|rest| Some(rest.split_once("\n---")?.0));

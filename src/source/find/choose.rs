@@ -11,7 +11,6 @@ use crate::source::formats::table::{Family, suffix};
 use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 use crate::source::storage::names::is_log;
 
@@ -186,8 +185,7 @@ fn formats_of(files: &[FoundFile], asked: Option<Format>) -> Result<Vec<Option<F
 }
 
 pub(super) fn by_magic(file: &FoundFile) -> Result<Option<Format>> {
-    let start = start_of(&*file.blob, Format::MAGIC_BYTES).map_err(|error| error.in_file(&file.name))?;
-    Ok(Format::of_magic(&start))
+    Ok(Format::of_magic(&file.start(Format::MAGIC_BYTES)?))
 }
 
 /// Infers the format. Text beside Parquet or Arrow files is taken as metadata, and so is `.json` beside other text.
@@ -266,8 +264,7 @@ fn keep_saved_files(files: &mut Vec<FoundFile>) -> Result<()> {
     let mut folders = HashSet::new();
     let mut saved = HashSet::new();
     for state in files.iter().filter(|file| file.file_name() == "state.json") {
-        let text = start_of(&*state.blob, 16 << 20).map_err(|error| error.in_file(&state.name))?;
-        let json: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
+        let json: serde_json::Value = serde_json::from_slice(&state.start(16 << 20)?).unwrap_or_default();
         if let Some(listed) = json["_data_files"].as_array() {
             let names = listed.iter().filter_map(|entry| entry["filename"].as_str());
             saved.extend(names.map(|name| format!("{}{name}", state.folder())));

@@ -47,7 +47,7 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
         let files: Vec<&FoundFile> =
             listing.files.chunk_by(|a, b| a.folder() == b.folder()).map(|run| &run[0]).collect();
         let own_name = base.rsplit('/').next().unwrap_or_default();
-        let mut folders: Vec<Vec<&str>> = files.iter().map(|file| folders_of(file, base)).collect();
+        let mut folders: Vec<Vec<&str>> = files.iter().map(|file| file.folders_below(base)).collect();
         start_at_split(&mut folders);
         let is_class = are_classes && folders.iter().any(Vec::is_empty);
         let depth = wrappers(&folders, own_name, *format);
@@ -75,10 +75,6 @@ fn is_generic(folder: &str, format: Format) -> bool {
     };
     let rest = SplitName::of(folder).rest;
     (rest.is_empty() || kinds.contains(&rest.as_str())) && folder.contains(char::is_alphabetic)
-}
-
-fn folders_of<'a>(file: &'a FoundFile, base: &str) -> Vec<&'a str> {
-    file.below(base).rsplit_once('/').map(|(folders, _)| folders.split('/').collect()).unwrap_or_default()
 }
 
 /// If a split has several folders, such as `train` and `more/train`, drops the folders above them. Those are kept

@@ -30,7 +30,7 @@ use super::request::options::OpenOptions;
 use super::storage::braces;
 use super::storage::lister::Lister;
 use super::storage::listing::{FoundFile, Listing};
-use super::storage::names::Hidden;
+use super::storage::names::{Hidden, common_ancestor};
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
@@ -116,7 +116,6 @@ fn common_folder(chosen: &[Chosen]) -> Result<String> {
     if chosen.len() == 1 {
         return Ok(first.listing.base.clone());
     }
-    let holds_all = |folder: &&Path| chosen.iter().all(|at| Path::new(&at.listing.base).starts_with(folder));
-    let common = Path::new(&first.listing.base).ancestors().find(holds_all).unwrap_or(Path::new(""));
-    Ok(above_partitions(&common.to_string_lossy()).to_owned())
+    let common = common_ancestor(chosen.iter().map(|at| at.listing.base.as_str()));
+    Ok(above_partitions(common.unwrap_or_default()).to_owned())
 }

@@ -6,7 +6,6 @@ use super::choose::Chosen;
 use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::formats::table::Family;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::FoundFile;
 
 /// How many of a folder's files are compared with their originals, and how many bytes of each. All sizes must match.
@@ -21,8 +20,9 @@ pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
     let mut copies = HashSet::new();
     for pairs in possible_copies(at).into_values() {
         let probes = Vec::from_iter(pairs.iter().step_by(pairs.len().div_ceil(PROBES)));
-        let start = |file: &FoundFile| start_of(&*file.blob, PROBED_BYTES).map_err(|error| error.in_file(&file.name));
-        let is_same = |pair: &&(&FoundFile, &FoundFile)| Ok(start(pair.0)? == start(pair.1)?);
+        let is_same = |pair: &&(&FoundFile, &FoundFile)| -> Result<bool> {
+            Ok(pair.0.start(PROBED_BYTES)? == pair.1.start(PROBED_BYTES)?)
+        };
         if is_same(&probes[0])? && try_map(&probes[1..], is_same)?.into_iter().all(|same| same) {
             copies.extend(pairs.iter().map(|(copy, _)| copy.path.clone()));
         }

@@ -9,7 +9,6 @@ use super::ListFn;
 use super::hive::above_partitions;
 use crate::error::{Result, error};
 use crate::memory::try_map;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 const LOG: &str = "/_spark_metadata/";
@@ -46,7 +45,7 @@ fn committed_files(sink: &str, mut logs: Vec<&FoundFile>) -> Result<HashSet<Stri
     // A compacted batch lists the files of all earlier batches.
     let compacted = logs.iter().filter(|log| log.path.ends_with(".compact")).filter_map(|log| batch(log)).max();
     logs.retain(|log| batch(log).is_some() && batch(log) >= compacted);
-    let texts = try_map(&logs, |log| start_of(&*log.blob, u64::MAX).map_err(|error| error.in_file(&log.name)))?;
+    let texts = try_map(&logs, |log| log.start(u64::MAX))?;
     let entries = texts.iter().flat_map(|text| text.split(|&byte| byte == b'\n'));
     let entries = entries.filter_map(|line| serde_json::from_slice::<Value>(line).ok());
     let path_of = |entry: Value| {

@@ -29,8 +29,7 @@ struct SplitParser<'a> {
 
 impl<'a> SplitParser<'a> {
     fn new<'f>(root: &'a str, files: impl Iterator<Item = (&'f FoundFile, Format)> + Clone) -> Self {
-        let folders =
-            |file: &'f FoundFile| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
+        let folders = |file: &'f FoundFile| file.folders_below(root).into_iter();
         let first: Vec<&str> = files.clone().take(1).flat_map(|(file, _)| folders(file)).collect();
         let shared = |(file, _)| folders(file).zip(&first).take_while(|(own, other)| own == *other).count();
         let mut names = HashSet::new();

@@ -2,19 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::Value;
-
 use super::ListFn;
 use super::choose::Chosen;
 use super::hive::above_partitions;
 use super::names::split_digits;
 use crate::error::{Error, Result, error};
 use crate::memory::try_map;
-use crate::source::formats::compression::decompressed;
-use crate::source::lake::{Lake, LakeFormat};
+use crate::source::lake::{Lake, LakeFormat, iceberg_summary};
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{FoundFile, Listing, LocationKind};
 
 /// Each folder that may be a table's root costs a store a few requests.
@@ -205,7 +201,7 @@ impl Selection<'_> {
 
     /// Without pyiceberg, only the totals in the metadata are known. A list is then assumed to come from another reader.
     fn problem_in_iceberg(&self, is_one_file: bool) -> Result<Option<&'static str>> {
-        let summary = self.iceberg_summary()?;
+        let summary = iceberg_summary(&self.log)?;
         let total = |key: &str| summary[key].as_str()?.parse::<usize>().ok();
         let is_glob = self.files.iter().any(|(_, kind)| *kind == LocationKind::Glob);
         Ok(match (total("total-delete-files"), total("total-data-files")) {
@@ -214,17 +210,5 @@ impl Selection<'_> {
             _ if is_one_file => None,
             _ => self.problem_in(LakeFormat::Iceberg).unwrap_or(is_glob.then_some(MAY_BE_DEAD)),
         })
-    }
-
-    /// The summary of the current snapshot in the newest metadata file, or null.
-    fn iceberg_summary(&self) -> Result<Value> {
-        let version = |file: &&FoundFile| split_digits(file.file_name().trim_start_matches('v')).0.parse::<u64>().ok();
-        let Some(newest) = self.log.iter().max_by_key(version) else { return Ok(Value::Null) };
-        let bytes = start_of(&*newest.blob, u64::MAX).map_err(|error| error.in_file(&newest.name))?;
-        let text = std::io::BufReader::new(decompressed(std::io::Cursor::new(bytes))?);
-        let table: Value = serde_json::from_reader(text).unwrap_or_default();
-        let mut snapshots = table["snapshots"].as_array().into_iter().flatten();
-        let current = snapshots.find(|snapshot| snapshot["snapshot-id"] == table["current-snapshot-id"]);
-        Ok(current.map(|snapshot| snapshot["summary"].clone()).unwrap_or_default())
     }
 }

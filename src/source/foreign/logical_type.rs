@@ -13,7 +13,7 @@ use crate::column::{item_field, with_item};
 use crate::error::{Result, error};
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::conform::conform_array;
-use crate::source::schema::normal::with_read_error;
+use crate::source::schema::normal::{reorders_axes, with_read_error};
 
 const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";
@@ -103,9 +103,8 @@ impl LogicalType {
             }
             ("ray.data.arrow_variable_shaped_tensor" | "arrow.variable_shape_tensor", DataType::Struct(parts)) => {
                 let [data, shape] = &parts[..] else { return None };
-                let is_permuted = |axes: &Vec<Value>| axes.iter().enumerate().any(|(position, axis)| *axis != position);
                 let ndim = match shape.data_type() {
-                    _ if notes["permutation"].as_array().is_some_and(is_permuted) => return None,
+                    _ if reorders_axes(&notes["permutation"]) => return None,
                     DataType::FixedSizeList(_, ndim) => *ndim as usize,
                     _ => notes.as_u64()? as usize,
                 };

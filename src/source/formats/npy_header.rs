@@ -1,8 +1,13 @@
-//! The header of NumPy's `.npy`.
+//! The header of NumPy's `.npy`, and the layout of the values that follow it.
 
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray, make_array};
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::error::{Result, bail, error};
+use crate::memory::Block;
 use crate::type_name::type_name;
 
 /// NumPy's limit before version 2.
@@ -69,6 +74,24 @@ impl NpyHeader {
     pub fn width(&self) -> usize {
         self.width
     }
+}
+
+/// The row-major position of the value at this column-major `position` in an array of `shape`.
+pub(super) fn row_major_position(shape: &[u64], mut position: usize) -> usize {
+    shape.iter().fold(0, |row_major, &axis| {
+        let index = position % axis as usize;
+        position /= axis as usize;
+        row_major * axis as usize + index
+    })
+}
+
+/// Little-endian numbers, or bools of one byte each, as an Arrow array.
+pub(super) fn numbers_or_bools(data_type: &DataType, bytes: Block) -> Result<ArrayRef> {
+    let Some(width) = data_type.primitive_width() else {
+        return Ok(Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), None)));
+    };
+    let values = ArrayData::builder(data_type.clone()).len(bytes.len() / width).add_buffer(bytes.freeze());
+    Ok(make_array(values.build()?))
 }
 
 /// The Arrow type of a dtype, and its item size in the file.

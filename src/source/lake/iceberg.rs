@@ -14,10 +14,9 @@ use super::folder::TableFolder;
 use super::snapshot::{DataFile, Deletions, LoggedValues, Snapshot};
 use super::{TableVersion, no_such_version};
 use crate::column::Names;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::source::formats::compression::{decompressed, without_compression};
 use crate::source::request::options::OpenOptions;
-use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::FoundFile;
 
 const METADATA_SUFFIX: &str = ".metadata.json";
@@ -82,14 +81,22 @@ pub(super) fn is_metadata_file(file: &FoundFile) -> Result<bool> {
 
 fn metadata_json(file: &FoundFile) -> Result<Vec<u8>> {
     let mut json = Vec::new();
-    let read =
-        start_of(&*file.blob, u64::MAX).and_then(|bytes| Ok(decompressed(Cursor::new(bytes))?.read_to_end(&mut json)?));
-    read.map(|_| json).map_err(|error| error.in_file(&file.name))
+    let read = decompressed(Cursor::new(file.start(u64::MAX)?)).and_then(|mut text| text.read_to_end(&mut json));
+    read.map(|_| json).map_err(|cause| Error::from(cause).in_file(&file.name))
 }
 
-fn table_uuid(metadata: &FoundFile) -> Result<Value> {
-    let table: Value = serde_json::from_slice(&metadata_json(metadata)?).unwrap_or_default();
-    Ok(table["table-uuid"].clone())
+/// Null if the file is not valid JSON.
+fn parsed(metadata: &FoundFile) -> Result<Value> {
+    Ok(serde_json::from_slice(&metadata_json(metadata)?).unwrap_or_default())
+}
+
+/// The summary of the current snapshot in the newest of the `metadata` files, or null.
+pub(in crate::source) fn summary(metadata: &[FoundFile]) -> Result<Value> {
+    let Some(newest) = metadata.iter().max_by_key(|file| number_in_name(file.file_name())) else { return Ok(Value::Null) };
+    let table = parsed(newest)?;
+    let mut snapshots = table["snapshots"].as_array().into_iter().flatten();
+    let current = snapshots.find(|snapshot| snapshot["snapshot-id"] == table["current-snapshot-id"]);
+    Ok(current.map(|snapshot| snapshot["summary"].clone()).unwrap_or_default())
 }
 
 /// Only a catalog knows for certain which metadata file is current, so a folder that leaves it ambiguous is an error.
@@ -111,7 +118,7 @@ fn current_metadata(folder: &TableFolder) -> Result<&FoundFile> {
     // A table that was dropped and created again leaves two first files, or a gap if the old one deleted its own.
     let is_repeated = |number: u64| numbered.iter().filter(|(other, _)| *other == number).count() > 1;
     let has_gap = last - first >= numbered.len() as u64;
-    if is_repeated(0) || is_repeated(last) || (has_gap && table_uuid(oldest)? != table_uuid(file)?) {
+    if is_repeated(0) || is_repeated(last) || (has_gap && parsed(oldest)?["table-uuid"] != parsed(file)?["table-uuid"]) {
         bail!(
             Value,
             "several metadata files of this Iceberg table may be the current one; pass the table from its catalog, or \

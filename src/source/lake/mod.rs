@@ -22,6 +22,7 @@ use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use twox_hash::XxHash64;
 
 use self::folder::TableFolder;
+pub(in crate::source) use self::iceberg::summary as iceberg_summary;
 pub use self::iceberg::{IcebergPlan, IcebergRequest, set_iceberg_planner};
 use self::mapping::Mapping;
 use self::reader::LiveRows;

@@ -1,5 +1,6 @@
 //! The options of token files.
 
+use super::text_options::options_in;
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
@@ -42,7 +43,7 @@ impl TokenOptions {
     }
 
     pub(super) fn parse(mut self, options: &str) -> Result<Self> {
-        for option in options.split(',').map(str::trim).filter(|option| !option.is_empty()) {
+        for option in options_in(options) {
             let pair = option.split_once('=').map(|(name, number)| (name.trim(), number.trim().parse()));
             self = match (pair, option.parse()) {
                 (Some(("block" | "end", _)), _) if self.rows.is_some() => {

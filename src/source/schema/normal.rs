@@ -159,7 +159,7 @@ fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
         return Err(reason["row"].as_u64().into_iter().fold(error, Error::at_row));
     }
     let permutation = tensor_metadata(field)["permutation"].take();
-    if permutation.as_array().is_some_and(|axes| axes.iter().enumerate().any(|(position, axis)| *axis != position)) {
+    if reorders_axes(&permutation) {
         return Err(error!(Type, "its tensors are stored with the axes {permutation}; write them in row-major order"));
     }
     match (field.data_type(), item_field(field.data_type())) {
@@ -168,6 +168,11 @@ fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
         (_, Some(item)) => check_field(item, path, purpose),
         (_, None) => Ok(()),
     }
+}
+
+/// Whether the `permutation` in a tensor's extension metadata differs from row-major order.
+pub(in crate::source) fn reorders_axes(permutation: &serde_json::Value) -> bool {
+    permutation.as_array().is_some_and(|axes| axes.iter().enumerate().any(|(position, axis)| *axis != position))
 }
 
 /// The extension metadata of a fixed-shape tensor field, or null for any other field.

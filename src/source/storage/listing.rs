@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::blob::Blob;
+use bytes::Bytes;
+
+use super::blob::{Blob, start_of};
+use crate::error::Result;
 
 /// A file that a source matches.
 #[derive(Clone)]
@@ -17,6 +20,16 @@ pub(in crate::source) struct FoundFile {
 }
 
 impl FoundFile {
+    /// The first `len` bytes, or all of a shorter file. An error names the file.
+    pub fn start(&self, len: u64) -> Result<Bytes> {
+        start_of(&*self.blob, len).map_err(|error| error.in_file(&self.name))
+    }
+
+    /// The names of the folders between `folder` and the file.
+    pub fn folders_below(&self, folder: &str) -> Vec<&str> {
+        self.below(folder).rsplit_once('/').map(|(folders, _)| folders.split('/').collect()).unwrap_or_default()
+    }
+
     /// The path relative to `folder`, which must contain the file.
     pub fn below(&self, folder: &str) -> &str {
         self.path.strip_prefix(folder).unwrap_or(&self.path).trim_start_matches('/')

@@ -6,7 +6,7 @@ use super::cache::ENTRY_PREFIX;
 use crate::error::{Error, error};
 
 /// `location` as a URL, unless it is local.
-pub(crate) fn as_url(location: &Path) -> Option<&str> {
+pub(in crate::source) fn as_url(location: &Path) -> Option<&str> {
     let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
     location.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }
@@ -36,7 +36,7 @@ pub(in crate::source) fn is_log(name: &str) -> bool {
 }
 
 /// The folder before the first wildcard and the pattern from there on, if there is a wildcard.
-pub(crate) fn split_glob(location: &str) -> Option<(&str, &str)> {
+pub(in crate::source) fn split_glob(location: &str) -> Option<(&str, &str)> {
     let wildcard = location.find(['*', '?', '['])?;
     Some(location.split_at(location[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
 }
@@ -52,6 +52,12 @@ pub(in crate::source) fn names_below(path: &str) -> Option<Vec<&str>> {
         }
     }
     Some(names)
+}
+
+/// The innermost folder that is, or contains, each of `folders`. None if there are no folders, or no such folder.
+pub(in crate::source) fn common_ancestor<'a>(folders: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let contains_all = |outer: &&Path| folders.clone().all(|folder| Path::new(folder).starts_with(outer));
+    Path::new(folders.clone().next()?).ancestors().find(contains_all)?.to_str()
 }
 
 pub(in crate::source) fn outside(root: &str) -> Error {

@@ -3,19 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::buffer::Buffer;
 use arrow::compute::{CastOptions, cast_with_options, nullif};
 use arrow::datatypes::{Date32Type, Int64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeStringArray, make_array};
-use arrow_data::ArrayData;
+use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeStringArray};
 use arrow_schema::{DataType, Field};
 use chrono::NaiveDate;
 
 use super::{ArrayColumn, Contents};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::memory::Block;
-use crate::source::formats::npy_header::{NpyHeader, Tick};
+use crate::source::formats::npy_header::{NpyHeader, Tick, numbers_or_bools, row_major_position};
 use crate::source::request::input::SlicedArray;
 use crate::source::schema::normal::with_read_error;
 use crate::source::storage::blob::Blob;
@@ -136,13 +134,7 @@ impl StoredArray {
         };
         for (position, run) in access.read_ranges(&Vec::from_iter((0..row_bytes / width).map(run)))?.iter().enumerate()
         {
-            let mut rest = position;
-            let offset = shape[1..].iter().fold(0, |offset, &axis| {
-                let index = rest % axis as usize;
-                rest /= axis as usize;
-                offset * axis as usize + index
-            });
-            let out = &mut out[offset * width..];
+            let out = &mut out[row_major_position(&shape[1..], position) * width..];
             match width {
                 4 => scatter(run, 4, out, row_bytes),
                 8 => scatter(run, 8, out, row_bytes),
@@ -158,12 +150,7 @@ impl StoredArray {
         if *is_big_endian {
             bytes.chunks_exact_mut(if data_type.is_string() { 4 } else { width }).for_each(<[u8]>::reverse);
         }
-        let count = bytes.len() / width;
-        let of_type = |data_type: DataType, values: Buffer| {
-            Ok::<_, crate::Error>(make_array(ArrayData::try_new(data_type, count, None, 0, vec![values], Vec::new())?))
-        };
         Ok(match data_type {
-            DataType::Boolean => Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), None)),
             // Text and bytes are padded with zeros.
             DataType::LargeUtf8 => {
                 let text = |cell: &[u8]| {
@@ -183,11 +170,11 @@ impl StoredArray {
                 Arc::new(LargeBinaryArray::from_iter_values(cells))
             }
             time if time.is_temporal() => {
-                let ticks = of_type(DataType::Int64, bytes.freeze())?;
+                let ticks = numbers_or_bools(&DataType::Int64, bytes)?;
                 let is_nat = BooleanArray::from_unary(ticks.as_primitive::<Int64Type>(), |tick| tick == i64::MIN);
                 times(nullif(&ticks, &is_nat)?, self.header.tick, time)?
             }
-            numbers => of_type(numbers.clone(), bytes.freeze())?,
+            other => numbers_or_bools(other, bytes)?,
         })
     }
 }

@@ -1,11 +1,10 @@
 //! Finds the folder that an annotation file's `file_name`s are relative to, which the file does not record.
 
-use std::path::Path;
-
 use super::annotations::Annotations;
 use crate::source::formats::context::OpenContext;
 use crate::source::storage::listing::FoundFile;
 use crate::source::storage::location::Root;
+use crate::source::storage::names::common_ancestor;
 
 /// Returns the common folder of all images, if one is found, and each file's image folder relative to it.
 pub(super) fn of_images(all: &[Annotations], context: &OpenContext) -> (Option<String>, Vec<String>) {
@@ -17,8 +16,7 @@ pub(super) fn of_images(all: &[Annotations], context: &OpenContext) -> (Option<S
         usual_folders(file).into_iter().find(has_first)
     };
     let found: Vec<Option<String>> = all.iter().zip(context.files).map(find).collect();
-    let holds_all = |outer: &&Path| found.iter().flatten().all(|folder| Path::new(folder).starts_with(outer));
-    let common = found.iter().flatten().next().and_then(|first| Path::new(first).ancestors().find(holds_all)?.to_str());
+    let common = common_ancestor(found.iter().flatten().map(String::as_str));
     let prefix = |folder: &Option<String>| {
         let below = folder.as_deref()?.strip_prefix(common?)?.trim_start_matches('/');
         (!below.is_empty()).then(|| format!("{below}/"))

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, make_array};
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::concat;
-use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, ListArray, new_empty_array, new_null_array};
+use arrow_array::{ArrayRef, FixedSizeListArray, ListArray, new_empty_array, new_null_array};
 use arrow_schema::{DataType, Field, Fields};
 
 use crate::column::{innermost, item_field};
 use crate::error::{Result, bail, error};
 use crate::memory::{Block, check_available};
-use crate::source::formats::npy_header::NpyHeader;
+use crate::source::formats::npy_header::{NpyHeader, numbers_or_bools, row_major_position};
 use crate::source::schema::conform::conform_array;
 use crate::source::schema::size::fixed_bytes;
 use crate::source::schema::widen::widen_fields;
@@ -102,27 +101,13 @@ pub(super) fn decode(member: &[u8]) -> Result<Decoded> {
     if header.is_big_endian {
         bytes.chunks_exact_mut(header.width()).for_each(<[u8]>::reverse);
     }
-    let values = match header.data_type {
-        DataType::Boolean => Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), None)),
-        numbers => of_buffer(numbers, count, bytes.freeze())?,
-    };
-    Ok(Decoded { shape: header.shape, values })
-}
-
-fn of_buffer(data_type: DataType, len: usize, values: Buffer) -> Result<ArrayRef> {
-    Ok(make_array(ArrayData::try_new(data_type, len, None, 0, vec![values], Vec::new())?))
+    Ok(Decoded { values: numbers_or_bools(&header.data_type, bytes)?, shape: header.shape })
 }
 
 fn transpose(stored: &[u8], header: &NpyHeader, out: &mut [u8]) {
     let width = header.width();
     for (position, value) in stored.chunks_exact(width).enumerate() {
-        let mut rest = position;
-        let flat_index = header.shape.iter().fold(0, |flat_index, &axis| {
-            let index = rest % axis as usize;
-            rest /= axis as usize;
-            flat_index * axis as usize + index
-        });
-        out[flat_index * width..][..width].copy_from_slice(value);
+        out[row_major_position(&header.shape, position) * width..][..width].copy_from_slice(value);
     }
 }
 
