@@ -46,7 +46,7 @@ pub(super) fn open_log(
     opened.provenance = Provenance {
         data_location: DataLocation { folder: Some(lake.root().to_owned()), disk, ..DataLocation::default() },
         paths: lake.live_files().map(|(path, _)| path).collect(),
-        // It is taken before files are skipped, so that it does not depend on how well they are.
+        // Computed before any file is skipped, so that it does not depend on which files the statistics rule out.
         fingerprint: Some(lake.fingerprint()),
         table_version: Some(lake.version().clone()),
         ..Provenance::default()

@@ -33,11 +33,11 @@ use crate::error::{Result, bail};
 use crate::memory::{Arena, MemoMap, try_map};
 use crate::panics::catch_bug;
 
-/// A chunk has some hundred bytes of overhead for each column, so a read of many sections concatenates the tiny ones.
+/// A chunk has a few hundred bytes of overhead for each column, so a read of many sections concatenates the tiny ones.
 const MANY_SECTIONS: usize = 1024;
 const TINY_SECTION_BYTES: f64 = 4096.0;
 const JOINED_SECTIONS: usize = 128;
-const MOST_JOINED_BYTES: u64 = 16 << 20;
+const MAX_JOINED_BYTES: u64 = 16 << 20;
 
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
@@ -258,7 +258,7 @@ impl Files {
                 bail!(Index, "row {} is past the end of the data", range.end - 1);
             }
             for stored_section in
-                self.stored_sections[self.section_of(range.start)..].iter().take_while(|p| p.rows.start < range.end)
+                self.stored_sections[self.section_of(range.start)..].iter().take_while(|own| own.rows.start < range.end)
             {
                 let within = |row: u64| {
                     (row.clamp(stored_section.rows.start, stored_section.rows.end) - stored_section.rows.start) as usize
@@ -314,7 +314,7 @@ impl Files {
                 chunks.extend(read_one(stored_section, rows, &Arena::recycling())?);
             }
             // The stated size of dictionary-encoded strings may be far too small.
-            let is_small = chunks.iter().map(decoded_bytes).sum::<u64>() <= MOST_JOINED_BYTES;
+            let is_small = chunks.iter().map(decoded_bytes).sum::<u64>() <= MAX_JOINED_BYTES;
             Ok(if is_small && !wanted.fields().is_empty() { vec![concat_batches(wanted, &chunks)?] } else { chunks })
         };
         Ok(try_map(runs.collect::<Vec<_>>(), read_run)?.into_iter().flatten().collect())

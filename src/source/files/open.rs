@@ -102,12 +102,12 @@ fn open_locations(
     cache: &Cache,
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
-    let finding = match find(locations, is_list, options)? {
+    let found = match find(locations, is_list, options)? {
         Discovered::Lake { format, listing, name } => return lake::open_log(format, listing, &name, options, disk),
         Discovered::Files(_) if options.version.is_some() => bail!(Value, "{VERSION_IS_FOR_TABLES}"),
-        Discovered::Files(finding) => finding,
+        Discovered::Files(found) => found,
     };
-    let FoundFiles { mut files, root, annotations, skipped, choice, training_split, is_lerobot } = *finding;
+    let FoundFiles { mut files, root, annotations, skipped, choice, training_split, is_lerobot } = *found;
     if options.names.is_some() && !files.iter().any(|(_, format)| matches!(format, Format::Csv(_))) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
@@ -122,7 +122,7 @@ fn open_locations(
     let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
     let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
     let mut fragments = Vec::new();
-    let mut findings = Vec::new();
+    let mut warnings = Vec::new();
     let mut cells_folder = None;
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;
@@ -140,7 +140,7 @@ fn open_locations(
                 contents.fragments.into_iter().zip(files.iter().copied()).map(from_root).collect::<Result<_>>()?;
         }
         fragments.extend(contents.fragments);
-        findings.extend(contents.warnings);
+        warnings.extend(contents.warnings);
         cells_folder = cells_folder.or(contents.folder);
     }
     fragments.first().map_or(Ok(()), |fragment| skipped.check(fragment.reader.schema()))?;
@@ -152,7 +152,7 @@ fn open_locations(
         let names = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.below(&root));
         opened.add_file_column(name, names.collect())?;
     }
-    opened.findings = findings;
+    opened.warnings = warnings;
     opened.is_lerobot = is_lerobot;
     let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
     let data_location = DataLocation {

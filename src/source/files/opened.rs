@@ -35,7 +35,7 @@ pub(crate) struct Opened {
     /// Whether another program wrote the data. sheaf's own spill files are read back without conversion.
     pub(super) is_foreign: bool,
     /// Warnings from reading. A warning about a column is emitted only if that column is selected.
-    pub(super) findings: Vec<Warning>,
+    pub(super) warnings: Vec<Warning>,
     pub(super) is_lerobot: bool,
     /// A Delta or Iceberg table, whose files [`Self::select`] opens. Until then, more of them can be skipped.
     pub lake: Option<Box<Lake>>,
@@ -56,7 +56,7 @@ impl Opened {
             provenance: Provenance::default(),
             options: OpenOptions::default(),
             is_foreign: false,
-            findings: Vec::new(),
+            warnings: Vec::new(),
             is_lerobot: false,
             lake: None,
         })
@@ -119,10 +119,10 @@ impl Opened {
             Arc::new(Field::new(name, values.data_type().clone(), values.null_count() > 0))
         };
         let mut fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
-        if !self.findings.is_empty() {
+        if !self.warnings.is_empty() {
             let paths: HashSet<String> = all_paths(&fields).iter().map(|names| names.join(".")).collect();
-            self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
-            self.findings.into_iter().for_each(|warning| self.options.warnings.emit(warning));
+            self.warnings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
+            self.warnings.into_iter().for_each(|warning| self.options.warnings.emit(warning));
         }
         let mut metadata = self.schemas[0].1.metadata().clone();
         if let Some(notes) = joined_labels {
@@ -176,7 +176,8 @@ fn distinct_schemas(fragments: &[Fragment]) -> Result<Vec<(usize, SchemaRef)>> {
     let may_hide_rows = |field: &FieldRef| {
         has_read_error(field) && first.is_some_and(|schema| schema.fields().find(field.name()).is_some())
     };
-    let is_counted = |fragment: &Fragment| fragment.has_rows() || fragment.reader.schema().fields().iter().any(may_hide_rows);
+    let is_counted =
+        |fragment: &Fragment| fragment.has_rows() || fragment.reader.schema().fields().iter().any(may_hide_rows);
     let mut counted: Vec<usize> = (0..fragments.len()).filter(|&index| is_counted(&fragments[index])).collect();
     if counted.is_empty() {
         counted.push(0);

@@ -49,8 +49,8 @@ impl Files {
             Ok(split_where_uneven(whole, &profile, memory / 8))
         };
         let mut cuts = large.iter().zip(self.map_with_io(&large, cut)?).peekable();
-        let pieces = |(at, &whole)| cuts.next_if(|(large, _)| **large == at).map_or(vec![whole], |(_, cut)| cut);
-        Ok(sections.iter().enumerate().flat_map(pieces).collect())
+        let split = |(at, &whole)| cuts.next_if(|(large, _)| **large == at).map_or(vec![whole], |(_, cut)| cut);
+        Ok(sections.iter().enumerate().flat_map(split).collect())
     }
 
     /// As [`try_map`], but on the I/O threads if the files are remote.

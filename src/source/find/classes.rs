@@ -82,18 +82,18 @@ fn is_generic(folder: &str, format: Format) -> bool {
 fn start_at_split(folders: &mut [Vec<&str>]) {
     let split_at = |own: &Vec<&str>| own.iter().position(|folder| !SplitName::of(folder).words.is_empty());
     let Some(depths) = folders.iter().map(split_at).collect::<Option<Vec<_>>>() else { return };
-    let mut locations: HashMap<&[&str], BTreeSet<&str>> = HashMap::new();
+    let mut by_parent: HashMap<&[&str], BTreeSet<&str>> = HashMap::new();
     for (own, &depth) in folders.iter().zip(&depths) {
         if own[depth] != folders[0][depths[0]] {
             return;
         }
         let class =
             own.get(depth + 1).filter(|class| !SplitName::of(class).rest.is_empty() || class.parse::<u64>().is_ok());
-        locations.entry(&own[..depth]).or_default().extend(class);
+        by_parent.entry(&own[..depth]).or_default().extend(class);
     }
-    let Some((outer, classes)) = locations.iter().min_by_key(|(location, _)| location.len()) else { return };
-    let is_nested = locations.keys().all(|location| location.starts_with(outer));
-    if locations.len() > 1 && (is_nested || (classes.len() > 1 && locations.values().all(|own| own == classes))) {
+    let Some((outer, classes)) = by_parent.iter().min_by_key(|(parent, _)| parent.len()) else { return };
+    let is_nested = by_parent.keys().all(|parent| parent.starts_with(outer));
+    if by_parent.len() > 1 && (is_nested || (classes.len() > 1 && by_parent.values().all(|own| own == classes))) {
         folders.iter_mut().zip(depths).for_each(|(own, depth)| drop(own.drain(..depth)));
     }
 }
@@ -109,11 +109,11 @@ fn inner_wrappers<'a>(folders: &[Vec<&'a str>], depth: usize) -> HashSet<&'a str
 }
 
 /// Counts the folders that wrap all the files. Below a split, a single folder is a class, unless it is like `images`.
-fn wrappers(folders: &[Vec<&str>], location: &str, format: Format) -> usize {
+fn wrappers(folders: &[Vec<&str>], source_name: &str, format: Format) -> usize {
     let nested = || folders.iter().filter(|own| !own.is_empty());
     let Some(first) = nested().next() else { return 0 };
     let shared = nested().map(|own| own.iter().zip(first).take_while(|(a, b)| a == b).count()).min().unwrap_or(0);
-    let mut is_in_split = SplitName::of(location).is_plain();
+    let mut is_in_split = SplitName::of(source_name).is_plain();
     let wraps = |folder: &&&str| {
         let name = SplitName::of(folder);
         let wraps = !is_in_split || is_generic(folder, format) || !name.words.is_empty();

@@ -34,7 +34,7 @@ use super::storage::names::{Hidden, common_ancestor};
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
-/// Lists another path or URL. None if it cannot be listed.
+/// Lists another path or URL, or returns None if it cannot be listed.
 type ListFn<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
 
 pub(in crate::source) enum Discovered {
@@ -106,8 +106,8 @@ pub(in crate::source) fn find(locations: &[PathBuf], is_list: bool, options: &Op
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::order_hash(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));
-    let finding = FoundFiles { files, root, annotations, skipped, choice, training_split, is_lerobot };
-    Ok(Discovered::Files(Box::new(finding)))
+    let found = FoundFiles { files, root, annotations, skipped, choice, training_split, is_lerobot };
+    Ok(Discovered::Files(Box::new(found)))
 }
 
 /// The common parent folder. For a list of paths it is above their partitions, even those that all the paths share.

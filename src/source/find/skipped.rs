@@ -26,7 +26,7 @@ const UNDECODABLE: [(&str, &str, &[&str]); 3] = [
     ("videos", "video", &["mpg", "mpeg", "wmv", "flv", "ogv", "3gp", "mts"]),
 ];
 /// How many files of each suffix are inspected, and how many in total.
-const PROBES_A_SUFFIX: usize = 8;
+const PROBES_PER_SUFFIX: usize = 8;
 const MAX_PROBES: usize = 64;
 
 /// Text files that are skipped, but may have the same columns as the files that are read.
@@ -41,8 +41,8 @@ impl SkippedFiles {
     /// Fails at once for the cases that do not depend on the columns.
     pub(super) fn of(chosen: &mut [Chosen], options: &OpenOptions) -> Result<Self> {
         let has_others = chosen.iter().any(|at| !at.others.is_empty());
-        let locations = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
-        let read: HashSet<&str> = locations.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
+        let of_tables = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
+        let read: HashSet<&str> = of_tables.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
         let mut candidates = Vec::new();
         for at in chosen.iter().filter(|at| !at.others.is_empty() && !at.listing.files.is_empty()) {
             let probes = check_names(at, &read, options.format.is_some())?;
@@ -101,7 +101,7 @@ fn check_names<'a>(
             _ => !stems.contains(stem(file)),
         };
         let count = counts.entry(last).or_insert(0);
-        if is_probed && *count < PROBES_A_SUFFIX && probes.len() < MAX_PROBES {
+        if is_probed && *count < PROBES_PER_SUFFIX && probes.len() < MAX_PROBES {
             *count += 1;
             probes.push(other);
         }

@@ -34,8 +34,8 @@ pub(super) fn keep(Listing { kind, files, .. }: &mut Listing) -> Result<()> {
         bail!(Value, "this is the index of a token file; pass the .bin file beside it");
     }
     files.retain(|file| !file.path.ends_with(".idx"));
-    let is_there = |suffix: &&str| files.iter().any(|file| file.path.ends_with(suffix));
-    match (*kind, SUFFIXES.into_iter().find(is_there)) {
+    let occurs = |suffix: &&str| files.iter().any(|file| file.path.ends_with(suffix));
+    match (*kind, SUFFIXES.into_iter().find(occurs)) {
         (LocationKind::Folder | LocationKind::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
         (LocationKind::Folder, None) => {
             bail!(NotFound, "no .bin or .npy file is there; pass a glob of the token files, such as '*.dat'")

@@ -51,7 +51,7 @@ pub(in crate::source) fn translate(
 /// Rejects selecting only the `values` of Spark vectors that may be sparse.
 fn check_sparse_values(stored: &Schema, fragments: &[Fragment], context: &Context) -> Result<()> {
     let is_misread = |field: &&FieldRef| {
-        let path = |reader: &str| vec![field.name().clone(), reader.to_owned()];
+        let path = |child: &str| vec![field.name().clone(), child.to_owned()];
         let is_dense = |reader: &dyn FileReader, section| {
             let lowest = reader.statistics(section, &path("type")).min;
             lowest.is_some_and(|lowest| {

@@ -1,4 +1,4 @@
-//! One opened file of a table of many.
+//! One of a dataset's opened files.
 
 use std::sync::Arc;
 

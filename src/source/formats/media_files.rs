@@ -52,7 +52,7 @@ pub(super) fn open(context: &OpenContext, column: &str) -> Result<Contents> {
         let cause = "other folders have a metadata file, and this file's has none";
         let glob = format!("**/*.{}", suffix(&file.path).unwrap_or_default());
         return Err(
-            error!(Value, "{cause}; add one, or pass a glob such as '{glob}' to do without").in_file(&file.name)
+            error!(Value, "{cause}; add one, or pass a glob such as '{glob}' to ignore them").in_file(&file.name)
         );
     }
     Ok(contents)

@@ -10,7 +10,7 @@ use crate::source::storage::blob::Blob;
 
 // Saved states contain these hashes, so the three constants are part of their format.
 const WINDOW_BYTES: u64 = 4 << 10;
-const MAX_WINDOWS_A_FILE: u64 = 32;
+const MAX_WINDOWS_PER_FILE: u64 = 32;
 /// The total for all files of a dataset, though each file gets at least two.
 const MAX_WINDOWS: u64 = 256;
 
@@ -23,7 +23,7 @@ pub(in crate::source) struct ByteSample {
 impl ByteSample {
     /// The sample of one file in a dataset of `files` files.
     pub fn of_opened(blob: &Arc<dyn Blob>, files: usize) -> Result<Self> {
-        let windows = (MAX_WINDOWS / files as u64).clamp(2, MAX_WINDOWS_A_FILE);
+        let windows = (MAX_WINDOWS / files as u64).clamp(2, MAX_WINDOWS_PER_FILE);
         let sample = Self { blob: blob.clone(), windows, hash: OnceLock::new() };
         // Hash a local file now, so that saving a state later does not need the file.
         if !blob.open()?.is_slow() {

@@ -14,7 +14,7 @@ use crate::source::storage::names::{Hidden, as_url};
 use crate::source::storage::remote::{DiskCache, RemoteFile};
 use crate::source::storage::secrets::without_secrets;
 
-/// It has no `Debug`, since `storage_options` holds secrets.
+/// Has no `Debug`, since `storage_options` contains secrets.
 pub(super) struct TableFolder {
     root: String,
     /// The files that are known without a request, by their path from the root.
@@ -54,7 +54,7 @@ impl TableFolder {
             return Ok(file.clone());
         }
         // A shallow clone names another table's files. But a log must not make sheaf contact a server of its choice,
-        // send one store's credentials to another, or read this machine's files from afar.
+        // send one store's credentials to another, or make a remote table read local files.
         let store = kind_of_store(&self.root);
         if below.is_none() && (kind_of_store(&path) != store || store == Some("http")) {
             let cause = "the table names this file outside its own store; files in other stores are not supported";

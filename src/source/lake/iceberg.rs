@@ -92,7 +92,9 @@ fn parsed(metadata: &FoundFile) -> Result<Value> {
 
 /// The summary of the current snapshot in the newest of the `metadata` files, or null.
 pub(in crate::source) fn summary(metadata: &[FoundFile]) -> Result<Value> {
-    let Some(newest) = metadata.iter().max_by_key(|file| number_in_name(file.file_name())) else { return Ok(Value::Null) };
+    let Some(newest) = metadata.iter().max_by_key(|file| number_in_name(file.file_name())) else {
+        return Ok(Value::Null);
+    };
     let table = parsed(newest)?;
     let mut snapshots = table["snapshots"].as_array().into_iter().flatten();
     let current = snapshots.find(|snapshot| snapshot["snapshot-id"] == table["current-snapshot-id"]);
@@ -106,7 +108,7 @@ fn current_metadata(folder: &TableFolder) -> Result<&FoundFile> {
     if let Some(hint) = folder.listed().get(VERSION_HINT) {
         let hint = folder.read(hint)?;
         let hint = String::from_utf8_lossy(&hint);
-        // A hint that is a number may lag behind. One that is a file's name is the only record of the choice.
+        // A numeric hint may be out of date, so it is ignored. A hint that names a file is authoritative.
         let name = format!("{}{METADATA_SUFFIX}", hint.trim().trim_end_matches(METADATA_SUFFIX));
         if let Some((_, file)) = numbered.iter().find(|(_, file)| file.file_name() == name) {
             return Ok(file);
@@ -118,7 +120,8 @@ fn current_metadata(folder: &TableFolder) -> Result<&FoundFile> {
     // A table that was dropped and created again leaves two first files, or a gap if the old one deleted its own.
     let is_repeated = |number: u64| numbered.iter().filter(|(other, _)| *other == number).count() > 1;
     let has_gap = last - first >= numbered.len() as u64;
-    if is_repeated(0) || is_repeated(last) || (has_gap && parsed(oldest)?["table-uuid"] != parsed(file)?["table-uuid"]) {
+    if is_repeated(0) || is_repeated(last) || (has_gap && parsed(oldest)?["table-uuid"] != parsed(file)?["table-uuid"])
+    {
         bail!(
             Value,
             "several metadata files of this Iceberg table may be the current one; pass the table from its catalog, or \

@@ -18,7 +18,7 @@ use crate::source::schema::conform::conform_array;
 use crate::source::schema::size::array_bytes;
 use crate::type_name::type_name;
 
-/// Where each declared column comes from, in the files that have one stored schema.
+/// Where each declared column comes from. Files with the same stored schema share a mapping.
 pub(super) struct Mapping {
     stored: Fields,
     origins: Origins,
@@ -58,7 +58,7 @@ impl Mapping {
         Schema::new(self.origins.stored_fields(wanted.fields()))
     }
 
-    /// The size in each row of the `wanted` columns that are constant.
+    /// The bytes per row of the `wanted` columns that are constant in the file.
     pub fn constant_bytes(&self, wanted: &Schema, file: usize) -> u64 {
         let bytes = |field: &FieldRef| match self.origins.0.get(field.name()) {
             Some(Origin::Constant(values)) => array_bytes(values, file..file + 1),
@@ -209,7 +209,7 @@ impl Matcher<'_> {
     fn below(&mut self, declared: &DataType, stored: &DataType) -> Result<Origins> {
         match (declared, stored, item_field(declared).zip(item_field(stored))) {
             (DataType::Struct(declared), DataType::Struct(stored), _) => self.fields(declared, stored),
-            // Writers name a map's keys and values as they like, so those go by position.
+            // Writers name a map's keys and values as they like, so those are matched by position.
             (_, DataType::Map(..), Some((declared, stored)))
                 if let (DataType::Struct(declared), DataType::Struct(stored)) =
                     (declared.data_type(), stored.data_type()) =>
@@ -231,7 +231,7 @@ impl Matcher<'_> {
     }
 }
 
-/// Whether a cast keeps the meaning of the values. One that does not fit is an error when it is read.
+/// Whether a cast keeps the meaning of the values. A value that does not fit is an error when it is read.
 fn is_readable_as(stored: &DataType, declared: &DataType) -> bool {
     use DataType::*;
     let is_decimal =

@@ -88,7 +88,7 @@ impl RowGroup {
     }
 }
 
-/// The share of `stored` that `rows` of its rows have, with `extra_bytes` more for each.
+/// A section of `rows` rows of the average size in `stored`, plus `extra_bytes` for each row.
 fn share_of(stored: Section, rows: usize, extra_bytes: u64) -> Section {
     let rows = rows as u64;
     let bytes = (u128::from(stored.bytes) * u128::from(rows) / u128::from(stored.rows.max(1))) as u64;

@@ -40,12 +40,7 @@ pub(crate) trait FileReader: Send + Sync {
 
     /// How the measured size of one section is distributed over its rows. None if it is even or unknown. A remote file
     /// gets a `limit`, as in [`Self::find_pages`].
-    fn profile(
-        &self,
-        _section: usize,
-        _wanted: &Schema,
-        _allowance: Option<RequestLimit>,
-    ) -> Result<Option<Vec<Section>>> {
+    fn profile(&self, _section: usize, _wanted: &Schema, _limit: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
         Ok(None)
     }
 
@@ -92,7 +87,7 @@ pub(crate) trait FileReader: Send + Sync {
     }
 
     /// Locates the rows of a section in a remote file. Each round trip requests about `limit`.
-    fn find_pages(&self, _section: usize, _wanted: &Schema, _allowance: RequestLimit) -> Result<()> {
+    fn find_pages(&self, _section: usize, _wanted: &Schema, _limit: RequestLimit) -> Result<()> {
         Ok(())
     }
 

@@ -74,7 +74,7 @@ pub(crate) trait Table: Send + Sync {
     ///
     /// The ranges may overlap. Reading them together decodes no page twice.
     fn read_slices(&self, _row: u64, _steps: &[Range<u64>], _wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        bail!(Bug, "a slice was asked of rows that are not series")
+        bail!(Bug, "a slice was requested from rows that are not series")
     }
 
     /// [`Self::read_slices`] for a single range.

@@ -246,7 +246,7 @@ def test_the_files_of_other_tools():
     [
         (one_object(category_id=5), "objects.category", "category_id 5"),
         (one_object(bbox=[1, 2, 3]), "objects.bbox", "expected 4 numbers"),
-        (one_object(keypoints=[1, 2, 2, 4]), "objects.keypoints", "threes"),
+        (one_object(keypoints=[1, 2, 2, 4]), "objects.keypoints", "triples"),
         (one_object(segmentation=None), "mask", "no 'segmentation'"),
         (one_object(segmentation={"size": [2, 2], "counts": [1, 99]}), "mask", "run lengths"),
         (one_object(segmentation=[[0, 0, 1e30, 0, 2, 2]]), "mask", "limit"),

@@ -135,7 +135,7 @@ impl Arrays {
         let read = || {
             let array = self.opened.get(column).and_then(Option::as_ref);
             let values =
-                array.ok_or_else(|| error!(Bug, "an array is read before it is chosen"))?.slice(rows.clone())?;
+                array.ok_or_else(|| error!(Bug, "an array was read before it was selected"))?.slice(rows.clone())?;
             if values.len() != rows.len() {
                 bail!(Io, "the array has changed since the dataset was opened");
             }
@@ -199,11 +199,11 @@ impl FileReader for Arrays {
             own.contents.as_ref().map(|own| (own.open)()).transpose().map_err(|error| error.in_column(own.name()))
         };
         let opened = try_map(&columns, open)?;
-        let part = Self { opened, ..Self::new(columns, self.hint)? };
+        let narrowed = Self { opened, ..Self::new(columns, self.hint)? };
         if self.hashes_eagerly {
-            part.fingerprint();
+            narrowed.fingerprint();
         }
-        Ok(Some(Arc::new(part)))
+        Ok(Some(Arc::new(narrowed)))
     }
 
     fn sections(&self, wanted: &Schema) -> Vec<Section> {

@@ -55,14 +55,14 @@ pub(super) fn rows(
     }
     let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns.into_iter().unzip();
     let schema = Arc::new(Schema::new_with_metadata(Fields::from(fields), schema.metadata));
-    let resident = InMemoryTable::new(schema.clone(), vec![RecordBatch::try_new(schema, arrays)?]);
+    let table = InMemoryTable::new(schema.clone(), vec![RecordBatch::try_new(schema, arrays)?]);
     if !options.has_masks {
-        return Ok(Box::new(resident));
+        return Ok(Box::new(table));
     }
     let drawings = drawings(all, &objects).map_err(|error| {
         error.reworded(|cause| format!("{cause}; fix it, or leave the column out with columns=")).in_file(name)
     });
-    Ok(Box::new(WithMasks::new(resident, drawings)))
+    Ok(Box::new(WithMasks::new(table, drawings)))
 }
 
 /// The row of each image that annotations refer to.
@@ -223,7 +223,7 @@ fn object_fields(
         let visibility = Int64Array::from_iter_values(all_points().map(|&[.., visibility]| visibility as i64));
         let fault = all
             .bad_keypoints
-            .map(|(image, len)| (image, format!("expected threes in 'keypoints', found {len} numbers")));
+            .map(|(image, len)| (image, format!("expected triples in 'keypoints', found {len} numbers")));
         fields.push(checked(coordinates("keypoints", lists(Arc::new(points_xy), lengths())?), fault.clone()));
         fields.push(checked(column("visibility", lists(Arc::new(visibility), lengths())?), fault));
     }

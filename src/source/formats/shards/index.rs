@@ -3,7 +3,7 @@
 //! A section has one record for each row. Numbers are little-endian:
 //!
 //! ```text
-//! record: the key's length (4) | the key | its members' number (4) | members
+//! record: the key's length (4) | the key | the number of members (4) | members
 //! member: suffix (4) | offset (8) | size (8) | the length of its start (4) | its start
 //! ```
 

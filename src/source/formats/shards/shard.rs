@@ -56,7 +56,7 @@ impl Shard {
         }
         let access = self.members.open()?;
         let ranges = ranges_of(members, &access);
-        Ok(Fetched { pieces: access.read_ranges(&ranges)?, ranges, access: Some(access) })
+        Ok(Fetched { bytes: access.read_ranges(&ranges)?, ranges, access: Some(access) })
     }
 }
 
@@ -73,7 +73,7 @@ fn ranges_of<'a>(members: impl Iterator<Item = (u64, Extent<'a>)>, access: &Acce
 #[derive(Default)]
 pub(super) struct Fetched<'a> {
     ranges: Vec<Range<u64>>,
-    pieces: Vec<Bytes>,
+    bytes: Vec<Bytes>,
     access: Option<Access<'a>>,
 }
 
@@ -98,8 +98,8 @@ impl Fetched<'_> {
         if member.is_in_index() {
             return Some(member.start);
         }
-        let piece = self.ranges.partition_point(|range| range.start <= member.offset).checked_sub(1)?;
-        self.pieces[piece].get((member.offset - self.ranges[piece].start) as usize..)?.get(..member.size as usize)
+        let index = self.ranges.partition_point(|range| range.start <= member.offset).checked_sub(1)?;
+        self.bytes[index].get((member.offset - self.ranges[index].start) as usize..)?.get(..member.size as usize)
     }
 }
 

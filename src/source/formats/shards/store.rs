@@ -1,7 +1,7 @@
 //! Stores each shard's index, and the members of a compressed shard, in `cache` or else in one shared temporary file.
 //!
 //! ```text
-//! an entry of the cache: unpacked members | records | the index as JSON | where the records and the index start (8, 8)
+//! an entry of the cache: decompressed members | records | the index as JSON | offsets of the last two (8, 8)
 //! ```
 
 use std::fs::File;

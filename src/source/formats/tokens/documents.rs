@@ -65,8 +65,8 @@ impl Documents {
 
     /// A hash of the documents' end offsets, which is stored in saved states.
     pub fn fingerprint(&self) -> Result<u64> {
-        let of_reader = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
-        Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_reader).collect::<Result<Vec<_>>>()?))
+        let hash_from = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
+        Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(hash_from).collect::<Result<Vec<_>>>()?))
     }
 
     /// The first row and first id of each section, followed by the totals. A section has at most `max_ids` ids, or one

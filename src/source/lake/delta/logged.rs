@@ -72,7 +72,7 @@ pub(super) fn bounds(
 /// Moves bounds outwards, in this `direction`, by as much as writing them as JSON may have lost.
 fn loosened(bounds: &ArrayRef, direction: i64) -> Option<ArrayRef> {
     Some(match bounds.data_type() {
-        // They are truncated to milliseconds.
+        // Timestamps are truncated to milliseconds.
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             let times = bounds.as_primitive::<TimestampMicrosecondType>();
             let moved = times.unary::<_, TimestampMicrosecondType>(|time| time.saturating_add(1000 * direction));
@@ -83,7 +83,7 @@ fn loosened(bounds: &ArrayRef, direction: i64) -> Option<ArrayRef> {
             let moved = |bound: f64| bound + direction as f64 * (bound.abs() * 1e-6 + f64::from(f32::MIN_POSITIVE));
             Arc::new(bounds.as_primitive::<Float64Type>().unary::<_, Float64Type>(moved))
         }
-        // They are truncated to a prefix.
+        // Strings are truncated to a prefix.
         DataType::Utf8 if direction > 0 => {
             let extended = |prefix: Option<&str>| Some(format!("{}{}", prefix?, char::MAX));
             Arc::new(bounds.as_string::<i32>().iter().map(extended).collect::<StringArray>())

@@ -59,7 +59,7 @@ impl Client {
     }
 
     fn new(server: &Url, settings: Settings) -> Result<Self> {
-        let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token)));
+        let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {token}")));
         let mut authorization = header.transpose().map_err(|_| error!(Value, "the token is not one line of text"))?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
         let client = Self {
@@ -119,7 +119,7 @@ impl Client {
             let response = request.send().await.map_err(|cause| self.classify(cause))?;
             match (response.status().as_u16(), header(&response, "location")) {
                 (301..=303 | 307 | 308, Some(location)) => {
-                    url = url.join(location).map_err(|_| error!(Io, "the server redirects to what is not a URL"))?;
+                    url = url.join(location).map_err(|_| error!(Io, "the server redirects to an invalid URL"))?;
                     // A connection is reused only if its response has been read.
                     finish(response).await;
                 }
