@@ -93,6 +93,13 @@ def test_an_empty_line_among_the_rows_of_one_column(gap, end):
     assert read(path, format=as_no_row) == {"level": [1.5, 2.5, 3.5]}
 
 
+def test_one_column_with_no_header_keeps_the_nulls_at_its_top():
+    pd.Series([None, None, 1.5, 2.5]).to_csv("a.csv", header=False, index=False)
+    assert read("a.csv", names=["x"]) == {"x": [None, None, 1.5, 2.5]}
+    path = write("b.csv", "\n1.5\n2.5\n")
+    assert [read(path, format=it)["column_0"] for it in suggested(path)] == [[None, 1.5, 2.5], [1.5, 2.5]]
+
+
 def test_empty_lines_are_nulls_all_through_a_long_file():
     values = [None if row % 3 == 1 else "x" * 1000 for row in range(4000)]
     path = write("a.csv", "text\n" + "".join(f"{value or ''}\n" for value in values))
@@ -158,6 +165,11 @@ def test_percent_and_mixed_currencies_are_ambiguous():
     assert read(path, columns=["point"]) == {"point": ["(1,5)", "(2,25)"]}
 
 
+def test_a_percentage_may_have_an_exponent():
+    path = write("a.csv", "x,y\n5%,a\n1e-05%,b\n2.5E+02%,c\n")
+    assert read(path, format="csv:percent=fraction")["x"] == [0.05, 1e-7, 2.5]
+
+
 def test_a_frequent_word_among_measurements_is_named_as_a_null():
     path = write("a.csv", "n,x\n" + "".join(f"{n},{n + 0.5 if n % 3 != 1 else 'not given'}\n" for n in range(30)))
     assert read(path, format=suggested(path)[0])["x"][:3] == [0.5, None, 2.5]
@@ -183,6 +195,16 @@ def test_a_closing_total_row(key, last):
 def test_a_total_above_the_rows():
     path = write("a.csv", "shop,sales\nAll shops,12\na,5\nb,7\n")
     assert [read(path, format=it)["sales"] for it in suggested(path)] == [[5, 7], [12, 5, 7]]
+
+
+def test_a_total_above_rows_with_no_header():
+    path = write("a.csv", "All shops,12\na,5\nb,7\n")
+    names = ["shop", "sales"]
+    assert [read(path, format=it, names=names)["sales"] for it in suggested(path, names=names)] == [[5, 7], [12, 5, 7]]
+
+
+def test_a_repeated_header_with_padding_is_not_a_row():
+    assert "line 4 repeats the header" in rejection(write("a.csv", "a, b\nx, y\nz, w\na, b\nq, r\n"))
 
 
 def test_the_last_rows_of_a_long_file_are_skipped():
@@ -223,6 +245,36 @@ def test_the_labels_of_a_json_table_are_a_column(orient, rows):
     frame = pd.DataFrame({"x": range(6), "y": list("uvwxyz")}, index=list("abcdef"))[:rows]
     frame.to_json("a.json", orient=orient)
     assert read("a.json") == frame.reset_index().to_dict("list")
+
+
+@pytest.mark.parametrize("orient", ["table", "columns", "index", "split"])
+def test_years_that_label_a_json_table_are_not_row_numbers(orient):
+    pd.DataFrame({"x": [1, 2]}, index=[2001, 2002]).to_json("a.json", orient=orient)
+    assert read("a.json") == {"index": [2001, 2002], "x": [1, 2]}
+
+
+def test_the_labels_of_a_json_table_do_not_clash_with_its_column_index():
+    frame = pd.DataFrame({"index": [1, 2], "x": [3, 4]}, index=["p", "q"])
+    frame.to_json("a.json", orient="split")
+    assert read("a.json") == frame.reset_index().to_dict("list")
+
+
+def test_rows_under_a_repeated_key_are_an_error():
+    assert "no columns" in rejection(write("a.json", '{"data":[],"data":[{"a":1}],"x":[1]}'))
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        '"messages":[{"role":"user","content":"a","content":"b"}]',
+        '"messages":[{"role":"user","role":"tool","content":"a"}]',
+        '"tools":[1],"tools":[2]',
+    ],
+)
+def test_a_repeated_key_in_a_chat_is_an_error_only_if_it_is_read(members):
+    path = write("a.jsonl", f'{{{members},"id":1}}\n')
+    assert read(path, columns=["id"]) == {"id": [1]}
+    assert "line 1: an object has this key twice" in rejection(path)
 
 
 RECORDS = [{"x": n} for n in range(30)]

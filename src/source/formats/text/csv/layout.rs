@@ -6,7 +6,7 @@ use super::dialect::{Dialect, SAMPLE_ROWS};
 use super::header::{FirstRow, first_row, unit_rows};
 use super::rows::{Row, Rows, line_breaks};
 use super::syntax::{is_value, trimmed};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::request::text_options::CsvOptions;
 
@@ -15,7 +15,7 @@ pub struct CsvLayout {
     pub(super) dialect: Dialect,
     /// The header's cells, which may be empty.
     pub(super) names: Vec<String>,
-    /// The last line of the header. Rows come after it.
+    /// The last line before the rows: that of the header, or of any skipped rows.
     pub(super) line: u64,
     /// Whether cells are padded with spaces, as those of the header are.
     pub(super) has_padded_header: bool,
@@ -63,7 +63,6 @@ impl CsvLayout {
             }
             return Ok(headless(names.unwrap_or_default().to_vec(), 0));
         };
-        let line_before = line_before(top);
         if names.is_none() && !is_headless && has_row_names(top, rest, dialect, first) {
             let names = [""].into_iter().chain(top.iter()).map(|name| name.trim().to_owned()).collect();
             let line = rows.get(titles.saturating_add(skip_under)).unwrap_or(&top).line;
@@ -87,13 +86,21 @@ impl CsvLayout {
         }
         let is_given_header = names.is_some_and(|names| top.iter().map(str::trim).eq(names));
         let is_unspecified = options.header.is_none() && options.skip != Some(0);
+        let line_of = |index: usize| {
+            let too_few = || error!(Value, "format skips {skip_under} rows under the header, but the file has fewer");
+            rows.get(titles.saturating_add(index)).map(|row| row.line).ok_or_else(too_few)
+        };
         if !is_given_header && (is_headless || (is_unspecified && is_data(&rows, titles, dialect, options)?)) {
             let names = names.map_or_else(|| vec![String::new(); top.len()], <[String]>::to_vec);
-            return Ok(headless(names, line_before));
+            let line = match skip_under {
+                // In a file of one column, the empty lines and cells above the first value may be nulls.
+                0 if titles == 0 && names.len() == 1 => 0,
+                0 => line_before(top),
+                skipped => line_of(skipped - 1)?,
+            };
+            return Ok(headless(names, line));
         }
-        let Some(&Row { line, .. }) = rows.get(titles.saturating_add(skip_under)) else {
-            bail!(Value, "format skips {skip_under} rows under the header, but the file has fewer");
-        };
+        let line = line_of(skip_under)?;
         if options.skip_under != Some(0)
             && let count @ 1.. = unit_rows(&rest[skip_under..], options)
         {
@@ -151,8 +158,8 @@ impl CsvLayout {
                     row.len()
                 );
             }
-            if named > 1 && row.iter().zip(&self.names).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
-            {
+            let is_name = |(cell, name): (&str, &String)| trimmed(cell.trim_start_matches('\u{feff}')) == name;
+            if named > 1 && row.iter().zip(&self.names).all(is_name) {
                 bail!(Value, "line {line} repeats the header; remove it, or pass the joined files one by one");
             }
             Ok(true)

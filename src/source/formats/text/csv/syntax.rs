@@ -99,11 +99,12 @@ impl Formatted {
     /// The number in Rust's syntax. `mark` is the decimal mark.
     pub fn plain(&self, mark: char, percent_as_fraction: bool) -> Option<String> {
         let plain = plain_number(&self.number, mark)?;
-        match self.is_percent && percent_as_fraction {
-            // Dividing would round twice.
-            true => (!plain.contains(['e', 'E'])).then(|| format!("{plain}e-2")),
-            false => Some(plain.into_owned()),
+        if !(self.is_percent && percent_as_fraction) {
+            return Some(plain.into_owned());
         }
+        // Dividing by 100 would round twice, so the exponent is lowered instead. It may not fit in an integer.
+        let (mantissa, exponent) = plain.split_once(['e', 'E']).unwrap_or((&*plain, "0"));
+        Some(format!("{mantissa}e{}", exponent.parse::<f64>().ok()? - 2.0))
     }
 }
 

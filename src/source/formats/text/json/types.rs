@@ -67,7 +67,10 @@ impl<'a> TypeResolver<'a> {
         for (key, member) in &object.members {
             self.path.push(key.clone());
             let is_chat = member.item.as_ref().is_some_and(|item| item.is_message());
-            fields.push(if member.lists_tools() || (is_message && is_rendered(key)) {
+            fields.push(if member.repeated.is_some() {
+                // A repeated key has no single value, even as JSON text.
+                self.field(key, member)
+            } else if member.lists_tools() || (is_message && is_rendered(key)) {
                 self.as_written(key, member)
             } else if is_message || is_chat || (key == "tools" && member.item.is_some()) {
                 self.try_field(key, member)

@@ -197,7 +197,8 @@ fn is_more_data((name, value): &(String, &str), rows: &Rows) -> bool {
     match (items(value), members(value)) {
         _ if ["columns", "fields"].contains(&name.as_str()) => false,
         (Some(list), _) => {
-            (list.len() == rows.len() && list.len() > 1) || list.first().is_some_and(|row| keys(row) == keys(&rows[0]))
+            let has_same_keys = || list.first().zip(rows.first()).is_some_and(|(own, row)| keys(own) == keys(row));
+            (list.len() == rows.len() && list.len() > 1) || has_same_keys()
         }
         (_, Some(keyed)) if keyed.len() == rows.len() => {
             keyed.len() >= MIN_ROWS_AMONG_FILES || keyed.iter().all(|(key, _)| key.parse::<i64>().is_ok())
@@ -240,7 +241,9 @@ fn of_pandas_table<'a>(outer: &Members<'a>) -> Option<Rows<'a>> {
     let schema: serde_json::Value = serde_json::from_str(member(outer, "schema")?).ok()?;
     let first = schema["fields"].as_array()?.first()?;
     let rows = items(member(outer, "data")?).filter(|rows| rows.iter().all(|row| row.starts_with('{')))?;
-    if schema["primaryKey"] != serde_json::json!(["index"]) || first["type"] != "integer" {
+    let label = |row: &&'a str| member(&members(row)?, "index");
+    let has_integer_index = schema["primaryKey"] == serde_json::json!(["index"]) && first["type"] == "integer";
+    if !has_integer_index || !are_row_numbers(&rows.iter().filter_map(label).collect::<Vec<_>>()) {
         return Some(rows.into_iter().map(Cow::from).collect());
     }
     let without_index = |row| Some(object(members(row)?.iter().skip(1).map(|(key, value)| (key.as_str(), *value))));
@@ -255,10 +258,11 @@ fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>)
         (None, first) => (0..first.map_or(0, |cells| cells.len())).map(|index| format!("column_{index}")).collect(),
     };
     let labels = labels.filter(|labels| labels.len() == rows.len() && !are_row_numbers(labels));
+    let label_name = label_column(names.iter().map(String::as_str));
     let row = |(number, row): (usize, &&str)| {
         let cells = items(row).filter(|cells| cells.len() == names.len());
         let unlike = || error!(Value, "expected an object, or a list of {} values", names.len()).at_row(number as u64);
-        let label = labels.map(|labels| ("index", labels[number]));
+        let label = labels.map(|labels| (label_name, labels[number]));
         Ok(object(label.into_iter().chain(names.iter().map(String::as_str).zip(cells.ok_or_else(unlike)?))))
     };
     rows.iter().enumerate().map(row).collect()
@@ -304,10 +308,15 @@ fn labelled<'a, 'r>(labels: &[String], rows: impl IntoIterator<Item = Vec<(&'r s
     let are_integers = labels.iter().all(|label| label.parse::<i64>().is_ok_and(|it| it.to_string() == *label));
     let row = |(label, cells): (&String, Vec<(&str, &str)>)| {
         let label = if are_integers { label.clone() } else { quoted(label) };
-        let name = if cells.iter().any(|(key, _)| *key == "index") { "level_0" } else { "index" };
+        let name = label_column(cells.iter().map(|(key, _)| *key));
         object(is_kept.then_some((name, label.as_str())).into_iter().chain(cells))
     };
     labels.iter().zip(rows).map(row).collect()
+}
+
+/// The name for the column of row labels beside the `others`, as pandas' `reset_index` chooses it.
+fn label_column<'a>(mut others: impl Iterator<Item = &'a str>) -> &'static str {
+    if others.any(|name| name == "index") { "level_0" } else { "index" }
 }
 
 /// Row numbers may have gaps after a filter. Years, ids and times are larger.
