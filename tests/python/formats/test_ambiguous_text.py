@@ -186,7 +186,7 @@ def test_codes_that_are_mostly_digits_are_text(code):
 def test_a_closing_total_row(key, last):
     rows = "".join(f"{key.format(number)},{number}\n" for number in range(1, 21))
     path = write("a.csv", f"key,sales\n{rows}\n{last}\n,\n")
-    assert "row 20: this row holds the total" in rejection(path)
+    assert "row 20: this row contains the total" in rejection(path)
     without, as_data = suggested(path)
     assert read(path, format=without)["sales"] == list(range(1, 21))
     assert read(path, format=as_data, columns=["sales"])["sales"][20] == 210

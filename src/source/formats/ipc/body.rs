@@ -94,10 +94,14 @@ impl<'a> BatchBody<'a> {
         match declared_size.map(|len| len as usize) {
             None => allocation.copy_from_slice(&compressed_bytes[range]),
             Some(len) if len == range.len() => decompress(codec, compressed_bytes, &mut allocation)?,
-            Some(len) => decompress_range(codec, compressed_bytes, (range.start as u64, len as u64), &mut allocation)?,
+            Some(len) => decompress_range(codec, compressed_bytes, range.start as u64, len as u64, &mut allocation)?,
         }
         Ok(allocation)
     }
+}
+
+fn wrong_size() -> Error {
+    damaged("a compressed buffer does not have the size that it claims")
 }
 
 /// Fills `out` exactly.
@@ -113,14 +117,15 @@ fn decompress(codec: CompressionType, compressed_bytes: &[u8], out: &mut [u8]) -
         }
         _ => Err(damaged("its compression is unknown")),
     })?;
-    if is_exact { Ok(()) } else { Err(damaged("a compressed buffer does not have the size that it claims")) }
+    if is_exact { Ok(()) } else { Err(wrong_size()) }
 }
 
 /// Fills `out` with the bytes after the first `skip` of `len` decompressed bytes, without buffering them all.
 fn decompress_range(
     codec: CompressionType,
     compressed_bytes: &[u8],
-    (skip, len): (u64, u64),
+    skip: u64,
+    len: u64,
     out: &mut [u8],
 ) -> Result<()> {
     let found = catch_decoder_panic(|| {
@@ -129,14 +134,15 @@ fn decompress_range(
             CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(compressed_bytes)),
             _ => return Err(damaged("its compression is unknown")),
         };
-        let pass = |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
-        let before = pass(&mut decoder, skip).map_err(damaged)?;
+        let discard =
+            |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
+        let before = discard(&mut decoder, skip).map_err(damaged)?;
         decoder.read_exact(out).map_err(damaged)?;
         // Only reading to the end verifies that the buffer is intact.
-        let after = pass(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
+        let after = discard(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
         Ok(before + out.len() as u64 + after)
     })?;
-    if found == len { Ok(()) } else { Err(damaged("a compressed buffer does not have the size that it claims")) }
+    if found == len { Ok(()) } else { Err(wrong_size()) }
 }
 
 /// One array of a batch, as stored in the file.

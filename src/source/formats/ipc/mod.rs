@@ -251,10 +251,9 @@ fn read_columns(
     let arrays: Vec<Result<ArrayRef>> =
         if in_parallel { columns.par_iter().map(read_one).collect() } else { columns.iter().map(read_one).collect() };
     let arrays: Vec<ArrayRef> = arrays.into_iter().collect::<Result<_>>()?;
-    let field_of = |((node, _), array): (&(&FieldNode, _), &ArrayRef)| match node.field.data_type() == array.data_type()
-    {
-        true => node.field.clone(),
-        false => Arc::new(node.field.as_ref().clone().with_data_type(array.data_type().clone())),
+    let field_of = |((node, _), array): (&(&FieldNode, _), &ArrayRef)| match array.data_type() {
+        same if same == node.field.data_type() => node.field.clone(),
+        pruned => Arc::new(node.field.as_ref().clone().with_data_type(pruned.clone())),
     };
     let fields: Fields = columns.iter().zip(&arrays).map(field_of).collect();
     let count = RecordBatchOptions::new().with_row_count(Some(rows.len()));

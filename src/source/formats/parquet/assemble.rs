@@ -50,12 +50,13 @@ impl Assembly<'_> {
             DataType::Struct(fields) => {
                 Arc::new(StructArray::try_new(fields.clone(), children, shape.nulls).map_err(damaged)?)
             }
-            data_type => self.around(data_type, first.field.clone(), shape, children.remove(0))?,
+            data_type => self.wrap_items(data_type, first.field.clone(), shape, children.remove(0))?,
         };
         Ok(Decoded { shapes, values })
     }
 
-    fn around(&mut self, data_type: &DataType, item: FieldRef, shape: Shape, items: ArrayRef) -> Result<ArrayRef> {
+    /// The list or map of `data_type` that contains `items`.
+    fn wrap_items(&mut self, data_type: &DataType, item: FieldRef, shape: Shape, items: ArrayRef) -> Result<ArrayRef> {
         Ok(match *data_type {
             DataType::FixedSizeList(_, size) => Arc::new(
                 FixedSizeListArray::try_new_with_length(item, size, items, shape.nulls, shape.len).map_err(damaged)?,

@@ -34,8 +34,7 @@ impl ArrowSchema {
         let embedded = pairs.find(|pair| pair.key == ARROW_SCHEMA_META_KEY).and_then(|pair| pair.value.as_deref());
         match embedded.map(|text| Self::with_embedded(file, text)) {
             Some(Ok(schema)) => Ok(schema),
-            // A tool that changes a file's columns may copy the embedded schema unchanged, so that it no longer
-            // matches.
+            // A schema that no longer matches is ignored: a tool that changes the columns may copy it unchanged.
             Some(Err(error))
                 if footer.depth <= MAX_EMBEDDED_DEPTH && !error.message().contains("incompatible arrow") =>
             {

@@ -100,9 +100,9 @@ impl<'a> GroupReader<'a> {
             return Ok(vec![batch]);
         }
         let tables = self.tables(None)?;
-        let page_of_each: f64 =
+        let page_per_column: f64 =
             self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.weight / table.len() as f64).sum();
-        let shares = divide(rows, weight / all as f64, page_of_each, BATCH_BYTES.max(4.0 * page_of_each));
+        let shares = divide(rows, weight / all as f64, page_per_column, BATCH_BYTES.max(4.0 * page_per_column));
         let batches = try_map(0..shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
         Ok(batches.into_iter().flatten().collect())
     }
@@ -134,7 +134,7 @@ impl<'a> GroupReader<'a> {
             return Some(vec![Download { rows: rows.to_vec(), ranges }]);
         }
         let tables = tables?;
-        let page_of_each: f64 =
+        let page_per_column: f64 =
             chunks().zip(&tables).map(|(chunk, table)| stored_bytes(chunk) as f64 / table.len() as f64).sum();
         let download = |rows: Vec<Range<usize>>| {
             let byte_ranges =
@@ -142,7 +142,7 @@ impl<'a> GroupReader<'a> {
             Download { ranges: requests(byte_ranges.collect()), rows }
         };
         let row_bytes = stored as f64 / self.group.num_rows() as f64;
-        let shares = divide(rows, row_bytes, page_of_each, (bytes as f64).max(2.0 * page_of_each));
+        let shares = divide(rows, row_bytes, page_per_column, (bytes as f64).max(2.0 * page_per_column));
         Some(shares.into_iter().map(download).collect())
     }
 
@@ -214,7 +214,7 @@ fn stored_bytes(chunk: &ColumnChunk) -> u64 {
     chunk.byte_range.end - chunk.byte_range.start
 }
 
-/// Splits `rows` into even shares of at most about `share_bytes`.
+/// Splits `rows` into even shares of at most about `share_bytes`. `page_bytes` is the size of one page per column.
 fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64, share_bytes: f64) -> Vec<Vec<Range<usize>>> {
     let row_bytes = row_bytes.max(f64::MIN_POSITIVE);
     // The rows in a gap are read too, unless whole pages can be skipped.

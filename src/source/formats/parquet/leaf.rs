@@ -33,6 +33,10 @@ pub(super) struct Layer {
 }
 
 impl LeafColumn {
+    pub fn is_string_or_binary(&self) -> bool {
+        self.data_type.is_string() || matches!(self.data_type, DataType::Binary | DataType::LargeBinary)
+    }
+
     /// The highest repetition level.
     pub fn lists(&self) -> u8 {
         self.layers.iter().filter(|layer| layer.is_list).count() as u8

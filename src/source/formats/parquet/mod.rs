@@ -122,10 +122,10 @@ impl ParquetFile {
         let groups: Box<[usize]> =
             (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
         let chunks = metadata.num_row_groups() * schema.columns.leaves.len();
-        let is_held = is_remote
+        let stays_in_memory = is_remote
             || metadata.num_row_groups() > MAX_REREAD_GROUPS
             || shared.has_room_for(bytes.len() + chunks * size_of::<ColumnChunkMetaData>());
-        let footer = match is_held {
+        let footer = match stays_in_memory {
             true => CachedFooter::Whole(metadata.into()),
             false => CachedFooter::sizes(&metadata, &groups, &schema.columns),
         };
@@ -158,18 +158,18 @@ impl ParquetFile {
                 .flat_map(|group| columns.iter().map(move |&at| (&self.columns().leaves[at], group.column(at), group)))
         };
         // An unreadable chunk is ignored here. Reading its rows returns the error.
-        let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
+        let chunk_to_probe = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
             let open = || ColumnChunk::new(leaf, chunk, group.num_rows() as usize, self.blob.size()).ok();
             sizes::needs_dictionary_for_size(leaf, chunk).then(open).flatten()
         };
-        let chunks: Vec<ColumnChunk> = all().filter_map(hidden).collect();
+        let chunks: Vec<ColumnChunk> = all().filter_map(chunk_to_probe).collect();
         let mut entry_bytes = Vec::new().into_iter();
         if !chunks.is_empty() {
             let found = sizes::entry_bytes(&OpenFile::open(&*self.blob)?, &chunks);
             entry_bytes = self.blob.check_unchanged().and(found)?.into_iter();
         }
         let bytes = all().map(|(leaf, chunk, group)| {
-            sizes::expanded(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
+            sizes::expanded(leaf, chunk, group, chunk_to_probe((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
         });
         Ok((bytes.collect(), !chunks.is_empty()))
     }
@@ -260,9 +260,9 @@ impl FileReader for ParquetFile {
         let columns = leaf_columns(&self.columns().project(wanted));
         let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
         let all: u64 = bytes.iter().sum();
-        let matters =
+        let is_uneven =
             |&(&column, bytes): &(&usize, u64)| sizes::varies(&self.columns().leaves[column]) && bytes > all / 16;
-        let uneven: Vec<(&usize, u64)> = columns.iter().zip(bytes).filter(matters).collect();
+        let uneven: Vec<(&usize, u64)> = columns.iter().zip(bytes).filter(is_uneven).collect();
         if uneven.is_empty() {
             return Ok(None);
         }
@@ -280,8 +280,7 @@ impl FileReader for ParquetFile {
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunks = self.with_reader(section, wanted, |reader| reader.read(rows, arena));
         // A file that is rewritten during the read may look damaged or, worse, valid.
-        self.blob.check_unchanged()?;
-        chunks
+        self.blob.check_unchanged().and(chunks)
     }
 
     fn read_encoded(

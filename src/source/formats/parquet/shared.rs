@@ -23,7 +23,7 @@ pub(super) struct FileSchema {
 #[derive(Default)]
 pub(crate) struct SharedFooters {
     schemas: Mutex<HashMap<Vec<u8>, FileSchema>>,
-    held_bytes: AtomicUsize,
+    cached_bytes: AtomicUsize,
 }
 
 impl SharedFooters {
@@ -44,6 +44,6 @@ impl SharedFooters {
 
     /// Whether one more footer of this size may stay in memory. The first always may.
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        self.held_bytes.fetch_add(bytes, Relaxed) < CACHED_FOOTER_BYTES
+        self.cached_bytes.fetch_add(bytes, Relaxed) < CACHED_FOOTER_BYTES
     }
 }

@@ -1,11 +1,11 @@
 //! The decoded size of column chunks: as the footer states it, and as their pages show it.
 
 use arrow_schema::DataType;
-use parquet::basic::{Encoding, Type as Physical};
+use parquet::basic::Type as Physical;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::leaf::LeafColumn;
-use super::page::{ColumnChunk, HEADER_GUESS, PageHeader, PageKind, PageTable, Pages};
+use super::page::{ColumnChunk, HEADER_GUESS, PageHeader, PageKind, PageTable, Pages, is_dictionary_encoding};
 use super::source::OpenFile;
 use crate::error::Result;
 use crate::source::rows::sizing::in_proportion;
@@ -58,19 +58,16 @@ fn list_bytes(leaf: &LeafColumn, group: &RowGroupMetaData) -> u64 {
     OFFSET_BYTES * u64::from(leaf.lists()) * group.num_rows() as u64
 }
 
-fn has_text(leaf: &LeafColumn) -> bool {
-    leaf.data_type.is_string() || matches!(leaf.data_type, DataType::Binary | DataType::LargeBinary)
-}
-
 /// Whether the length of the chunk's strings can be estimated only from its dictionary.
 pub(super) fn needs_dictionary_for_size(leaf: &LeafColumn, chunk: &ColumnChunkMetaData) -> bool {
-    let is_dictionary = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
-    has_text(leaf) && chunk.unencoded_byte_array_data_bytes().is_none() && chunk.encodings().any(is_dictionary)
+    leaf.is_string_or_binary()
+        && chunk.unencoded_byte_array_data_bytes().is_none()
+        && chunk.encodings().any(is_dictionary_encoding)
 }
 
 /// Whether the column's rows may differ in size.
 pub(super) fn varies(leaf: &LeafColumn) -> bool {
-    has_text(leaf) || leaf.layers.iter().any(|layer| layer.is_list && layer.fixed_size.is_none())
+    leaf.is_string_or_binary() || leaf.layers.iter().any(|layer| layer.is_list && layer.fixed_size.is_none())
 }
 
 /// The mean entry length of each chunk's dictionary, from the dictionary page's header.
@@ -98,23 +95,23 @@ pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable,
     let locations = table.find(std::slice::from_ref(&(0..chunk.rows)));
     let starts = locations
         .iter()
-        .filter(|page_location| page_location.header.is_none())
-        .map(|page_location| page_location.byte_range.start)
+        .filter(|location| location.header.is_none())
+        .map(|location| location.byte_range.start)
         .chain([chunk.byte_range.start]);
     let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_range(chunk, start)))?)?;
     let entry_bytes = mean_entry(&pages.header(chunk.byte_range.start)?) + OFFSET_BYTES;
     let mut weights: Vec<Section> = Vec::new();
-    for page_location in locations {
-        let header = page_location.header.clone().map_or_else(|| pages.header(page_location.byte_range.start), Ok)?;
+    for location in locations {
+        let header = location.header.clone().map_or_else(|| pages.header(location.byte_range.start), Ok)?;
         let weight = match chunk.metadata.column_type() {
             Physical::BYTE_ARRAY if header.uses_dictionary() => header.entries as u64 * entry_bytes,
             Physical::BYTE_ARRAY => header.uncompressed as u64,
             _ => header.entries as u64,
         };
         // A page in which no row starts continues the previous row.
-        match weights.last_mut().filter(|_| page_location.rows.is_empty()) {
+        match weights.last_mut().filter(|_| location.rows.is_empty()) {
             Some(before) => before.bytes += weight,
-            None => weights.push(Section { rows: page_location.rows.len() as u64, bytes: weight }),
+            None => weights.push(Section { rows: location.rows.len() as u64, bytes: weight }),
         }
     }
     Ok(in_proportion(&weights, bytes))

@@ -68,10 +68,10 @@ impl<'a> OpenFile<'a> {
 
 /// Sorts ranges, merges those that are close, and splits those that are long.
 pub(super) fn requests(ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    let cut = |Range { start, end }: Range<u64>| {
+    let split = |Range { start, end }: Range<u64>| {
         (start..end).step_by(MAX_REQUEST as usize).map(move |at| at..end.min(at + MAX_REQUEST))
     };
-    merge_near(ranges, MAX_GAP).into_iter().flat_map(cut).collect()
+    merge_near(ranges, MAX_GAP).into_iter().flat_map(split).collect()
 }
 
 /// One thread's reader of an [`OpenFile`]. Clones share the prefetched bytes.
@@ -101,9 +101,9 @@ impl RangeReader<'_> {
     }
 
     /// Whether `range` can be read without a request.
-    pub fn holds(&self, mut range: Range<u64>) -> bool {
-        while let Some(held) = self.held(range.start).filter(|_| !range.is_empty()) {
-            range.start += held.len() as u64;
+    pub fn has_fetched(&self, mut range: Range<u64>) -> bool {
+        while let Some(fetched) = self.fetched_at(range.start).filter(|_| !range.is_empty()) {
+            range.start += fetched.len() as u64;
         }
         range.is_empty() || !self.source.is_remote()
     }
@@ -131,19 +131,20 @@ impl RangeReader<'_> {
             Access::Remote(remote) => *remote,
         };
         while !out.is_empty() {
-            let Some(held) = self.held(at) else {
+            let Some(fetched) = self.fetched_at(at) else {
                 self.fetch_ahead(remote, at, out.len() as u64)?;
                 continue;
             };
-            let len = held.len().min(out.len());
-            out[..len].copy_from_slice(&held[..len]);
+            let len = fetched.len().min(out.len());
+            out[..len].copy_from_slice(&fetched[..len]);
             at += len as u64;
             out = &mut out[len..];
         }
         Ok(())
     }
 
-    fn held(&self, at: u64) -> Option<&[u8]> {
+    /// The fetched bytes that start at the file offset `at`, if there are any.
+    fn fetched_at(&self, at: u64) -> Option<&[u8]> {
         let before = &self.fetched[..self.fetched.partition_point(|(start, _)| *start <= at)];
         let mut candidates = before.last().into_iter().chain([&self.ahead]);
         candidates

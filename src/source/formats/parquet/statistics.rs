@@ -65,9 +65,8 @@ fn has_reliable_bounds(leaf: &LeafColumn, stored: &Stored) -> bool {
     let physical = stored.physical_type();
     let is_signed = matches!(physical, Physical::INT32 | Physical::INT64) && !leaf.data_type.is_unsigned_integer();
     let is_bytes = matches!(physical, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY);
-    // Decimals, halves and UUIDs do not sort as their bytes do, or are not stored as they are compared.
-    let is_encoded =
-        is_bytes && !leaf.data_type.is_string() && !matches!(leaf.data_type, DataType::Binary | DataType::LargeBinary);
+    // Decimals, float16 and UUIDs do not sort as their bytes do, or are not stored as they are compared.
+    let is_encoded = is_bytes && !leaf.is_string_or_binary();
     // Early writers compared everything as signed, bytes included.
     let is_misordered = stored.is_min_max_deprecated() && (is_bytes || leaf.data_type.is_unsigned_integer());
     if physical == Physical::INT96 || matches!(leaf.data_type, DataType::Interval(_)) || is_misordered {

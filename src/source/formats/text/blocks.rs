@@ -15,7 +15,7 @@ use crate::source::storage::blob::Blob;
 use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
-/// The size of each read, and so of the slice that [`Text::start`] returns.
+/// The size of each read, and so of the slice that [`Text::peek`] returns at the start of a file.
 const BUFFER_BYTES: usize = 64 << 10;
 /// A longer record is measured before any more of it is buffered.
 const MAX_UNMEASURED_BYTES: usize = 8 << 20;
@@ -93,13 +93,9 @@ impl Text {
         Ok(Self { blob: blob.clone(), encoding, as_latin1, reader, position: 0 })
     }
 
-    /// The first bytes, before any has been consumed.
-    pub fn start(&mut self) -> Result<&[u8]> {
-        self.peek()
-    }
-
+    /// The next bytes, without consuming them. Empty at the end of the file.
     #[inline]
-    fn peek(&mut self) -> Result<&[u8]> {
+    pub fn peek(&mut self) -> Result<&[u8]> {
         self.reader.fill_buf().map_err(unreadable)
     }
 

@@ -36,7 +36,7 @@ pub(super) trait TextFormat: Sync {
     fn fields(&self, stats: &mut Self::TypeStats, files: &[&FoundFile]) -> Result<Fields>;
 
     /// The choices besides the resolved types that affect decoded values, such as day-first dates.
-    fn choices(&self, _survey: &Self::TypeStats) -> Vec<bool> {
+    fn choices(&self, _stats: &Self::TypeStats) -> Vec<bool> {
         Vec::new()
     }
 
@@ -46,11 +46,11 @@ pub(super) trait TextFormat: Sync {
     }
 
     /// Rejects files whose division into rows is ambiguous.
-    fn check(&self, _survey: &Self::TypeStats, _files: &[&FoundFile]) -> Result<()> {
+    fn check(&self, _stats: &Self::TypeStats, _files: &[&FoundFile]) -> Result<()> {
         Ok(())
     }
 
-    fn warnings(&self, _survey: &Self::TypeStats, _files: &[&FoundFile]) -> Vec<Warning> {
+    fn warnings(&self, _stats: &Self::TypeStats, _files: &[&FoundFile]) -> Vec<Warning> {
         Vec::new()
     }
 
@@ -59,7 +59,7 @@ pub(super) trait TextFormat: Sync {
         &self,
         _header: &Self::Header,
         _block: &TextBlock,
-        _survey: &Self::TypeStats,
+        _stats: &Self::TypeStats,
         _decoded: &RecordBatch,
     ) -> Result<Option<RecordBatch>> {
         Ok(None)

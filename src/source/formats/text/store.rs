@@ -40,13 +40,12 @@ struct FileContents {
     plain_fingerprint: Option<u64>,
 }
 
+/// A warning about text has no column or row: its `cause` names the line.
 #[derive(Serialize, Deserialize)]
 struct CachedWarning {
     cause: String,
     hint: String,
     file: usize,
-    column: Option<String>,
-    row: Option<u64>,
 }
 
 /// Collects the decoded blocks of all files, in order.
@@ -65,7 +64,7 @@ pub(super) struct RowStore<'a> {
     contents: Vec<FileContents>,
     /// The current file, and the digests of its rows so far under both schemas.
     current: (usize, [Digest; 2]),
-    /// The same for the raw rows, if the fingerprint uses those.
+    /// The current file and the digest of its cells as written, if the fingerprint uses those.
     written: (usize, Digest),
 }
 
@@ -146,8 +145,6 @@ impl<'a> RowStore<'a> {
             cause: warning.cause().to_owned(),
             hint: warning.cure().to_owned(),
             file: files.iter().position(|file| warning.file() == Some(&file.name)).unwrap_or(0),
-            column: warning.column().map(str::to_owned),
-            row: warning.row(),
         };
         let footer = Footer { files: self.contents, warnings: warnings.iter().map(to_cached).collect() };
         let spilled = spill.into_file(&serde_json::json!(footer).to_string())?;
@@ -167,15 +164,7 @@ fn read_back(spilled: &IpcFile, files: &[&FoundFile]) -> Option<Decoded> {
         |own: &FileContents| Some(Arc::new(spilled.excerpt(&own.sections, own.fingerprint)?) as Arc<dyn FileReader>);
     let readers = footer.files.iter().map(excerpt).collect::<Option<Vec<_>>>()?;
     let warning = |cached: CachedWarning| {
-        let mut warning =
-            Warning::new(WarningKind::Data, cached.cause, cached.hint).in_file(&files.get(cached.file)?.name);
-        if let Some(column) = cached.column {
-            warning = warning.in_column(column);
-        }
-        if let Some(row) = cached.row {
-            warning = warning.at_row(row);
-        }
-        Some(warning)
+        Some(Warning::new(WarningKind::Data, cached.cause, cached.hint).in_file(&files.get(cached.file)?.name))
     };
     let warnings = footer.warnings.into_iter().map(warning).collect::<Option<_>>()?;
     Some(Decoded { fragments: fragments(files, readers.into_iter(), &footer.files), warnings })

@@ -42,13 +42,14 @@ const WORDS: [&str; 26] = [
     "итого",
     "всего",
 ];
-const SIGNS: [&str; 9] = ["合計", "合计", "总计", "總計", "総計", "小計", "합계", "총계", "Σ"];
+/// Labels in scripts that have no spaces between words, and so are matched as substrings.
+const SUBSTRINGS: [&str; 9] = ["合計", "合计", "总计", "總計", "総計", "小計", "합계", "총계", "Σ"];
 
 fn is_total_label(cell: &str) -> bool {
     let words: Vec<&str> = cell.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).take(4).collect();
     let is_total = |word: &&str| WORDS.contains(&word.to_lowercase().as_str());
-    let has_sign = cell.chars().count() <= 8 && SIGNS.iter().any(|sign| cell.contains(sign));
-    has_sign
+    let has_substring = cell.chars().count() <= 8 && SUBSTRINGS.iter().any(|label| cell.contains(label));
+    has_substring
         || (words.len() <= 3 && words.iter().any(is_total))
         || words.first().is_some_and(|first| first.eq_ignore_ascii_case("total"))
 }
@@ -129,7 +130,7 @@ struct Row {
     numbers: Vec<Option<f64>>,
     is_labelled: bool,
     /// Whether the row has a text cell or an empty one, where a label could go.
-    has_room: bool,
+    has_label_cell: bool,
     /// The text or date columns that are null in this row.
     empty_labels: Vec<usize>,
     /// Whether the row's only value is a note, such as the source, in the first of several cells.
@@ -173,7 +174,10 @@ impl Totals {
                 is_note: lone_text.is_some_and(|column| is_note(column.value(at))),
                 numbers: numbers.iter().map(|column| column.is_valid(at).then(|| column.value(at))).collect(),
                 is_labelled: texts.any(|column| is_total_label(column.value(at))),
-                has_room: batch.columns().iter().any(|column| column.data_type().is_string() || column.is_null(at)),
+                has_label_cell: batch
+                    .columns()
+                    .iter()
+                    .any(|column| column.data_type().is_string() || column.is_null(at)),
             }
         };
         self.first.get_or_insert_with(|| row(0));
@@ -192,7 +196,7 @@ impl Totals {
         };
         let [without, with] = [rows, 0].map(|rows| self.options.suggest(&format!("{option}={rows}")));
         let what = if is_note { "only a note" } else { "the total of the others" };
-        let error = error!(Value, "this row holds {what}; pass {without} to leave it out, or {with} if it is data");
+        let error = error!(Value, "this row contains {what}; pass {without} to leave it out, or {with} if it is data");
         Err(error.in_file(&files[file].name).at_row(row))
     }
 
@@ -219,7 +223,7 @@ impl Totals {
             if only_notes
                 || row.is_labelled_total(&before)
                 || (lacks_label && row.has_only_sums(&before))
-                || (is_last && number >= MIN_UNLABELLED_ROWS && row.is_bare_total(&before))
+                || (is_last && number >= MIN_UNLABELLED_ROWS && row.is_unlabelled_total(&before))
             {
                 found = Some(Total {
                     file: self.file,
@@ -264,13 +268,13 @@ impl Row {
             && filled().all(|(value, sum)| (value - sum.total).abs() <= 1e-6 * value.abs())
     }
 
-    fn is_bare_total(&self, others: &[Sum]) -> bool {
+    fn is_unlabelled_total(&self, others: &[Sum]) -> bool {
         let filled = || self.with_sums(others);
         let matches = |&(value, sum): &(f64, &Sum)| {
             let stands_out = sum.nonzero >= 3.0 && value.abs() * sum.count > 4.0 * sum.magnitude;
             stands_out && (value - sum.total).abs() < 1e-6 * value.abs()
         };
         let matching = filled().filter(matches).count();
-        self.has_room && matching > 0 && 2 * matching >= filled().count()
+        self.has_label_cell && matching > 0 && 2 * matching >= filled().count()
     }
 }

@@ -13,7 +13,7 @@ use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
 use crate::memory::{Block, typed_mut};
 use crate::source::formats::parquet::errors::damaged;
-use crate::source::formats::parquet::page::PageBody;
+use crate::source::formats::parquet::page::{PageBody, is_dictionary_encoding};
 
 /// A writer whose dictionary is full falls back to plain pages. Each of their values becomes a new entry.
 pub struct Keys<'a> {
@@ -59,7 +59,7 @@ impl ValueDecoder for Keys<'_> {
     }
 
     fn append(&mut self, page: ValuesPage) -> Result<()> {
-        if !matches!(page.encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) {
+        if !is_dictionary_encoding(page.encoding) {
             let keys = self.add_entries(page)?;
             let slots = self.next_keys(keys.len())?;
             typed_mut::<u32>(&mut self.keys)[slots].iter_mut().zip(keys).for_each(|(slot, key)| *slot = key);

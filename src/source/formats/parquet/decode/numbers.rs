@@ -37,25 +37,25 @@ pub fn decoder<'a>(
 
 /// Memory for decoded values, all of which must be written.
 enum Output {
-    Lasting(ArenaBytes),
+    Arena(ArenaBytes),
     Recycled(Block),
 }
 
 impl Output {
     fn new(chunk: &ColumnChunk, arena: &Arena, len: usize) -> Result<Self> {
-        if chunk.is_transient { Block::recycled(len).map(Self::Recycled) } else { arena.take(len).map(Self::Lasting) }
+        if chunk.is_transient { Block::recycled(len).map(Self::Recycled) } else { arena.take(len).map(Self::Arena) }
     }
 
     fn bytes(&mut self) -> &mut [u8] {
         match self {
-            Self::Lasting(allocation) => allocation,
+            Self::Arena(allocation) => allocation,
             Self::Recycled(block) => block,
         }
     }
 
     fn freeze(self, len: usize) -> Buffer {
         match self {
-            Self::Lasting(allocation) => allocation.freeze(len),
+            Self::Arena(allocation) => allocation.freeze(len),
             Self::Recycled(block) => block.freeze().slice_with_length(0, len),
         }
     }

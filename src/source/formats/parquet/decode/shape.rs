@@ -61,9 +61,10 @@ pub struct Shapes<'a> {
 impl<'a> Shapes<'a> {
     pub fn new(leaf: &'a LeafColumn, rows: usize) -> Self {
         // The row count comes from the footer and is not verified yet, so the allocation is capped.
-        let room = rows.min(1 << 20) + 1;
-        let start =
-            |layer: &Layer| (NullBufferBuilder::new(room), Vec::with_capacity(if layer.is_list { room } else { 0 }));
+        let capacity = rows.min(1 << 20) + 1;
+        let start = |layer: &Layer| {
+            (NullBufferBuilder::new(capacity), Vec::with_capacity(if layer.is_list { capacity } else { 0 }))
+        };
         Self { layers: &leaf.layers, built: leaf.layers.iter().map(start).collect() }
     }
 

@@ -137,22 +137,22 @@ impl<'p, 'a> PageBody<'p, 'a> {
             return Err(too_short());
         }
         loop {
-            let held = len.min(self.window.len());
-            self.window.start += held;
-            len -= held;
+            let buffered = len.min(self.window.len());
+            self.window.start += buffered;
+            len -= buffered;
             if len == 0 {
                 return Ok(());
             }
             if let Codec::Snappy(input, snappy) = &mut self.codec
-                && let Some(passed) = snappy.seek_ahead(input, len)
+                && let Some(skipped) = snappy.seek_ahead(input, len)
             {
                 self.window.clear();
-                self.produced += passed;
-                len -= passed;
+                self.produced += skipped;
+                len -= skipped;
                 continue;
             }
             match self.bypass(len) {
-                Some((input, passed)) => input.skip(passed).map(|()| len -= passed)?,
+                Some((input, skipped)) => input.skip(skipped).map(|()| len -= skipped)?,
                 None => self.refill(1)?,
             }
         }
@@ -204,11 +204,11 @@ impl<'p, 'a> PageBody<'p, 'a> {
 
 /// At the end of a page this reads once more, which makes the codec verify its checksum.
 fn read_stream(stream: &mut dyn Read, out: &mut [u8], is_last: bool) -> Result<()> {
-    let ours = |error: io::Error| {
+    let convert = |error: io::Error| {
         error.downcast::<Error>().unwrap_or_else(|cause| damaged(format_args!("a page does not decompress: {cause}")))
     };
-    stream.read_exact(out).map_err(ours)?;
-    if is_last && stream.read(&mut [0]).map_err(ours)? > 0 {
+    stream.read_exact(out).map_err(convert)?;
+    if is_last && stream.read(&mut [0]).map_err(convert)? > 0 {
         return Err(damaged("a page decompresses to more than its header says"));
     }
     Ok(())

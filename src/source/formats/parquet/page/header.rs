@@ -88,8 +88,12 @@ impl PageHeader {
     }
 
     pub fn uses_dictionary(&self) -> bool {
-        matches!(self.encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
+        is_dictionary_encoding(self.encoding)
     }
+}
+
+pub fn is_dictionary_encoding(encoding: Encoding) -> bool {
+    matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
 }
 
 /// The numbers and flags in the struct that each kind of page adds to its header, by field id.

@@ -68,10 +68,10 @@ impl<'a> PageInput<'a> {
         if len > self.remaining() {
             return Err(too_short());
         }
-        let held = len.min(self.window.len());
-        self.window.start += held;
-        if len > held {
-            self.seek(self.rest.start + (len - held) as u64..self.rest.end);
+        let buffered = len.min(self.window.len());
+        self.window.start += buffered;
+        if len > buffered {
+            self.seek(self.rest.start + (len - buffered) as u64..self.rest.end);
         }
         Ok(())
     }

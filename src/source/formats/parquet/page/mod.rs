@@ -4,11 +4,11 @@
 //! avoids. On small pages it takes 1.4 to 2.1 times as long as this reader, which is 3 to 13% of a first epoch.
 
 mod body;
-mod guesses;
 mod header;
 mod input;
 mod levels;
 mod lz4;
+mod predictor;
 mod snappy;
 mod table;
 mod window;
@@ -20,7 +20,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 pub use self::body::PageBody;
 use self::body::Scratch;
-pub use self::header::{PageHeader, PageKind};
+pub use self::header::{PageHeader, PageKind, is_dictionary_encoding};
 use self::input::PageInput;
 pub use self::levels::Levels;
 use self::snappy::BlockOffsets;
@@ -75,9 +75,7 @@ impl<'a> ColumnChunk<'a> {
     }
 
     pub fn has_dictionary(&self) -> bool {
-        self.metadata
-            .encodings()
-            .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY))
+        self.metadata.encodings().any(is_dictionary_encoding)
     }
 
     /// Values, nulls and empty lists, as the footer counts them.
@@ -177,13 +175,9 @@ impl<'a> Pages<'a> {
         Ok((header, body))
     }
 
-    pub fn data<'p>(
-        &'p mut self,
-        header: &PageHeader,
-        page_location: Option<&'p PageLocation>,
-    ) -> Result<DataPage<'p, 'a>> {
+    pub fn data<'p>(&'p mut self, header: &PageHeader, location: Option<&'p PageLocation>) -> Result<DataPage<'p, 'a>> {
         self.seek_verified(header)?;
-        self.open(header, self.chunk.leaf.defined(), page_location.map(|page_location| &page_location.block_offsets))
+        self.open(header, self.chunk.leaf.defined(), location.map(|location| &location.block_offsets))
     }
 
     /// The entries at which rows start. Only the repetition levels are read.

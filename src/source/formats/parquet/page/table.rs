@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::guesses::PagePredictor;
+use super::predictor::PagePredictor;
 use super::{BlockOffsets, ColumnChunk, HEADER_GUESS, PageHeader, Pages, wrong_rows};
 use crate::error::Result;
 use crate::source::formats::parquet::source::{MIN_READ_AHEAD, RangeReader};
@@ -53,7 +53,7 @@ impl PageTable {
             }
         }
         let mut locations = Vec::new();
-        let mut guesses = limit.map(|each| PagePredictor::new(each, chunk.byte_range.end));
+        let mut predictor = limit.map(|limit| PagePredictor::new(limit, chunk.byte_range.end));
         reader.stop_at(chunk.byte_range.end);
         chunk.walk(&mut Pages::new(chunk, reader)?, |pages, byte_range, header, before| {
             let starts = pages.row_starts(header)?;
@@ -62,8 +62,8 @@ impl PageTable {
             if continues && before == 0 {
                 return Err(wrong_rows());
             }
-            if let Some(guesses) = &mut guesses {
-                guesses.follow(&byte_range, pages.input.reader())?;
+            if let Some(predictor) = &mut predictor {
+                predictor.follow(&byte_range, pages.input.reader())?;
             }
             locations.push(PageLocation {
                 byte_range,
@@ -110,7 +110,7 @@ impl PageTable {
             Ok(())
         })?;
         require(locations.last().is_some_and(|last| last.byte_range.end <= chunk.byte_range.end))?;
-        require(locations.iter().all(|page_location| (1..=i32::MAX as usize).contains(&page_location.rows.len())))?;
+        require(locations.iter().all(|page| (1..=i32::MAX as usize).contains(&page.rows.len())))?;
         Ok(Self(locations.into()))
     }
 
@@ -123,10 +123,9 @@ impl PageTable {
         let mut found = Vec::new();
         let mut rest = &self.0[..];
         for range in rows {
-            rest = &rest[rest.partition_point(|page_location| page_location.rows.end <= range.start)..];
-            let (within, after) = rest.split_at(rest.partition_point(|page_location| {
-                page_location.rows.start - usize::from(page_location.continues) < range.end
-            }));
+            rest = &rest[rest.partition_point(|page| page.rows.end <= range.start)..];
+            let (within, after) =
+                rest.split_at(rest.partition_point(|page| page.rows.start - usize::from(page.continues) < range.end));
             found.extend(within);
             rest = after;
         }
@@ -137,12 +136,11 @@ impl PageTable {
     pub fn byte_ranges(&self, chunk: &ColumnChunk, locations: &[&PageLocation]) -> Vec<Range<u64>> {
         let dictionary = locations
             .iter()
-            .any(|page_location| page_location.header.as_ref().is_none_or(PageHeader::uses_dictionary))
+            .any(|page| page.header.as_ref().is_none_or(PageHeader::uses_dictionary))
             .then(|| chunk.byte_range.start..self.0[0].byte_range.start);
         // A header is read before its length is known, so the read may extend past a small page.
         let with_slack = |page: Range<u64>| page.start..chunk.byte_range.end.min(page.end + 4 * HEADER_GUESS as u64);
-        let pages =
-            dictionary.into_iter().chain(locations.iter().map(|page_location| page_location.byte_range.clone()));
+        let pages = dictionary.into_iter().chain(locations.iter().map(|page| page.byte_range.clone()));
         pages.filter(|page| !page.is_empty()).map(with_slack).collect()
     }
 }

@@ -82,8 +82,8 @@ pub(super) struct NumberFormats {
     pub percent: Option<Example>,
     /// The first cell with each of the first two currencies.
     pub currencies: Vec<(char, Example)>,
-    /// Whether there is a number that could not also be a tuple, as `(1,5)` could.
-    pub has_no_pair: bool,
+    /// Whether some cell can only be a number, unlike `(1,5)`, which may also be a tuple.
+    pub has_certain_number: bool,
 }
 
 impl NumberFormats {
@@ -93,7 +93,7 @@ impl NumberFormats {
             self.percent.get_or_insert_with(example);
         }
         formatted.currency.into_iter().for_each(|currency| self.add_currency(currency, example));
-        self.has_no_pair |= formatted.currency.is_some() || !cell.starts_with('(') || !cell.contains(',');
+        self.has_certain_number |= formatted.currency.is_some() || !cell.starts_with('(') || !cell.contains(',');
     }
 
     fn add_currency(&mut self, currency: char, example: impl FnOnce() -> Example) {
@@ -105,7 +105,7 @@ impl NumberFormats {
     fn merge(&mut self, later: Self) {
         self.percent = self.percent.take().or(later.percent);
         later.currencies.into_iter().for_each(|(currency, example)| self.add_currency(currency, || example));
-        self.has_no_pair |= later.has_no_pair;
+        self.has_certain_number |= later.has_certain_number;
     }
 }
 
@@ -165,7 +165,7 @@ impl Cells {
         if !self.as_numbers.neither {
             let mut plain = MARKS.map(|mark| plain_number(cell, mark));
             if plain.iter().any(Option::is_some) {
-                self.formats.has_no_pair = true;
+                self.formats.has_certain_number = true;
             } else if let Some(formatted) = Formatted::of(cell) {
                 plain = MARKS.map(|mark| formatted.plain(mark, false).map(Into::into));
                 if plain.iter().any(Option::is_some) {

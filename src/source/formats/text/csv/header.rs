@@ -141,14 +141,16 @@ fn text_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
 /// How the cells of a first row compare with the columns of values under them.
 #[derive(Default)]
 struct Evidence {
-    /// The number of cells whose kind differs from their column's, and the number whose kind matches.
+    /// The number of cells whose kind differs from their column's.
     names: usize,
+    /// The number of cells whose kind matches their column's.
     alike: usize,
-    /// The numbers that are above numbers, and how many are far outside their column's range.
+    /// The row's numbers that are above numbers.
     numbers: Vec<f64>,
+    /// How many of `numbers` are far outside their column's range.
     outliers: usize,
     has_years_below: bool,
-    /// How many have the same magnitude as their column, where that column has some integers.
+    /// How many of `numbers` have the same magnitude as their column, where that column has some integers.
     near: usize,
 }
 

@@ -57,7 +57,7 @@ struct ColumnStats {
     first_file: usize,
     missing_from: Option<usize>,
     rows: u64,
-    /// The header in which the name appears twice.
+    /// The line of a header that has this name twice.
     repeated: Option<FileLine>,
     /// Which interpretation applies, once the type is resolved.
     second_interpretation: bool,
@@ -198,8 +198,8 @@ impl TextFormat for Csv<'_> {
 
     fn open(&self, file: &FoundFile) -> Result<(CsvLayout, Blocks)> {
         let mut text = Text::open(&file.blob, self.csv.encoding, self.csv.suggest("encoding=latin1"))?;
-        let dialect = Dialect::sniff(text.start()?, &self.csv);
-        let scanner = CsvScanner::new(dialect, text.start()?, &self.csv);
+        let dialect = Dialect::sniff(text.peek()?, &self.csv);
+        let scanner = CsvScanner::new(dialect, text.peek()?, &self.csv);
         let mut blocks = Splitter::new(text, scanner).marking_bad_bytes();
         let first = blocks.next().transpose()?.unwrap_or_default();
         let layout = CsvLayout::find(&first, dialect, &self.csv, self.options.names.as_deref());
@@ -265,37 +265,41 @@ impl TextFormat for Csv<'_> {
         let line = |number: usize| rows.row(block, number).line;
         let ends = rows.len().checked_sub(1).map(|last| (file, [line(0), line(last)])).into_iter().collect();
         let undecoded = |index: usize| {
-            let row = block
-                .bad_line
-                .and_then(|_| contents.rows.iter(block).find(|row| row.cell(index).contains(NOT_UTF8)))?;
+            let row = block.bad_line.and_then(|_| rows.iter(block).find(|row| row.cell(index).contains(NOT_UTF8)))?;
             let after = row.cell(index).split(NOT_UTF8).skip(1).chain(row.iter().skip(index + 1));
             Some(FileLine { file, line: row.line - after.map(line_breaks).sum::<u64>() })
         };
-        let all: Vec<Cells> = all.collect();
-        let rows = rows.len() as u64;
+        let row_count = rows.len() as u64;
         let mut columns = Vec::<ColumnStats>::new();
         let mut indices = HashMap::new();
-        for (((name, cells), given), in_row) in column_names(layout).zip(all).zip(&layout.names).zip(0..) {
+        for (position, (name, cells)) in column_names(layout).zip(all).enumerate() {
             let index = *indices.entry(name.clone()).or_insert(columns.len());
             if let Some(earlier) = columns.get_mut(index) {
                 earlier.repeated = Some(FileLine { file, line: layout.line });
                 continue;
             }
-            let is_named = !given.is_empty() || !layout.has_header;
+            let is_named = !layout.names[position].is_empty() || !layout.has_header;
             columns.push(ColumnStats {
                 name,
                 is_named,
                 cells,
                 first_file: file,
                 missing_from: None,
-                rows,
+                rows: row_count,
                 repeated: None,
                 second_interpretation: false,
                 is_year_first: false,
-                undecoded: undecoded(in_row),
+                undecoded: undecoded(position),
             });
         }
-        Ok(TypeStats { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';', lines, ends })
+        Ok(TypeStats {
+            columns,
+            rows: row_count,
+            first_file: file,
+            has_semicolons: layout.dialect.separator == b';',
+            lines,
+            ends,
+        })
     }
 
     fn merge(&self, all: &mut TypeStats, later: TypeStats) {

@@ -106,7 +106,7 @@ impl<'a> TypeResolver<'a> {
             (DataType::Null, false)
         } else if !cells.not_bool {
             (DataType::Boolean, false)
-        } else if !cells.not_address || (!cells.as_numbers.neither && !cells.formats.has_no_pair) {
+        } else if !cells.not_address || (!cells.as_numbers.neither && !cells.formats.has_certain_number) {
             (DataType::Utf8, false)
         } else if self.is_year_first(cells)? {
             (cells.short_years.moments.data_type(false).unwrap_or(DataType::Utf8), false)
@@ -142,9 +142,9 @@ impl<'a> TypeResolver<'a> {
 
     /// Rejects a column whose commas may separate labels.
     pub fn check_pairs(&self, cells: &Cells) -> Result<()> {
-        let is_open = self.options.decimal_comma.is_none() && !self.has_semicolons && !cells.as_numbers.neither;
+        let is_undecided = self.options.decimal_comma.is_none() && !self.has_semicolons && !cells.as_numbers.neither;
         let Some(Example { file_line, cell }) = &cells.as_numbers.only[1] else { return Ok(()) };
-        if !is_open || !cells.pairs.may_be_lists() {
+        if !is_undecided || !cells.pairs.may_be_lists() {
             return Ok(());
         }
         let as_numbers = self.options.suggest("decimal_comma");

@@ -49,7 +49,7 @@ pub(super) struct TypeStats {
     lone_surrogate: Option<FileLine>,
 }
 
-fn breaks(text: &[u8]) -> u64 {
+fn line_feeds(text: &[u8]) -> u64 {
     text.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
@@ -59,7 +59,7 @@ fn objects(block: &TextBlock) -> impl Iterator<Item = (Range<usize>, u64, u64)> 
     block.records().zip(&block.ends).filter_map(move |((record, last_line), &(end, _))| {
         // The scanner allows only whitespace, commas and an array's brackets between objects.
         let start = record.bytes().position(|byte| byte == b'{')?;
-        let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
+        let first_line = std::mem::replace(&mut line_before, last_line) + line_feeds(&record.as_bytes()[..start]);
         Some((end - record.len() + start..end, first_line, last_line))
     })
 }
@@ -77,7 +77,7 @@ fn each_object(block: &TextBlock, mut parse: impl FnMut(&mut Jiter, u64) -> Pars
         }
         let mut jiter = Jiter::with_tape(&object, unescaped).with_allow_inf_nan();
         parse(&mut jiter, first_line).and_then(|()| jiter.finish()).map_err(|cause| {
-            let line = last_line - breaks(&object[cause.index.min(object.len())..]);
+            let line = last_line - line_feeds(&object[cause.index.min(object.len())..]);
             error!(Damaged, "line {line} is truncated or is not valid JSON: {}", cause.error_type)
         })?;
         unescaped = jiter.into_tape();
@@ -104,12 +104,13 @@ impl TextFormat for Json<'_> {
 
     fn open(&self, file: &FoundFile) -> Result<((), Blocks)> {
         let mut text = Text::open(&file.blob, self.json.encoding, self.json.suggest("encoding=latin1"))?;
-        let is_of_arrays = is_array_of_arrays(text.start()?);
-        let is_of_objects = !is_of_arrays && text.start()?.trim_ascii_start().starts_with(b"[");
-        let mut blocks = Splitter::new(text, JsonScanner::new(is_of_arrays));
+        let has_arrays_as_rows = is_array_of_arrays(text.peek()?);
+        let is_array_of_objects = !has_arrays_as_rows && text.peek()?.trim_ascii_start().starts_with(b"[");
+        let mut blocks = Splitter::new(text, JsonScanner::new(has_arrays_as_rows));
         let json = self.json;
-        let is_of_lines = suffix(&file.path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
-        if is_of_arrays || json.rows.is_some_and(|rows| rows != JsonRows::Lines) {
+        // A suffix such as `.jsonl` or `.ndjson` says that each object is a row.
+        let is_json_lines = suffix(&file.path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
+        if has_arrays_as_rows || json.rows.is_some_and(|rows| rows != JsonRows::Lines) {
             let within = move |block: Result<TextBlock>| {
                 let block = block?;
                 Ok(rows_within(&block, &json, FilePosition::Only)?.unwrap_or_else(|| vec![block]))
@@ -119,7 +120,7 @@ impl TextFormat for Json<'_> {
             };
             return Ok(((), Box::new(blocks.map(within).flat_map(each))));
         }
-        if json.rows.is_some() || is_of_objects || is_of_lines {
+        if json.rows.is_some() || is_array_of_objects || is_json_lines {
             return Ok(((), Box::new(blocks)));
         }
         let mut first = blocks.by_ref().take(2).collect::<Result<Vec<_>>>()?;

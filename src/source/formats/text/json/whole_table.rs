@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiter::Jiter;
 
-use super::{breaks, surrogates};
+use super::{line_feeds, surrogates};
 use crate::error::{Result, bail, error};
 use crate::source::formats::text::blocks::{BLOCK_BYTES, TextBlock};
 use crate::source::request::text_options::{JsonOptions, JsonRows, escaped};
@@ -40,14 +40,14 @@ pub(super) fn rows_within(
         let Some(start) = start_of_value(record) else { continue };
         let repaired = surrogates::repaired(&record[start..]);
         let value = str::from_utf8(&repaired).map_err(|cause| error!(Damaged, "{cause}"))?.trim_end();
-        let first_line = last_line - breaks(&record.as_bytes()[start..]);
+        let first_line = last_line - line_feeds(&record.as_bytes()[start..]);
         let Some(rows) = rows_of(value, options, position)? else { return Ok(None) };
         let mut line = first_line;
         let mut counted = 0;
         for row in rows {
             if let Cow::Borrowed(row) = row {
                 let at = row.as_ptr().addr() - value.as_ptr().addr();
-                line += breaks(&value.as_bytes()[std::mem::replace(&mut counted, at)..at]);
+                line += line_feeds(&value.as_bytes()[std::mem::replace(&mut counted, at)..at]);
             }
             add_row(&mut blocks, &row, line);
         }
@@ -55,7 +55,7 @@ pub(super) fn rows_within(
     Ok(Some(blocks))
 }
 
-/// An array is a table only if it contains arrays. An array of objects has already been split into them.
+/// Where a record's JSON value starts. Only an array of arrays is one value: the scanner splits an array of objects.
 pub(super) fn start_of_value(record: &str) -> Option<usize> {
     if is_array_of_arrays(record.as_bytes()) { record.find('[') } else { record.find('{') }
 }
@@ -74,7 +74,7 @@ fn add_row(blocks: &mut Vec<TextBlock>, row: &str, line: u64) {
     let block = blocks.last_mut().expect("there is one from the start");
     block.text.extend(std::iter::repeat_n('\n', line.saturating_sub(previous) as usize));
     block.text.push_str(row);
-    block.ends.push((block.text.len(), line.max(previous) + breaks(row.as_bytes())));
+    block.ends.push((block.text.len(), line.max(previous) + line_feeds(row.as_bytes())));
 }
 
 fn rows_of<'a>(value: &'a str, options: &JsonOptions, position: FilePosition) -> Result<Option<Rows<'a>>> {
@@ -89,7 +89,7 @@ fn rows_of<'a>(value: &'a str, options: &JsonOptions, position: FilePosition) ->
         Some(JsonRows::Columns) => true,
         Some(JsonRows::Index) => false,
         Some(JsonRows::Lines) => return Ok(None),
-        None => return found_rows(&outer, options, position),
+        None => return detect_rows(&outer, options, position),
     };
     let rows = if by_columns { of_columns(&outer) } else { of_index(&outer) };
     let expected = if by_columns { "objects, or lists of one length" } else { "objects" };
@@ -119,7 +119,7 @@ fn suggest_records(options: &JsonOptions, key: &str) -> String {
 }
 
 /// The rows of an object that is clearly a table. It is an error if the object could be either a table or a row.
-fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, position: FilePosition) -> Result<Option<Rows<'a>>> {
+fn detect_rows<'a>(outer: &Members<'a>, options: &JsonOptions, position: FilePosition) -> Result<Option<Rows<'a>>> {
     if let Some(rows) = of_pandas_table(outer) {
         return Ok(Some(rows));
     }
@@ -261,9 +261,10 @@ fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>)
     let label_name = label_column(names.iter().map(String::as_str));
     let row = |(number, row): (usize, &&str)| {
         let cells = items(row).filter(|cells| cells.len() == names.len());
-        let unlike = || error!(Value, "expected an object, or a list of {} values", names.len()).at_row(number as u64);
+        let mismatch =
+            || error!(Value, "expected an object, or a list of {} values", names.len()).at_row(number as u64);
         let label = labels.map(|labels| (label_name, labels[number]));
-        Ok(object(label.into_iter().chain(names.iter().map(String::as_str).zip(cells.ok_or_else(unlike)?))))
+        Ok(object(label.into_iter().chain(names.iter().map(String::as_str).zip(cells.ok_or_else(mismatch)?))))
     };
     rows.iter().enumerate().map(row).collect()
 }

@@ -27,7 +27,7 @@ pub struct CellKinds {
     counts: [u64; KINDS],
     first: [Option<Example>; KINDS],
     /// Whether a number has a sign or a fraction, which no id has.
-    has_measures: bool,
+    has_sign_or_fraction: bool,
     /// Whether the text cells are not all the same.
     has_other_words: bool,
 }
@@ -48,7 +48,9 @@ impl CellKinds {
         let first = self.first[kind as usize]
             .get_or_insert_with(|| Example { file_line, cell: cell.chars().take(40).collect() });
         match kind {
-            CellKind::Number if !self.has_measures => self.has_measures = !cell.bytes().all(|it| it.is_ascii_digit()),
+            CellKind::Number if !self.has_sign_or_fraction => {
+                self.has_sign_or_fraction = !cell.bytes().all(|it| it.is_ascii_digit())
+            }
             CellKind::Text => self.has_other_words |= first.cell != cell,
             _ => {}
         }
@@ -63,7 +65,7 @@ impl CellKinds {
     pub fn merge(&mut self, later: Self) {
         let words = [&*self, &later].map(|kinds| kinds.first[CellKind::Text as usize].as_ref());
         self.has_other_words |= later.has_other_words || matches!(words, [Some(a), Some(b)] if a.cell != b.cell);
-        self.has_measures |= later.has_measures;
+        self.has_sign_or_fraction |= later.has_sign_or_fraction;
         self.counts.iter_mut().zip(later.counts).for_each(|(count, later)| *count += later);
         self.first.iter_mut().zip(later.first).for_each(|(first, later)| *first = first.take().or(later));
     }
@@ -91,15 +93,17 @@ impl CellKinds {
         (0..NAMES.len()).max_by_key(|&kind| self.counts[kind])
     }
 
-    /// The same, if such cells look like mistakes. Each of the `files` may have extra rows under its header or at its end.
+    /// As [`Self::first_unusual`], but only if the unusual cells look like mistakes. Each of the `files` may have extra
+    /// rows under its header or at its end.
     pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
         let stray = self.first_unusual()?;
         let usual = self.usual()?;
         let alike = self.counts[usual];
         let others = self.counts.iter().sum::<u64>() - alike;
-        let are_codes = usual == CellKind::Number as usize && self.count(CellKind::Code) > 0 && !self.has_measures;
+        let are_codes =
+            usual == CellKind::Number as usize && self.count(CellKind::Code) > 0 && !self.has_sign_or_fraction;
         let are_few = 10 * others <= alike || (others <= 2 * files as u64 && 3 * others <= alike);
-        let is_word_for_null = stray.is_only_word && self.has_measures && alike > 1 && others <= alike;
+        let is_word_for_null = stray.is_only_word && self.has_sign_or_fraction && alike > 1 && others <= alike;
         (!are_codes && (are_few || is_word_for_null)).then_some(stray)
     }
 }

@@ -41,7 +41,7 @@ impl PagePredictor {
         self.sizes.push_back((page.end - page.start) as f64);
         self.pages_seen += 1;
         self.header_bytes = self.header_bytes.max(reader.position().saturating_sub(page.start));
-        if reader.holds(page.end..self.chunk_end.min(page.end + self.header_bytes)) {
+        if reader.has_fetched(page.end..self.chunk_end.min(page.end + self.header_bytes)) {
             return Ok(());
         }
         reader.prefetch(self.starts_from(page.end))
