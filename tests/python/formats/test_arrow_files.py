@@ -230,3 +230,13 @@ def test_large_text_is_cached_until_it_changes(tmp_path):
 
     write("b.jsonl", 86)
     assert numbers() == [*range(85), *range(86, 171)]
+
+
+def test_each_batch_of_a_stream_uses_its_own_extended_or_replaced_dictionaries(tmp_path):
+    def column(entries):
+        return pa.DictionaryArray.from_arrays([len(entries) - 1, 0], list(entries))
+
+    versions = [("a", "p"), ("ab", "pq"), ("c", "pqr"), ("cd", "s"), ("cde", "st")]
+    table = pa.concat_tables(pa.table({"x": column(x), "y": column(y)}) for x, y in versions)
+    path = save(tmp_path / "a.arrows", table, pa.ipc.new_stream, emit_dictionary_deltas=True)
+    assert sheaf.Dataset(path)[:] == table.to_pydict()

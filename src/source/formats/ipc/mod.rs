@@ -75,14 +75,21 @@ impl IpcFile {
         let FileIndex { schema, frames, fingerprint, note } = FileIndex::read(&access, blob.size())?;
         normalize(&schema)?;
         let columns: Arc<[FieldNode]> = FieldNode::columns(&schema).into();
-        let mut batches = Vec::new();
+        let mut batches = Vec::<StoredBatch>::new();
         let mut dictionaries = Dictionaries::default();
+        // A delta only appends entries, so all batches up to a replacement share the last version of the dictionaries.
+        // A version for each batch would take quadratic memory.
+        let mut shared_from = 0;
         let mut declared_size = 0;
         for frame in frames {
             let message = frame.message()?;
             if let Some(dictionary) = message.header_as_dictionary_batch() {
                 let body = Buffer::from(access.read_range(frame.body.clone())?);
                 dictionary.data().map_or(Ok(()), |batch| check_expansion(&batch, &body))?;
+                if !dictionary.isDelta() {
+                    share_dictionaries(&mut batches[shared_from..], &dictionaries);
+                    shared_from = batches.len();
+                }
                 let known = Arc::make_mut(&mut dictionaries);
                 catch_decoder_panic(|| {
                     read_dictionary(&body, dictionary, &schema, known, &message.version()).map_err(damaged)
@@ -96,19 +103,15 @@ impl IpcFile {
                 if declared_size >= MAX_DECLARED_SIZE {
                     return Err(damaged("its headers claim more than 256 TiB"));
                 }
-                batches.push(Arc::new(StoredBatch {
-                    frame,
-                    rows: layout.rows,
-                    bytes,
-                    dictionaries: dictionaries.clone(),
-                }));
+                batches.push(StoredBatch { frame, rows: layout.rows, bytes, dictionaries: Dictionaries::default() });
             }
         }
+        share_dictionaries(&mut batches[shared_from..], &dictionaries);
         Ok(Self {
             blob: blob.clone(),
             schema: Arc::new(schema),
             columns,
-            batches,
+            batches: batches.into_iter().map(Arc::new).collect(),
             fingerprint: fingerprint.into(),
             note: note.into(),
         })
@@ -216,6 +219,10 @@ impl FileReader for IpcFile {
             digest.finish()
         })
     }
+}
+
+fn share_dictionaries(batches: &mut [StoredBatch], dictionaries: &Dictionaries) {
+    batches.iter_mut().for_each(|batch| batch.dictionaries = dictionaries.clone());
 }
 
 /// Groups `rows` so that each group is best read as one range.
