@@ -161,6 +161,7 @@ impl Step for Camera {
         Ok(if self.depth.is_some() { 10.0 } else { 6.0 })
     }
 
+    /// There is one frame per row. It can depend on the whole episode, so the dataset's last node turns off slicing.
     fn is_itemwise(&self) -> bool {
         true
     }

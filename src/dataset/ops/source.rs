@@ -143,7 +143,12 @@ pub(crate) struct Robot {
 
 impl Robot {
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
-        Ok((inputs[0].info().clone(), ()))
+        let mut info = inputs[0].info().clone();
+        if let Some(series) = &mut info.series {
+            // A camera needs all of an episode's rows to match them with the frames of its video.
+            series.can_be_sliced = false;
+        }
+        Ok((info, ()))
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {

@@ -225,6 +225,17 @@ def test_each_row_keeps_its_frame_whatever_the_recorders_clock(root, start, rate
     assert sorted(anchors(loader(sheaf.lerobot(root)))) == list(range(27))
 
 
+def test_an_episode_is_not_sliced_since_its_frames_depend_on_all_its_rows(tmp_path):
+    root = write_lerobot(tmp_path, "v2.1", [60])
+    change_column(root, "timestamp", lambda frames: np.float32(frames["frame_index"] / 34))
+    change_column(root, "task_index", lambda frames: frames["index"] % 2)
+    options = {"windows": sheaf.Windows({TOP: [0], "index": [0]}), "decode": {TOP: sheaf.Image()}}
+    with pytest.raises(sheaf.SheafError, match="raise memory"):
+        list(sheaf.Loader(sheaf.lerobot(root), 60, memory=3000, **options))
+    (batch,) = sheaf.Loader(sheaf.lerobot(root), 60, memory=8000, **options)
+    assert numbers(batch[TOP][:, 0]).tolist() == list(range(60))
+
+
 @pytest.mark.parametrize("spare_frames", [0, 4])
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 def test_times_are_on_the_clock_of_a_video_whose_first_frame_is_not_at_0(tmp_path, version, spare_frames):
