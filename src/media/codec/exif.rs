@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::media::geometry::Orientation;
 
-const ORIENTATION_TAG: u32 = 274;
-const ENTRY_BYTES: usize = 12;
+const ORIENTATION_TAG: usize = 274;
+const BIG_TIFF_VERSION: usize = 43;
 
 /// The orientation in an EXIF block, or else in an XMP block.
 pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
@@ -19,26 +19,31 @@ pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientatio
 }
 
 /// The byte range and the value of a tag with a single number. Writers use every integer type.
-pub(super) fn tiff_entry(tiff: &[u8], tag: u32) -> Option<(Range<usize>, u32)> {
+pub(super) fn tiff_entry(tiff: &[u8], tag: usize) -> Option<(Range<usize>, usize)> {
     let number = |at: usize, width: usize| {
         let bytes = tiff.get(at..)?.get(..width)?.iter();
-        let append = |all: u32, byte: &u8| all << 8 | u32::from(*byte);
+        let append = |all: usize, byte: &u8| all << 8 | usize::from(*byte);
         match tiff.first_chunk()? {
             b"II" => Some(bytes.rfold(0, append)),
             b"MM" => Some(bytes.fold(0, append)),
             _ => None,
         }
     };
-    let directory = number(4, 4)? as usize;
-    let mut entries = (directory + 2..).step_by(ENTRY_BYTES).take(number(directory, 2)? as usize);
+    let (offset_bytes, count_bytes) = if number(2, 2)? == BIG_TIFF_VERSION { (8, 8) } else { (4, 2) };
+    let directory = number(offset_bytes, offset_bytes)?;
+    let count = number(directory, count_bytes)?;
+    // An entry has a tag and a type of two bytes each, then a length and a value that are as wide as an offset.
+    let mut entries = (directory + count_bytes..tiff.len()).step_by(4 + 2 * offset_bytes).take(count);
     let entry = entries.find(|&entry| number(entry, 2) == Some(tag))?;
     let width = match number(entry + 2, 2)? {
         1 | 6 => 1,
         3 | 8 => 2,
         4 | 9 => 4,
+        16 | 17 if offset_bytes == 8 => 8,
         _ => return None,
     };
-    Some((entry + 8..entry + 8 + width, number(entry + 8, width)?))
+    let value = entry + 4 + offset_bytes;
+    Some((value..value + width, number(value, width)?))
 }
 
 /// The orientation is either an XML attribute or an element.

@@ -6,9 +6,9 @@ use super::exif::tiff_entry;
 use crate::error::{Result, bail};
 use crate::media::pixels::{Pixels, Sample, floats, try_with_capacity};
 
-const BITS_TAG: u32 = 258;
-const PHOTOMETRIC_TAG: u32 = 262;
-const PALETTE: u32 = 3;
+const BITS_TAG: usize = 258;
+const PHOTOMETRIC_TAG: usize = 262;
+const PALETTE: usize = 3;
 const BMP_FILE_HEADER_BYTES: usize = 14;
 const OLD_BMP_HEADER_BYTES: usize = 12;
 

@@ -78,9 +78,16 @@ def test_an_orientation_in_a_pngs_raw_profile_counts(add, deflated):
     assert distance(decoded([data], Image())["x"][0], upright(data)) == 0
 
 
-def test_a_tiff_is_set_upright():
-    data = encoded(scene(1), "TIFF", tiffinfo={274: 6})
+@pytest.mark.parametrize("big_tiff", [False, True])
+def test_a_tiff_is_set_upright(big_tiff):
+    data = encoded(scene(1), "TIFF", tiffinfo={274: 6}, big_tiff=big_tiff)
     assert distance(decoded([data], Image())["x"][0], scene(1).transpose(PIL.Image.ROTATE_270)) == 0
+
+
+@pytest.mark.parametrize("mode", ["1", "P"])
+def test_a_big_tiff_has_its_stored_ids(mode):
+    mask = scene(1).convert(mode)
+    assert np.array_equal(decoded([encoded(mask, "TIFF", big_tiff=True)], Image(mode="index"))["x"][0], mask)
 
 
 DEEP = np.random.default_rng(0).integers(0, 2**16, (20, 30, 4), np.uint16)
