@@ -33,6 +33,7 @@ impl PreferenceIds {
         let shared = shared_length(&chosen, &rejected).min(chosen.len().min(rejected.len()) - 1);
         // Many datasets store whole chats in both columns, and repeat the prompt in a third.
         let (prompt, repeated) = match prompt {
+            ChatCell::Messages(prompt) if prompt.is_empty() => (chosen[..shared].to_vec(), shared),
             ChatCell::Messages(prompt) if chosen[..shared].starts_with(&prompt) => {
                 let repeated = prompt.len();
                 (prompt, repeated)

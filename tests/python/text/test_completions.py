@@ -132,6 +132,7 @@ def test_every_layout_of_preferred_chats_gives_the_same_ids(tmp_path):
     texts = {"prompt": "Who?", "chosen": "The owl.", "rejected": "No."}
     for layout, options in [
         (whole | {"prompt": "Who?"}, {}),
+        (whole | {"prompt": []}, {}),
         (whole | {"prompt": row["prompt"]}, {}),
         (whole | {"prompt": 5}, {"prompt": None}),
         (row | {"prompt": "Who?"}, {}),
