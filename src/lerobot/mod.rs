@@ -23,8 +23,7 @@ use crate::column::item_field;
 use crate::dataset::ops::source::Robot;
 use crate::dataset::{Dataset, DatasetBuilder};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::source::Root;
-use crate::source::{SortFiles, Source};
+use crate::source::{Root, SortFiles, Source};
 
 const EPISODE: &str = "episode_index";
 const TIMESTAMP: &str = "timestamp";
@@ -54,13 +53,6 @@ pub struct LeRobot {
     cache: Option<PathBuf>,
 }
 
-impl LeRobot {
-    pub(crate) fn of_node(robot: &Robot) -> Self {
-        let Robot { location, storage_options, episodes, cache, .. } = robot.clone();
-        Self { location, episodes: episodes.map(BTreeSet::from_iter), storage_options, cache }
-    }
-}
-
 /// The folder of a dataset that is being opened.
 struct LeRobotFolder<'a> {
     root: Root,
@@ -72,6 +64,11 @@ impl LeRobot {
     pub fn new(location: impl AsRef<Path>) -> Self {
         let location = location.as_ref().to_string_lossy().into_owned();
         Self { location, episodes: None, storage_options: Vec::new(), cache: None }
+    }
+
+    pub(crate) fn of_node(robot: &Robot) -> Self {
+        let Robot { location, storage_options, episodes, cache, .. } = robot.clone();
+        Self { location, episodes: episodes.map(BTreeSet::from_iter), storage_options, cache }
     }
 
     /// Keeps only the episodes with these numbers, in their stored order. Only their files are opened.
@@ -182,9 +179,8 @@ impl LeRobot {
                     as_python(&present)
                 )
             }
-            _ => {}
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 

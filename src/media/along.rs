@@ -115,9 +115,9 @@ fn clipped(corners: impl Iterator<Item = [f64; 2]>, size: Size) -> Vec<[f64; 2]>
         for (&from, &to) in corners.iter().zip(corners.iter().cycle().skip(1)) {
             kept.extend((depth(from) >= 0.0).then_some(from));
             if (depth(from) >= 0.0) != (depth(to) >= 0.0) {
-                let share = depth(from) / (depth(from) - depth(to));
+                let fraction = depth(from) / (depth(from) - depth(to));
                 let mut crossing = [edge; 2];
-                crossing[1 - axis] = from[1 - axis] + share * (to[1 - axis] - from[1 - axis]);
+                crossing[1 - axis] = from[1 - axis] + fraction * (to[1 - axis] - from[1 - axis]);
                 kept.push(crossing);
             }
         }

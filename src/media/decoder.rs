@@ -264,7 +264,7 @@ impl ImageDecoder {
         let augmentation = Augmentation::draw(image, crop.size, key);
         let pixels = &decoded.pixels;
         let body = match pixels.sample {
-            _ if image.mode == ColorMode::Index => Body::Ids(self.fitting(floats_of(pixels, part, crop, 0.0)?)?),
+            _ if image.mode == ColorMode::Index => Body::Ids(self.checked_ids(floats_of(pixels, part, crop, 0.0)?)?),
             Sample::Byte if !augmentation.has_operations() && !crop.has_border() => Body::Part(decoded, part),
             Sample::Byte => Body::Bytes(augmentation.apply(Planes::of(pixels, part, crop, 0, |[level]| level)?)?),
             Sample::Quantity if let Some(option) = image.colour_option() => {
@@ -279,7 +279,7 @@ impl ImageDecoder {
         Ok(Finished { body, placement, erased: augmentation.erased, later_frames: Vec::new() })
     }
 
-    fn fitting(&self, ids: Planes<f32>) -> Result<Planes<f32>> {
+    fn checked_ids(&self, ids: Planes<f32>) -> Result<Planes<f32>> {
         let dtype = self.image.dtype;
         if dtype.width() <= size_of::<u16>() || Scalar::from(-1).to_bytes(dtype).is_err() {
             let ends = ids.values.iter().fold([0f32; 2], |[least, most], &id| [least.min(id), most.max(id)]);

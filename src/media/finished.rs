@@ -7,7 +7,7 @@ use super::augment::Planes;
 use super::cache::DecodedImage;
 use super::geometry::{Rect, Size};
 use super::pixels::Sample;
-use super::slot::{Placing, SlotWriter};
+use super::slot::{CropToWrite, SlotWriter};
 use crate::error::Result;
 
 pub struct Finished {
@@ -69,7 +69,7 @@ impl Finished {
         match &self.body {
             Body::Part(decoded, part) => {
                 let flipped = self.placement.crop.flipped;
-                writer.write(Placing { pixels: &decoded.pixels, part: *part, flipped, slot: size }, slot)
+                writer.write(CropToWrite { pixels: &decoded.pixels, part: *part, flipped, slot: size }, slot)
             }
             Body::Bytes(planes) => writer.write_bytes(planes, size, slot),
             Body::Floats(planes, sample) => writer.write_deep(planes, *sample, size, slot),

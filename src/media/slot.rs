@@ -21,7 +21,7 @@ pub(crate) struct SlotWriter {
 
 /// The pixels to write, and the size of the slot, which may be larger.
 #[derive(Clone, Copy)]
-pub(super) struct Placing<'a> {
+pub(super) struct CropToWrite<'a> {
     pub pixels: &'a Pixels,
     pub part: Rect,
     pub flipped: bool,
@@ -45,14 +45,14 @@ impl SlotWriter {
     }
 
     /// Writes every byte of `slot`. The pixels are bytes, and have the batch's number of channels.
-    pub(super) fn write(&self, placing: Placing, slot: &mut [u8]) {
-        if placing.part.size != placing.slot {
+    pub(super) fn write(&self, crop: CropToWrite, slot: &mut [u8]) {
+        if crop.part.size != crop.slot {
             slot.fill(0);
         }
-        match placing.pixels.channels {
-            1 => self.write_channels::<1>(placing, slot),
-            3 => self.write_channels::<3>(placing, slot),
-            _ => self.write_channels::<4>(placing, slot),
+        match crop.pixels.channels {
+            1 => self.write_channels::<1>(crop, slot),
+            3 => self.write_channels::<3>(crop, slot),
+            _ => self.write_channels::<4>(crop, slot),
         }
     }
 
@@ -60,9 +60,9 @@ impl SlotWriter {
     pub(super) fn write_bytes(&self, planes: &Planes<u8>, size: Size, slot: &mut [u8]) {
         match self.dtype.width() {
             1 => self.write_planes(planes, size, slot, [0], |_, level| [level]),
-            2 => self.write_planes(planes, size, slot, [0; 2], self.looked_up()),
-            4 => self.write_planes(planes, size, slot, [0; 4], self.looked_up()),
-            _ => self.write_planes(planes, size, slot, [0; 8], self.looked_up()),
+            2 => self.write_planes(planes, size, slot, [0; 2], self.float_lookup()),
+            4 => self.write_planes(planes, size, slot, [0; 4], self.float_lookup()),
+            _ => self.write_planes(planes, size, slot, [0; 8], self.float_lookup()),
         }
     }
 
@@ -86,14 +86,14 @@ impl SlotWriter {
     /// Writes integers that fit the dtype, padded with `fill`.
     pub(super) fn write_ids(&self, planes: &Planes<f32>, fill: f32, size: Size, slot: &mut [u8]) {
         match self.dtype.width() {
-            1 => self.write_whole(planes, fill, size, slot, |id| [id as u8]),
-            2 => self.write_whole(planes, fill, size, slot, |id| (id as u16).to_ne_bytes()),
-            4 => self.write_whole(planes, fill, size, slot, i32::to_ne_bytes),
-            _ => self.write_whole(planes, fill, size, slot, |id| i64::from(id).to_ne_bytes()),
+            1 => self.write_integers(planes, fill, size, slot, |id| [id as u8]),
+            2 => self.write_integers(planes, fill, size, slot, |id| (id as u16).to_ne_bytes()),
+            4 => self.write_integers(planes, fill, size, slot, i32::to_ne_bytes),
+            _ => self.write_integers(planes, fill, size, slot, |id| i64::from(id).to_ne_bytes()),
         }
     }
 
-    fn write_whole<const WIDTH: usize>(
+    fn write_integers<const WIDTH: usize>(
         &self,
         planes: &Planes<f32>,
         fill: f32,
@@ -115,7 +115,7 @@ impl SlotWriter {
         }
     }
 
-    fn looked_up<const WIDTH: usize>(&self) -> impl Fn(usize, u8) -> [u8; WIDTH] {
+    fn float_lookup<const WIDTH: usize>(&self) -> impl Fn(usize, u8) -> [u8; WIDTH] {
         let floats = &self.floats[..];
         move |channel, level| std::array::from_fn(|byte| floats[channel][usize::from(level)][byte])
     }
@@ -145,32 +145,32 @@ impl SlotWriter {
         }
     }
 
-    fn write_channels<const C: usize>(&self, placing: Placing, slot: &mut [u8]) {
+    fn write_channels<const C: usize>(&self, crop: CropToWrite, slot: &mut [u8]) {
         match self.dtype.width() {
             1 => with_best_instructions(
                 #[inline(always)]
-                || self.write_elements::<u8, C>(placing, slot, |_, level| level),
+                || self.write_elements::<u8, C>(crop, slot, |_, level| level),
             ),
-            2 => self.write_floats::<2, C>(placing, slot),
-            4 => self.write_floats::<4, C>(placing, slot),
-            _ => self.write_floats::<8, C>(placing, slot),
+            2 => self.write_floats::<2, C>(crop, slot),
+            4 => self.write_floats::<4, C>(crop, slot),
+            _ => self.write_floats::<8, C>(crop, slot),
         }
     }
 
-    fn write_floats<const WIDTH: usize, const C: usize>(&self, placing: Placing, slot: &mut [u8]) {
+    fn write_floats<const WIDTH: usize, const C: usize>(&self, crop: CropToWrite, slot: &mut [u8]) {
         let floats = &self.floats[..C];
         let float = |channel: usize, level: u8| std::array::from_fn(|byte| floats[channel][usize::from(level)][byte]);
-        self.write_elements::<[u8; WIDTH], C>(placing, slot.as_chunks_mut().0, float);
+        self.write_elements::<[u8; WIDTH], C>(crop, slot.as_chunks_mut().0, float);
     }
 
     #[inline(always)]
     fn write_elements<T: Copy, const C: usize>(
         &self,
-        placing: Placing,
+        crop: CropToWrite,
         out: &mut [T],
         element: impl Fn(usize, u8) -> T,
     ) {
-        let Placing { pixels, part, flipped, slot } = placing;
+        let CropToWrite { pixels, part, flipped, slot } = crop;
         let rows = pixels.rows(part).map(|row| row.as_chunks::<C>().0);
         if self.channels == Channels::Last {
             for (row, out) in rows.zip(out.as_chunks_mut::<C>().0.chunks_exact_mut(slot.width)) {

@@ -16,7 +16,7 @@ use crate::decode::{Cell, View};
 use crate::error::Result;
 
 /// A view's decoder, and the seed of its random draws.
-type Drawn<'a> = (&'a ImageDecoder, u64);
+type SeededView<'a> = (&'a ImageDecoder, u64);
 
 /// Calls `done` with the view, the cell's index and the result, for each of the `chosen` views.
 pub(super) fn decode_batch(
@@ -24,16 +24,16 @@ pub(super) fn decode_batch(
     mut chosen: Vec<usize>,
     done: &(dyn Fn(usize, usize, Result<Finished>) + Sync),
 ) -> Result<()> {
-    let opening = |view: usize| {
+    let open_options = |view: usize| {
         let image = all[view].decoder;
         (&image.root, image.exif, image.mode == ColorMode::Index)
     };
     while let Some(&first) = chosen.first() {
-        let alike: Vec<usize> = chosen.extract_if(.., |view| opening(*view) == opening(first)).collect();
-        let will_read = |cell: &Cell| alike.iter().any(|&view| all[view].state.key_of_path(cell).is_none());
+        let group: Vec<usize> = chosen.extract_if(.., |view| open_options(*view) == open_options(first)).collect();
+        let will_read = |cell: &Cell| group.iter().any(|&view| all[view].state.key_of_path(cell).is_none());
         all[first].cells.for_each(will_read, |index, cell| {
-            let drawn = |&view: &usize| (all[view].state, all[view].cells.as_slice()[index].key());
-            for (&view, finished) in alike.iter().zip(decode(&Vec::from_iter(alike.iter().map(drawn)), cell)) {
+            let seeded = |&view: &usize| (all[view].state, all[view].cells.as_slice()[index].key());
+            for (&view, finished) in group.iter().zip(decode(&Vec::from_iter(group.iter().map(seeded)), cell)) {
                 done(view, index, finished);
             }
         })?;
@@ -41,20 +41,22 @@ pub(super) fn decode_batch(
     Ok(())
 }
 
-pub(super) fn decode(views: &[Drawn], cell: &Cell) -> Vec<Result<Finished>> {
-    let by_path =
-        |&(decoder, key): &Drawn| Some(decoder.crop_and_augment(decoder.cache.get(decoder.key_of_path(cell)?)?, key));
+pub(super) fn decode(views: &[SeededView], cell: &Cell) -> Vec<Result<Finished>> {
+    let by_path = |&(decoder, key): &SeededView| {
+        let decoded = decoder.cache.get(decoder.key_of_path(cell)?)?;
+        Some(decoder.crop_and_augment(decoded, key).map_err(|error| with_path(cell, error)))
+    };
     let mut all: Vec<_> = views.iter().map(by_path).collect();
     let outcome = match all.iter().all(Option::is_some) {
         true => Ok(()),
         false if cell.is_null() => Err(null_image()),
-        false => cell.read().map(|bytes| of_bytes(views, cell, &bytes, &mut all)),
+        false => cell.read().map(|bytes| decode_missing(views, cell, &bytes, &mut all)),
     };
     all.into_iter().map(|finished| outcome.clone().and_then(|()| finished.expect("every view is made"))).collect()
 }
 
 /// Decodes each view that is missing from `all`.
-fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result<Finished>>]) {
+fn decode_missing(views: &[SeededView], cell: &Cell, bytes: &[u8], all: &mut [Option<Result<Finished>>]) {
     let is_cached = |decoder: &ImageDecoder| decoder.image.is_resized() && decoder.cache.is_in_use();
     // Keyed by content, so that a changed file or row can never return a stale image.
     let content = views.iter().any(|(decoder, _)| is_cached(decoder)).then(|| ImageCache::key(&bytes));
@@ -110,7 +112,13 @@ impl Plan {
         Ok(Self { view: view.with(image.resampling()), placement })
     }
 
-    fn finish(self, pixels: Pixels, (decoder, key): Drawn, cache_key: Option<u64>, cell: &Cell) -> Result<Finished> {
+    fn finish(
+        self,
+        pixels: Pixels,
+        (decoder, key): SeededView,
+        cache_key: Option<u64>,
+        cell: &Cell,
+    ) -> Result<Finished> {
         if !decoder.image.is_resized() {
             return decoder.augment_crop(Arc::new(pixels.into()), self.view.part, self.placement, key);
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::family::{DEFAULT_TOKENS, LanguageMarks, default_token, family_of, gives_type_ids, language_marks};
+use super::family::{DEFAULT_TOKENS, LanguageTokens, default_token, family_of, gives_type_ids, language_tokens};
 use super::files::{MODEL_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER_CONFIG};
 use crate::error::{Result, error};
 
@@ -134,8 +134,8 @@ impl Config {
         }
     }
 
-    pub fn language_marks(&self) -> Option<LanguageMarks> {
-        language_marks(&self.family()?, self.is_set("legacy_behaviour"))
+    pub fn language_tokens(&self) -> Option<LanguageTokens> {
+        language_tokens(&self.family()?, self.is_set("legacy_behaviour"))
     }
 
     /// These settings without the class, so that text is split as `tokenizer.json` specifies.

@@ -41,7 +41,7 @@ pub(super) fn gives_type_ids(family: &str) -> bool {
 }
 
 /// How a translation tokenizer marks the language of a text.
-pub(super) struct LanguageMarks {
+pub(super) struct LanguageTokens {
     pub default_source: &'static str,
     /// Whether the language token follows the end token. Otherwise it precedes the text.
     pub comes_last: bool,
@@ -49,7 +49,7 @@ pub(super) struct LanguageMarks {
     pub is_seamless: bool,
 }
 
-pub(super) fn language_marks(family: &str, has_legacy_behaviour: bool) -> Option<LanguageMarks> {
+pub(super) fn language_tokens(family: &str, has_legacy_behaviour: bool) -> Option<LanguageTokens> {
     let (default_source, comes_last) = match family {
         "nllb" => ("eng_Latn", has_legacy_behaviour),
         "mbart" => ("en_XX", true),
@@ -57,5 +57,5 @@ pub(super) fn language_marks(family: &str, has_legacy_behaviour: bool) -> Option
         "seamlessm4t" => ("eng", false),
         _ => return None,
     };
-    Some(LanguageMarks { default_source, comes_last, is_seamless: family == "seamlessm4t" })
+    Some(LanguageTokens { default_source, comes_last, is_seamless: family == "seamlessm4t" })
 }

@@ -58,7 +58,7 @@ impl<'a> Input<'a> {
     pub fn of<T>(cell: &Cell, work: impl FnOnce(&Input) -> Result<T>) -> Result<T> {
         match cell.path() {
             Some(path) if !cell.is_downloaded() => Self::of_file(cell.root, path, work),
-            Some(path) => work(&Input::of_bytes(&cell.read()?)).map_err(|error| named(cell.root, path, error)),
+            Some(path) => work(&Input::of_bytes(&cell.read()?)).map_err(|error| with_path(cell.root, path, error)),
             None => work(&Input::of_bytes(&cell.read()?)),
         }
     }
@@ -73,7 +73,7 @@ impl<'a> Input<'a> {
             blob.check_unchanged()?;
             outcome
         };
-        run().map_err(|error| named(root, path, error))
+        run().map_err(|error| with_path(root, path, error))
     }
 
     pub(in crate::audio) fn in_memory(&self) -> Option<&'a [u8]> {
@@ -102,9 +102,9 @@ impl<'a> Input<'a> {
         };
         let end = self.size.min(at + len as u64);
         let mut windows = windows.lock().unwrap_or_else(PoisonError::into_inner);
-        let held = windows.iter().position(|window| window.start <= at && end.max(at + 1) <= window.end());
-        let index = held.unwrap_or(usize::from(at > 0));
-        if held.is_none() {
+        let buffered = windows.iter().position(|window| window.start <= at && end.max(at + 1) <= window.end());
+        let index = buffered.unwrap_or(usize::from(at > 0));
+        if buffered.is_none() {
             let before = windows.iter().rev().find(|window| (window.start..=window.end()).contains(&at));
             let grown = before.map_or(0, |window| 2 * window.bytes.len() as u64);
             let wanted = Some(self.expected.swap(0, Relaxed)).filter(|&bytes| bytes > 0).unwrap_or(grown);
@@ -121,7 +121,7 @@ impl<'a> Input<'a> {
     }
 }
 
-fn named(root: &Root, path: &str, error: Error) -> Error {
+fn with_path(root: &Root, path: &str, error: Error) -> Error {
     Error::new(error.kind(), format_args!("{}: {}", root.name_of(path), error.message())).caused_by(error)
 }
 

@@ -59,8 +59,9 @@ impl OpusHead {
 
     /// The lowest rate that covers the recorded rate, as in libsndfile, or the full rate if `wanted` is higher.
     pub fn rate(&self, wanted: u32) -> u32 {
-        let holding = [8000, 12_000, 16_000, 24_000].into_iter().find(|&rate| (1..=rate).contains(&self.recorded_rate));
-        holding.filter(|&rate| rate >= wanted).unwrap_or(FULL_RATE)
+        let sufficient =
+            [8000, 12_000, 16_000, 24_000].into_iter().find(|&rate| (1..=rate).contains(&self.recorded_rate));
+        sufficient.filter(|&rate| rate >= wanted).unwrap_or(FULL_RATE)
     }
 }
 

@@ -110,8 +110,8 @@ fn of_byte<T: Level>(byte: u8) -> T {
 }
 
 #[inline(always)]
-pub(super) fn solarize<T: Level>(planes: &mut Planes<T>, share: f32) {
-    let threshold = share * T::WHITE;
+pub(super) fn solarize<T: Level>(planes: &mut Planes<T>, fraction: f32) {
+    let threshold = fraction * T::WHITE;
     for plane in planes.colours() {
         map(plane, |level| if level >= threshold { T::WHITE - level } else { level });
     }

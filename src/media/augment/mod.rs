@@ -17,7 +17,7 @@ use crate::memory::with_best_instructions;
 use crate::random::Random;
 
 const BLUR_SIGMAS: (f64, f64) = (0.1, 2.0);
-const ERASED_SHARES: (f64, f64) = (0.02, 0.33);
+const ERASED_FRACTIONS: (f64, f64) = (0.02, 0.33);
 const ERASED_RATIOS: (f64, f64) = (0.3, 3.3);
 
 /// The brightness, contrast, saturation and hue that change nothing.
@@ -136,7 +136,7 @@ fn jitter(ranges: [(f64, f64); 4], mut random: Random) -> impl Iterator<Item = O
 /// RandomErasing's box, or None if no attempt fits.
 fn erased(whole: Size, mut random: Random) -> Option<Rect> {
     (0..ATTEMPTS).find_map(|_| {
-        let area = whole.pixels() as f64 * between(ERASED_SHARES, &mut random);
+        let area = whole.pixels() as f64 * between(ERASED_FRACTIONS, &mut random);
         let ratio = between((ERASED_RATIOS.0.ln(), ERASED_RATIOS.1.ln()), &mut random).exp();
         let size = Size { height: rounded((area * ratio).sqrt()), width: rounded((area / ratio).sqrt()) };
         (size.height < whole.height && size.width < whole.width).then(|| random_position(whole, size, &mut random))

@@ -89,7 +89,7 @@ pub(super) fn stored_values(pixels: Pixels) -> Result<Pixels> {
         (Sample::Byte, 1) => Ok(pixels),
         (Sample::Byte, _) => pixels.converted(pixels.size.into(), 1),
         (_, channels) => {
-            let levels = floats(&pixels.bytes).step_by(channels).map(|share| (share * 65535.0).round());
+            let levels = floats(&pixels.bytes).step_by(channels).map(|fraction| (fraction * 65535.0).round());
             Pixels::of_fractions(levels, pixels.size, 1, Sample::Quantity)
         }
     }

@@ -79,21 +79,21 @@ pub(super) fn header(bytes: &[u8]) -> Result<ImageHeader> {
 /// A copy with the end-of-image marker added, if the file lacks only that marker.
 ///
 /// Rows below a crop are never decoded, so without the marker, all rows are decoded here to detect truncation.
-pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<Option<Vec<u8>>> {
+pub(super) fn with_end_marker(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<Option<Vec<u8>>> {
     if frame.has_end_marker {
         return Ok(None);
     }
     // Trailing zeros from an interrupted download would decode as pixels. A scan may itself end in one zero.
     let len = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| bytes.len().min(last + 2));
-    let mut closed = try_with_capacity(len + END_MARKER.len())?;
-    closed.extend_from_slice(&bytes[..len]);
+    let mut repaired = try_with_capacity(len + END_MARKER.len())?;
+    repaired.extend_from_slice(&bytes[..len]);
     // With arithmetic coding, a truncated scan looks the same as a complete one.
-    if frame.marker >= 0xc8 || !has_all_scans(&closed, frame) {
+    if frame.marker >= 0xc8 || !has_all_scans(&repaired, frame) {
         return Err(truncated(NAME));
     }
-    closed.extend(END_MARKER);
-    decode(&closed, frame, stored, stored.into(), 1, None)?;
-    Ok(Some(closed))
+    repaired.extend(END_MARKER);
+    decode(&repaired, frame, stored, stored.into(), 1, None)?;
+    Ok(Some(repaired))
 }
 
 /// Whether the scans contain the last bit of all 64 coefficients of each component.
@@ -172,8 +172,9 @@ pub(super) fn shrink_for(frame: FrameSegment, Viewport { region, size, filter, .
         return 1;
     }
     let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
-    let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= MIN_SURPLUS * *shrink as f64;
-    [8, 4].into_iter().find(will_do).unwrap_or(1)
+    let is_large_enough =
+        |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= MIN_SURPLUS * *shrink as f64;
+    [8, 4].into_iter().find(is_large_enough).unwrap_or(1)
 }
 
 fn with_neighbours(part: Rect, whole: Rect) -> Rect {

@@ -43,7 +43,7 @@ impl Cached for RowStarts {
 struct Plane<'a> {
     pixels: Pixels,
     codes: McuComponentPlan<'a>,
-    steps: &'a [u16; 64],
+    quantization: &'a [u16; 64],
     /// The component's blocks in one MCU.
     blocks: Size,
     /// The side of a decoded block.
@@ -60,7 +60,7 @@ pub(super) fn decode(bytes: &[u8], part: Rect, shrink: usize, starts: Option<&Ro
     let file = reader.read_markers().ok()?;
     let luma = luma_blocks(&file)?;
     // When downscaling, 4:2:0 chroma is decoded to blocks of twice the size instead of being upsampled.
-    let coarse = match (shrink, luma.height, luma.width) {
+    let subsampling = match (shrink, luma.height, luma.width) {
         (1, ..) => luma,
         (_, 1, 1) | (_, 2, 2) => Size { height: 1, width: 1 },
         _ => return None,
@@ -69,19 +69,19 @@ pub(super) fn decode(bytes: &[u8], part: Rect, shrink: usize, starts: Option<&Ro
     let unit = Size { height: luma.height * side, width: luma.width * side };
     let whole =
         Rect::from(Size { height: file.frame.height.into(), width: file.frame.width.into() }).shrunk(shrink).size;
-    let rows = units(part.top..part.bottom(), coarse.height, unit.height, whole.height);
-    let columns = units(part.left..part.right(), coarse.width, unit.width, whole.width);
+    let rows = units(part.top..part.bottom(), subsampling.height, unit.height, whole.height);
+    let columns = units(part.left..part.right(), subsampling.width, unit.width, whole.width);
 
     let codes = resolve_mcu_plan(&file.frame, &file.scan, &file.dc_huffman_tables, &file.ac_huffman_tables).ok()?;
     let mut planes = Vec::new();
     for (codes, component) in codes.into_iter().zip(&file.frame.components) {
         let (blocks, side) = match planes.is_empty() {
             true => (luma, side),
-            false => (Size { height: 1, width: 1 }, unit.width / coarse.width),
+            false => (Size { height: 1, width: 1 }, unit.width / subsampling.width),
         };
         let size = Size { height: rows.len() * blocks.height * side, width: columns.len() * blocks.width * side };
-        let steps = &file.quant_tables.get(usize::from(component.quant_table_index))?.as_ref()?.values;
-        planes.push(Plane { pixels: Pixels::new(size, 1).ok()?, codes, steps, blocks, side });
+        let quantization = &file.quant_tables.get(usize::from(component.quant_table_index))?.as_ref()?.values;
+        planes.push(Plane { pixels: Pixels::new(size, 1).ok()?, codes, quantization, blocks, side });
     }
     let scan = Scan {
         bytes: bytes.get(file.entropy_data_offset..)?,
@@ -93,14 +93,14 @@ pub(super) fn decode(bytes: &[u8], part: Rect, shrink: usize, starts: Option<&Ro
         (rows.start * unit.height, columns.start * unit.width),
         (rows.end * unit.height, columns.end * unit.width),
     );
-    let shown = Size {
+    let visible = Size {
         height: whole.height.min(window.bottom()) - window.top,
         width: whole.width.min(window.right()) - window.left,
     };
     scan.read(&mut planes, rows, columns)?;
     with_best_instructions(
         #[inline(always)]
-        || to_rgb(&planes, part.within(window), shown, coarse),
+        || to_rgb(&planes, part.within(window), visible, subsampling),
     )
 }
 
@@ -112,8 +112,8 @@ fn luma_blocks(file: &JpegMetadata) -> Option<Size> {
         || file.adobe_transform_at_first_sos.map_or(ids == [1, 2, 3], |kind| kind == 1);
     let is_one_scan = file.scans.len() == 1 && file.scan.components.iter().map(|own| own.component_id).eq(ids);
     let [luma, blue, red] = [luma, blue, red].map(|own| (own.vertical_sampling, own.horizontal_sampling));
-    let is_usual = matches!(luma, (1, 1) | (1, 2) | (2, 2)) && blue == (1, 1) && red == (1, 1);
-    (is_ycbcr && is_one_scan && is_usual && usize::from(file.frame.width) >= MIN_WIDTH)
+    let has_common_sampling = matches!(luma, (1, 1) | (1, 2) | (2, 2)) && blue == (1, 1) && red == (1, 1);
+    (is_ycbcr && is_one_scan && has_common_sampling && usize::from(file.frame.width) >= MIN_WIDTH)
         .then(|| Size { height: luma.0.into(), width: luma.1.into() })
 }
 
@@ -186,7 +186,7 @@ impl Plane<'_> {
             8 => self.put::<8, 64>(ROUTINES.idct_islow, coefficients, down, across),
             4 => self.put::<4, 16>(idct_4x4, coefficients, down, across),
             2 => self.put::<2, 4>(idct_2x2, coefficients, down, across),
-            _ => self.pixels.bytes[down * self.pixels.size.width + across] = idct_1x1(coefficients, self.steps),
+            _ => self.pixels.bytes[down * self.pixels.size.width + across] = idct_1x1(coefficients, self.quantization),
         }
     }
 
@@ -199,7 +199,7 @@ impl Plane<'_> {
         across: usize,
     ) {
         let mut block = [0; AREA];
-        inverse(coefficients, self.steps, &mut block);
+        inverse(coefficients, self.quantization, &mut block);
         let width = self.pixels.size.width;
         for (top, row) in (down * SIDE..).zip(block.as_chunks::<SIDE>().0) {
             self.pixels.bytes[top * width + across * SIDE..][..SIDE].copy_from_slice(row);
@@ -214,12 +214,12 @@ impl Plane<'_> {
     /// Upsamples one row of chroma to twice its width, with libjpeg's triangle filter.
     /// `sums` has a spare element at each end.
     #[inline(always)]
-    fn upsample(&self, top: usize, shown: Size, coarse: Size, sums: &mut [u16], out: &mut [u8]) {
-        let own = top / coarse.height;
-        let (other, rounding) = match (coarse.height, top % 2) {
+    fn upsample(&self, top: usize, visible: Size, subsampling: Size, sums: &mut [u16], out: &mut [u8]) {
+        let own = top / subsampling.height;
+        let (other, rounding) = match (subsampling.height, top % 2) {
             (1, _) => (own, [4, 8]),
             (_, 0) => (own.saturating_sub(1), [8, 7]),
-            _ => ((own + 1).min((shown.height - 1) / 2), [8, 7]),
+            _ => ((own + 1).min((visible.height - 1) / 2), [8, 7]),
         };
         let last = sums.len() - 1;
         for ((sum, &own), &other) in sums[1..last].iter_mut().zip(self.row(own)).zip(self.row(other)) {
@@ -236,19 +236,19 @@ impl Plane<'_> {
     }
 }
 
-/// Converts `part` of the planes to RGB. `shown` is the size of the planes that is inside the image.
+/// Converts `part` of the planes to RGB. `visible` is the size of the planes that is inside the image.
 #[inline(always)]
-fn to_rgb(planes: &[Plane], part: Rect, shown: Size, coarse: Size) -> Option<Pixels> {
+fn to_rgb(planes: &[Plane], part: Rect, visible: Size, subsampling: Size) -> Option<Pixels> {
     let [luma, blue, red] = planes else { return None };
     let mut pixels = Pixels::new(part.size, 3).ok()?;
-    let mut sums = vec![0; shown.width.div_ceil(2) + 2];
-    let mut lines = [(); 2].map(|()| vec![0; shown.width + 1]);
+    let mut sums = vec![0; visible.width.div_ceil(2) + 2];
+    let mut lines = [(); 2].map(|()| vec![0; visible.width + 1]);
     for (top, out) in (part.top..).zip(pixels.bytes.chunks_exact_mut(3 * part.size.width)) {
-        let chroma = if coarse.width == 1 {
+        let chroma = if subsampling.width == 1 {
             [blue.row(top), red.row(top)]
         } else {
-            blue.upsample(top, shown, coarse, &mut sums, &mut lines[0]);
-            red.upsample(top, shown, coarse, &mut sums, &mut lines[1]);
+            blue.upsample(top, visible, subsampling, &mut sums, &mut lines[0]);
+            red.upsample(top, visible, subsampling, &mut sums, &mut lines[1]);
             [&lines[0][..], &lines[1][..]]
         };
         let [luma, blue, red] = [luma.row(top), chroma[0], chroma[1]].map(|line| &line[part.left..]);

@@ -90,12 +90,12 @@ pub(crate) struct Encoded<'a> {
 
 impl<'a> Encoded<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
-        Self::with_header(bytes.into())?.closed()
+        Self::with_header(bytes.into())?.with_end_marker()
     }
 
     /// Opens the file with the options of `image`.
     pub(super) fn open(bytes: &'a [u8], image: &Image) -> Result<Self> {
-        Self::peek(bytes, image)?.closed()
+        Self::peek(bytes, image)?.with_end_marker()
     }
 
     /// Parses only the header, so the file may be truncated.
@@ -131,13 +131,13 @@ impl<'a> Encoded<'a> {
     }
 
     /// Some writers omit a file's end marker. It is added, and the file only counts as truncated if it lacks pixels.
-    fn closed(self) -> Result<Self> {
-        let closed = match self.header.format {
-            FileFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
-            FileFormat::Png => png::closed(&self.bytes, self.header.stored)?,
+    fn with_end_marker(self) -> Result<Self> {
+        let repaired = match self.header.format {
+            FileFormat::Jpeg(frame) => jpeg::with_end_marker(&self.bytes, frame, self.header.stored)?,
+            FileFormat::Png => png::with_end_marker(&self.bytes, self.header.stored)?,
             FileFormat::WebP | FileFormat::RareTiff(_) | FileFormat::Other(_) => None,
         };
-        Ok(Self { bytes: closed.map_or(self.bytes, Cow::Owned), ..self })
+        Ok(Self { bytes: repaired.map_or(self.bytes, Cow::Owned), ..self })
     }
 
     pub fn format(&self) -> &'static str {
@@ -204,9 +204,9 @@ impl<'a> Encoded<'a> {
             let decoded = self.stored_pixels(needed.fold(needs(&requests[first]), Rect::with), shrink, deep);
             for other in others {
                 let borrowed = decoded.as_ref().map(Cow::Borrowed).map_err(Error::clone);
-                all[other] = Some(borrowed.and_then(|decoded| self.shown(decoded, requests[other])));
+                all[other] = Some(borrowed.and_then(|decoded| self.apply_view(decoded, requests[other])));
             }
-            all[first] = Some(decoded.and_then(|decoded| self.shown(Cow::Owned(decoded), requests[first])));
+            all[first] = Some(decoded.and_then(|decoded| self.apply_view(Cow::Owned(decoded), requests[first])));
         }
         all.into_iter().flatten().collect()
     }
@@ -236,18 +236,19 @@ impl<'a> Encoded<'a> {
         Ok(DecodedPixels { pixels, part: stored.into(), shrink: 1 })
     }
 
-    fn shown(&self, decoded: Cow<DecodedPixels>, Request { view: upright, image }: Request) -> Result<Pixels> {
+    /// Crops, converts, resizes and rotates the stored pixels as the request asks.
+    fn apply_view(&self, decoded: Cow<DecodedPixels>, Request { view: upright, image }: Request) -> Result<Pixels> {
         let orientation = self.header.orientation;
         let view = upright.stored(orientation, self.size());
         let DecodedPixels { part, shrink, .. } = *decoded;
         let needed = view.needs().shrunk(shrink);
         let channels = decoded.pixels.channels_for(image.mode);
-        let copy = |part_of_it: Rect| decoded.pixels.converted(part_of_it.within(part), channels);
+        let copy = |region: Rect| decoded.pixels.converted(region.within(part), channels);
         let resized = |pixels: &Pixels, part, view| resize_levels(ResizeSource { pixels, part, shrink }, view);
         let has_channels = decoded.pixels.channels == channels;
         let pixels = if view.region.size == view.size {
-            let is_as_it_is = has_channels && part == needed && matches!(decoded, Cow::Owned(_));
-            if is_as_it_is { decoded.into_owned().pixels } else { copy(needed)? }
+            let can_reuse = has_channels && part == needed && matches!(decoded, Cow::Owned(_));
+            if can_reuse { decoded.into_owned().pixels } else { copy(needed)? }
         } else if view.filter == Filter::Nearest && orientation != Orientation::default() {
             // A tie between two equally near pixels must not depend on the stored orientation.
             let turned = copy(orientation.stored(upright.needs(), self.size()));

@@ -10,6 +10,7 @@ use super::{FileFormat, ImageHeader, damaged, truncated, unsupported};
 use crate::error::{Error, Result};
 use crate::media::geometry::Size;
 use crate::media::pixels::{Pixels, Sample, try_with_capacity};
+use crate::memory::zeros;
 use crate::panics::catch_decoder_panic;
 
 /// The memory that a decoder may use besides a second copy of the pixels.
@@ -37,7 +38,7 @@ pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<ImageHeader> {
 }
 
 /// Rejects a file that is too small to contain the pixels that its header claims.
-pub(super) fn check_claim(bytes: &[u8], format: ImageFormat, stored: Size) -> Result<()> {
+pub(super) fn check_stated_size(bytes: &[u8], format: ImageFormat, stored: Size) -> Result<()> {
     let most_pixels = bytes.len().saturating_mul(MAX_PIXELS_PER_BYTE).max(MIN_CHECKED_PIXELS);
     if stored.pixels() > most_pixels && !(format == ImageFormat::Tiff && is_bilevel_tiff(bytes)) {
         return Err(damaged(name(format), format_args!("it claims to be {stored}, and has {} bytes", bytes.len())));
@@ -46,7 +47,7 @@ pub(super) fn check_claim(bytes: &[u8], format: ImageFormat, stored: Size) -> Re
 }
 
 pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
-    check_claim(bytes, format, stored)?;
+    check_stated_size(bytes, format, stored)?;
     let mut decoder = open(bytes, format)?;
     let color = decoder.color_type();
     let len = decoder.total_bytes() as usize;
@@ -56,8 +57,7 @@ pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sa
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(allowed as u64);
     decoder.set_limits(limits).map_err(|cause| failure(format, cause))?;
-    let mut samples = try_with_capacity(len)?;
-    samples.resize(len, 0);
+    let mut samples = zeros::<u8>(len)?;
     catch_decoder_panic(|| decoder.read_image(&mut samples).map_err(|cause| failure(format, cause)))?;
 
     let channels = usize::from(color.channel_count());

@@ -62,18 +62,18 @@ fn raw_profile(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// A copy with the `IEND` chunk added, if the file lacks it but has all its pixels.
-pub(super) fn closed(bytes: &[u8], stored: Size) -> Result<Option<Vec<u8>>> {
+pub(super) fn with_end_marker(bytes: &[u8], stored: Size) -> Result<Option<Vec<u8>>> {
     if chunks(bytes).any(|(name, _)| name == b"IEND") {
         return Ok(None);
     }
     let named = chunks(bytes).take_while(|(name, _)| name.iter().all(u8::is_ascii_alphabetic));
     let len = SIGNATURE_BYTES + named.map(|(_, body)| body.len() + CHUNK_OVERHEAD).sum::<usize>();
-    let mut closed = try_with_capacity(len + END_CHUNK.len())?;
-    closed.extend_from_slice(&bytes[..len]);
-    closed.extend_from_slice(END_CHUNK);
-    match decode(&closed, stored, Sample::Byte) {
+    let mut repaired = try_with_capacity(len + END_CHUNK.len())?;
+    repaired.extend_from_slice(&bytes[..len]);
+    repaired.extend_from_slice(END_CHUNK);
+    match decode(&repaired, stored, Sample::Byte) {
         Err(error) if error.kind() == ErrorKind::Damaged => Err(truncated(NAME)),
-        decoded => decoded.map(|_| Some(closed)),
+        decoded => decoded.map(|_| Some(repaired)),
     }
 }
 

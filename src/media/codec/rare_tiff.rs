@@ -9,7 +9,7 @@ use tiff::tags::{SampleFormat, Tag};
 use tiff::{ColorType, TiffError, TiffResult};
 
 use super::exif::orientation;
-use super::other::check_claim;
+use super::other::check_stated_size;
 use super::{FileFormat, ImageHeader, damaged, truncated, unsupported};
 use crate::error::{Error, Result, bail};
 use crate::media::geometry::Size;
@@ -60,7 +60,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Option<ImageHeader>> {
 
 /// A `deep` of [`Sample::Quantity`] requests ids.
 pub(super) fn decode(bytes: &[u8], kind: Kind, stored: Size, deep: Sample) -> Result<Pixels> {
-    check_claim(bytes, ImageFormat::Tiff, stored)?;
+    check_stated_size(bytes, ImageFormat::Tiff, stored)?;
     let mut pixels = match (kind, deep) {
         (Kind::YCbCr, _) => Pixels::new(stored, 3)?,
         (Kind::Float32, Sample::Byte) => bail!(

@@ -6,11 +6,11 @@ use crate::media::geometry::Viewport;
 use crate::media::pixels::Pixels;
 
 pub(super) fn resize(source: ResizeSource, Viewport { region, size, part, .. }: Viewport) -> Result<Pixels> {
-    let ResizeSource { pixels, part: held, shrink } = source;
+    let ResizeSource { pixels, part: covered, shrink } = source;
     let rows = nearest(region.size.height, size.height).skip(part.top).take(part.size.height);
-    let rows = rows.map(|row| (region.top + row) / shrink - held.top);
+    let rows = rows.map(|row| (region.top + row) / shrink - covered.top);
     let columns = nearest(region.size.width, size.width).skip(part.left).take(part.size.width);
-    let columns: Vec<usize> = columns.map(|column| (region.left + column) / shrink - held.left).collect();
+    let columns: Vec<usize> = columns.map(|column| (region.left + column) / shrink - covered.left).collect();
     let mut to = Pixels::zeros(part.size, pixels.channels, pixels.sample)?;
     match pixels.pixel_bytes() {
         1 => copy::<1>(pixels, rows, &columns, &mut to),

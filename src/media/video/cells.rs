@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::media::{DecodedImage, Image, ImageCache};
 use crate::source::Root;
 
-/// The frame of the video at `path` that is nearest to `timestamp`, in seconds.
+/// The frame that the video at `path` shows at `timestamp`, in seconds.
 pub(crate) struct FrameCell<'a> {
     pub path: &'a str,
     pub timestamp: f64,

@@ -189,17 +189,17 @@ impl Decoders {
     fn take(&self, video: &Video, first_packet: usize, frame: u32) -> Result<Worker> {
         let setup = &video.index.setup;
         let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let leads_here = |progress: &DecoderProgress| {
+        let precedes_frame = |progress: &DecoderProgress| {
             (progress.video, progress.first_packet) == (video.serial, first_packet) && progress.next_frame <= frame
         };
-        let on_the_way =
-            idle.iter().enumerate().filter_map(|(at, worker)| Some((at, worker.progress.filter(leads_here)?)));
-        if let Some((at, _)) = on_the_way.max_by_key(|(_, progress)| progress.next_packet) {
+        let resumable =
+            idle.iter().enumerate().filter_map(|(at, worker)| Some((at, worker.progress.filter(precedes_frame)?)));
+        if let Some((at, _)) = resumable.max_by_key(|(_, progress)| progress.next_packet) {
             return Ok(idle.remove(at));
         }
-        let suits = |worker: &Worker| worker.setup == *setup && !worker.has_own_parameters;
-        let free = idle.iter().rposition(|worker| suits(worker) && worker.progress.is_none());
-        let oldest = || idle.iter().position(suits).filter(|_| idle.len() >= max_idle());
+        let is_compatible = |worker: &Worker| worker.setup == *setup && !worker.has_own_parameters;
+        let free = idle.iter().rposition(|worker| is_compatible(worker) && worker.progress.is_none());
+        let oldest = || idle.iter().position(is_compatible).filter(|_| idle.len() >= max_idle());
         let found = free.or_else(oldest).map(|at| idle.remove(at).decoder);
         drop(idle);
         Ok(Worker {
@@ -254,9 +254,9 @@ impl Worker {
         }
         if request.missing.is_empty() {
             let is_far = progress.next_packet - progress.first_packet >= MIN_PROGRESS;
-            let goes_on = progress.next_frame < video.index.group_of(last).end;
+            let has_more_frames = progress.next_frame < video.index.group_of(last).end;
             self.progress =
-                Some(progress).filter(|_| is_far && goes_on && request.afterwards == Afterwards::MayContinue);
+                Some(progress).filter(|_| is_far && has_more_frames && request.afterwards == Afterwards::MayContinue);
             return Ok(());
         }
         self.decoder.drain()?;

@@ -157,7 +157,7 @@ impl Listing {
     fn add(&mut self, packet: &DemuxedPacket, offset: u64) -> Result<()> {
         let Track { setup, samples, prefix, .. } = &mut self.track;
         if samples.is_empty() && setup.extradata.is_empty() {
-            setup.extradata = setup.record_from(packet.bytes);
+            setup.extradata = setup.extradata_from(packet.bytes);
         }
         self.end = self.end.max(packet.time.saturating_add(packet.duration.max(0)));
         self.has_display_times &= packet.has_display_time;

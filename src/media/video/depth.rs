@@ -25,9 +25,9 @@ impl DepthScale {
     pub(super) fn millimetres(&self, bits: u32) -> Vec<f32> {
         let Self { depth_min: near, depth_max: far, shift, use_log } = *self;
         let top = (1u32 << bits) - 1;
-        let metres = |share: f64| match use_log {
-            true => (near + shift) * ((far + shift) / (near + shift)).powf(share) - shift,
-            false => near + share * (far - near),
+        let metres = |fraction: f64| match use_log {
+            true => (near + shift) * ((far + shift) / (near + shift)).powf(fraction) - shift,
+            false => near + fraction * (far - near),
         };
         (0..=top).map(|level| (1000.0 * metres(f64::from(level) / f64::from(top))) as f32).collect()
     }

@@ -44,7 +44,7 @@ impl Setup {
     }
 
     /// Builds the extradata from the first packet, for a container that has none.
-    pub fn record_from(&self, packet: &[u8]) -> Vec<u8> {
+    pub fn extradata_from(&self, packet: &[u8]) -> Vec<u8> {
         match self.codec {
             VideoCodec::Mpeg4 => mpeg4::headers(packet).to_vec(),
             _ => self.parameter_sets(packet).flat_map(|unit| [&START_CODE[..], unit].concat()).collect(),

@@ -40,11 +40,11 @@ impl ChatCell {
 pub(in crate::text) fn parse_messages(text: &str) -> Option<Vec<Value>> {
     let opens_objects = text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
     let Value::Array(messages) = opens_objects.then(|| long_integers::parse(text))?.ok()? else { return None };
-    let is_speech = |message: &Value| {
+    let is_message = |message: &Value| {
         let is_known = speaker(message).is_some_and(|own| ROLES.contains(&own) || ["human", "gpt"].contains(&own));
         is_known || message.get("content").is_some() || message["value"].is_string()
     };
-    (messages.iter().all(|message| speaker(message).is_some()) && messages.iter().any(is_speech)).then_some(messages)
+    (messages.iter().all(|message| speaker(message).is_some()) && messages.iter().any(is_message)).then_some(messages)
 }
 
 fn speaker(message: &Value) -> Option<&str> {
@@ -105,6 +105,6 @@ pub(crate) fn message_of(role: &str, cells: impl Iterator<Item = Value>) -> Resu
     if content.is_none() && role == "user" {
         bail!(Value, "the user's text is null: leave out such rows with where=");
     }
-    let is_said = |content: &String| !content.is_empty() || ["user", "assistant"].contains(&role);
-    Ok(content.filter(is_said).map(|content| json!({"role": role, "content": content})))
+    let is_kept = |content: &String| !content.is_empty() || ["user", "assistant"].contains(&role);
+    Ok(content.filter(is_kept).map(|content| json!({"role": role, "content": content})))
 }

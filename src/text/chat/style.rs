@@ -63,9 +63,9 @@ impl Style {
         let Some(((before, last), (_, middle))) = finished.split_once(ANSWER).zip(continued.split_once(ANSWER)) else {
             return;
         };
-        let after_mark = last[leading_marker(last)..].trim_start();
-        self.always_prompts = !after_mark.is_empty() && before.ends_with(after_mark) && !middle.starts_with(last);
-        let closing = if self.always_prompts { last.len() - after_mark.len() } else { shared_start(last, middle) };
+        let after_marker = last[leading_marker(last)..].trim_start();
+        self.always_prompts = !after_marker.is_empty() && before.ends_with(after_marker) && !middle.starts_with(last);
+        let closing = if self.always_prompts { last.len() - after_marker.len() } else { shared_start(last, middle) };
         self.final_suffix = last[closing..].to_owned();
         self.is_open_ended = last[..closing].trim().is_empty();
     }

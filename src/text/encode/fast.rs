@@ -78,12 +78,12 @@ impl Fast {
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         tokens.clear();
         match &self.bert {
-            Some(bert) => bert.normalize(text).is_some_and(|text| self.encode_as_it_is(&text, tokens)),
-            None => self.encode_as_it_is(text, tokens),
+            Some(bert) => bert.normalize(text).is_some_and(|text| self.run_engine(&text, tokens)),
+            None => self.run_engine(text, tokens),
         }
     }
 
-    fn encode_as_it_is(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
+    fn run_engine(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         matches!(catch_decoder_panic(|| Ok(self.tokenizer.encode_into(text, &self.options, tokens))), Ok(Ok(())))
             && !(self.has_placeholders && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
     }

@@ -22,6 +22,16 @@ pub(super) enum SlotContent {
     Text(usize),
 }
 
+impl FrameSlot {
+    /// None if the slot is a text.
+    pub fn special_id(&self) -> Option<u32> {
+        match self.content {
+            SlotContent::Id(id) => Some(id as u32),
+            SlotContent::Text(_) => None,
+        }
+    }
+}
+
 /// Finds the frame by running the post-processor on `texts` texts, each a single token with an id outside any
 /// vocabulary.
 pub(super) fn frame(post_processor: &Value, texts: usize, special_tokens: bool) -> Result<Vec<FrameSlot>> {
@@ -53,7 +63,7 @@ pub(super) fn language_frame(
     is_target: bool,
 ) -> Result<Option<Vec<FrameSlot>>> {
     let config = tokenizer.config();
-    let Some((marks, end)) = config.language_marks().zip(tokenizer.special_id("eos_token", encoder)) else {
+    let Some((rules, end)) = config.language_tokens().zip(tokenizer.special_id("eos_token", encoder)) else {
         return Ok(None);
     };
     let language = match config.text(if is_target { "tgt_lang" } else { "src_lang" }) {
@@ -63,16 +73,16 @@ pub(super) fn language_frame(
             "labels need a target language, and this tokenizer has none: pass the object that \
              AutoTokenizer.from_pretrained(..., tgt_lang=...) gives"
         ),
-        None => marks.default_source,
+        None => rules.default_source,
     };
-    let token = if marks.is_seamless { format!("__{}__", language.trim_matches('_')) } else { language.to_owned() };
+    let token = if rules.is_seamless { format!("__{}__", language.trim_matches('_')) } else { language.to_owned() };
     let id = encoder.id_of(&token).or_else(|| tokenizer.special_id("unk_token", encoder).filter(|_| !is_target));
     let id = id.ok_or_else(|| error!(Value, "the language '{language}' is not one of its tokens"))?;
     let language = SlotContent::Id(id as i32);
     let end = SlotContent::Id(end as i32);
     let mut contents: Vec<_> = (0..texts).map(SlotContent::Text).chain([end]).collect();
-    contents.insert(if marks.comes_last { contents.len() } else { 0 }, language);
-    if marks.is_seamless && is_target {
+    contents.insert(if rules.comes_last { contents.len() } else { 0 }, language);
+    if rules.is_seamless && is_target {
         contents.insert(0, end);
     }
     Ok(Some(contents.into_iter().map(|content| FrameSlot { content, type_id: 0 }).collect()))

@@ -103,12 +103,10 @@ impl TextEncoder {
         let marked = if special_tokens { language_frame(tokenizer, &encoder, texts, kind.is_target) } else { Ok(None) };
         let slots = marked.transpose().unwrap_or_else(|| frame(&encoder.post_processor, texts, special_tokens));
         let mut slots = slots.map_err(|error| error.in_file(tokenizer.name()))?;
-        let id_of = |slot: Option<&FrameSlot>| match slot?.content {
-            SlotContent::Id(id) => Some(id as u32),
-            SlotContent::Text(_) => None,
-        };
-        let last = id_of(slots.last());
-        let start = id_of(slots.first())
+        let last = slots.last().and_then(FrameSlot::special_id);
+        let start = slots
+            .first()
+            .and_then(FrameSlot::special_id)
             .filter(|&id| last.is_none() || tokenizer.special_id("bos_token", &encoder) == Some(id));
         let is_unended =
             options.append.is_none() && last.is_none() && tokenizer.special_id("eos_token", &encoder).is_some();
@@ -118,7 +116,7 @@ impl TextEncoder {
             let type_id = slots.last().map_or(0, |slot| slot.type_id);
             slots.push(FrameSlot { content: SlotContent::Id(id as i32), type_id });
         }
-        let added = slots.iter().filter(|slot| matches!(slot.content, SlotContent::Id(_))).count();
+        let added = slots.iter().filter_map(FrameSlot::special_id).count();
         let room = match max_length {
             Some(length) if length <= added => {
                 bail!(Value, "max_length={length} leaves no room for text beside the {added} tokens that are added")
