@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sheaf._arguments import MAX_DEPTH
 from sheaf._frameworks import is_array, is_instance
-from sheaf._types import Array, ArrowArray
+from sheaf._types import Array
 from sheaf.errors import SheafTypeError, SheafValueError
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -77,8 +77,11 @@ def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", 
     if is_instance(values, "polars", "Series") and _polars_needs_arrow(values):
         return "frame", values.to_frame()
     if hasattr(values, "to_numpy"):
-        if (lists := _pandas_integer_lists_with_nulls(values)) is not None:
-            return "arrow", lists
+        if hasattr(getattr(values, "dtype", None), "pyarrow_dtype"):
+            array: Array = getattr(values, "array", values)
+            backing = _one_chunk(array.__arrow_array__())
+            if _has_null_integers(backing):
+                return "arrow", backing
         if _pandas_needs_arrow(values):
             series = sys.modules["pandas"].Series(values).reset_index(drop=True)
             if getattr(values.dtype, "ordered", False) or importlib.util.find_spec("pyarrow"):
@@ -103,13 +106,14 @@ def _one_chunk(chunks: Array) -> Array:
 
 
 def _polars_needs_arrow(series: Array) -> bool:
-    """Whether `to_numpy` would lose a time zone or a category order, or convert nullable integers to floats."""
+    """Whether `to_numpy` would lose field names, a time zone or a category order, or turn integers into floats."""
     item = series.dtype
     while is_instance(item, "polars", "List") or is_instance(item, "polars", "Array"):
         item = item.inner
     if str(item).lower() in _INTEGERS:
         return bool(item != series.dtype or series.has_nulls())
-    return is_instance(item, "polars", "Enum") or getattr(item, "time_zone", None) is not None
+    has_no_numpy_dtype = any(is_instance(item, "polars", name) for name in ("Struct", "Enum", "Decimal", "Time"))
+    return has_no_numpy_dtype or getattr(item, "time_zone", None) is not None
 
 
 def columns_with_tools(frame: Array) -> dict[str, object] | None:
@@ -142,16 +146,14 @@ def _pandas_needs_arrow(series: Array) -> bool:
     return of_values.kind in "iub" and bool(series.isna().any())
 
 
-def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
-    """Returns the Arrow array behind a pandas Series or array, if it contains integer lists with null items."""
-    if not hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
-        return None
-    array: Array = getattr(series, "array", series)
-    lists: ArrowArray = array.__arrow_array__().combine_chunks()
-    items: Array = lists
-    while str(items.type).startswith(("list<", "large_list<")):
-        items = items.flatten()
-    return lists if items is not lists and str(items.type) in _INTEGERS and items.null_count else None
+def _has_null_integers(array: Array) -> bool:
+    """Whether a pyarrow array has null integers at any depth, which `to_numpy` would turn into floats."""
+    name = str(array.type)
+    if name.startswith(("list<", "large_list<", "fixed_size_list<")):
+        return _has_null_integers(array.flatten())
+    if name.startswith("struct<"):
+        return any(map(_has_null_integers, array.flatten()))
+    return name in _INTEGERS and array.null_count > 0
 
 
 def describe_value(value: object) -> Described:

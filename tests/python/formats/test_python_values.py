@@ -16,12 +16,20 @@ def stored(column):
     return pa.table(sheaf.Dataset({"x": column}))["x"]
 
 
-@pytest.mark.parametrize("rows", [[[2**60 + 1, None], None, []], [[[2**60 + 1], [None, 3]], []]])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[2**60 + 1, None], None, []],
+        [[[2**60 + 1], [None, 3]], []],
+        [{"id": 2**60 + 1, "score": 0.5}, {"id": None, "score": 1.5}],
+        [[{"id": 2**60 + 1, "name": "a"}], [{"id": None, "name": "b"}]],
+    ],
+)
 @pytest.mark.parametrize(
     "series",
     [pl.Series, lambda rows: pd.Series(rows, index=range(7, 7 + len(rows)), dtype=pd.ArrowDtype(pa.array(rows).type))],
 )
-def test_lists_of_integers_with_nulls_stay_integers(series, rows):
+def test_nested_integers_with_nulls_stay_integers(series, rows):
     assert stored(series(rows)).to_pylist() == rows
 
 
