@@ -2,10 +2,11 @@
 
 import atexit
 import contextlib
+import inspect
 import os
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, TypeAlias
@@ -47,8 +48,10 @@ class Function:
         self.function = function
         self.key = key
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        # A callable object's code is in its class.
+        contents = _contents((function, inspect.getattr_static(function, "__call__", None)), set())
         #: Invalidates the cache when the function changes but its key does not.
-        self.code = zlib.crc32(repr(_contents(function, set())).encode())
+        self.code = zlib.crc32(repr(contents).encode())
 
     def __call__(self, schema: object, array: object) -> DescribedSource:
         _CALLERS.append(threading.get_ident())
@@ -73,13 +76,24 @@ def _contents(value: object, seen: set[int]) -> object:
     if isinstance(value, partial):
         return _contents((value.func, value.args, tuple(value.keywords.items())), seen)
     function = value.__func__ if isinstance(value, MethodType) else value
+    if not isinstance(function, FunctionType):
+        # Decorators such as `functools.cache` return an object that wraps the function.
+        function = inspect.getattr_static(function, "__wrapped__", None)
     if not isinstance(function, FunctionType) or id(function) in seen:
         return None
     seen.add(id(function))
-    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    used = [function.__globals__.get(name) for name in _names(function.__code__)]
     used = [item for item in used if getattr(item, "__module__", function.__module__) == function.__module__]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The cell is still empty.
             used.append(cell.cell_contents)
     keywords = tuple((function.__kwdefaults__ or {}).items())
     return _contents((function.__code__, function.__defaults__, keywords, *used), seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """Yields the names that code uses, including those in its comprehensions, lambdas and inner functions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -57,6 +57,24 @@ def test_the_cache_notices_other_code_and_other_globals_under_one_key(path, tmp_
     assert last(by_factor) == 999 * 3
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def function(rows): return {'y': list(min(x, LIMIT) for x in rows['x'].to_pylist())}",
+        "class Clip:\n def __call__(self, rows): return {'y': rows['x'].to_numpy().clip(0, LIMIT)}\nfunction = Clip()",
+        "import functools\nlimit = functools.cache(lambda: LIMIT)\n"
+        "def function(rows): return {'y': rows['x'].to_numpy().clip(0, limit())}",
+    ],
+    ids=["generator", "object", "decorated"],
+)
+def test_the_cache_notices_a_global_that_is_used_indirectly(path, tmp_path, source):
+    for limit in (800.0, 900.0):
+        module = {"__name__": "steps", "LIMIT": limit}
+        exec(source, module)
+        data = Dataset(path, cache=tmp_path / "cache").map(module["function"], key="y")
+        assert column(Loader(data, 500), "y")[-1] == limit
+
+
 LEAVING = """
 import sys, threading, time, sheaf
 
