@@ -206,7 +206,8 @@ def as_vocabulary(values: object) -> Vocabulary:
 
 def _word(value: object) -> Word:
     if isinstance(value, str):
-        return str(value)
+        # `str(value)` of an enum's member would be its name.
+        return str.__str__(value)
     return whole_number(value, "a vocabulary's value that is not a string", -(2**63), 2**64 - 1)
 
 

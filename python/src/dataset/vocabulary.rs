@@ -27,8 +27,9 @@ impl CoreWords {
 pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
     let core = without_counts(vocabulary)?;
     Ok(match vocabulary.getattr("counts")?.extract::<Option<Vec<u64>>>()? {
-        Some(counts) => core.with_counts(counts),
-        None => core,
+        // The counts no longer apply once the user has added or removed values.
+        Some(counts) if core.values().is_some_and(|values| values.len() == counts.len()) => core.with_counts(counts),
+        _ => core,
     })
 }
 

@@ -1,5 +1,6 @@
 """Codes for text and integer columns."""
 
+import enum
 import pickle
 
 import numpy as np
@@ -147,3 +148,17 @@ def test_hashed_codes_are_alike_however_the_text_is_stored_and_whatever_steps_co
         data = sheaf.Dataset(source).compute({"n": "-n"}).stack("x", "m").encode("word", vocabulary)
         found = pa.table(data).to_pydict()
         assert found == {"n": [-n for n in range(3000)], "word": expected, "x": [[n] for n in range(3000)]}
+
+
+def test_a_member_of_a_string_enum_is_its_value():
+    colour = enum.Enum("Colour", {"RED": "red", "BLUE": "blue"}, type=str)
+    assert Vocabulary(list(colour)).values == ["red", "blue"]
+    assert Vocabulary(["blue", "red"], reserved=1, unknown=0).encode([colour.RED]) == [2]
+
+
+def test_a_fitted_vocabulary_with_an_added_value_can_be_saved():
+    vocabulary = Dataset({"a": ["x", "y"]}).encode("a").vocabulary["a"]
+    vocabulary.values.append("z")
+    assert Vocabulary.from_json(vocabulary.to_json()) == ["x", "y", "z"]
+    data = Dataset({"a": ["z", "x"]}).encode("a", vocabulary)
+    assert pickle.loads(pickle.dumps(data))[:]["a"].tolist() == [2, 0]
