@@ -10,7 +10,7 @@ use crate::buffer::columns::fixed_layout;
 use crate::column::{ColumnPath, Names, with_parents};
 use crate::error::{Error, Result, bail, error};
 use crate::spec::Spec;
-use crate::tensor::{DType, Tensor, byte_size};
+use crate::tensor::{DType, Scalar, Tensor, byte_size};
 use crate::tree::{Path, Tree};
 
 /// One leaf of a step.
@@ -36,7 +36,12 @@ impl RecordField {
 
     /// Whether this flag is set at `row` of the validated `values`.
     pub fn is_set(&self, values: &Tensor, row: usize) -> bool {
-        values.buffer()[row * self.width..][..self.width].iter().any(|&byte| byte != 0)
+        self.is_true(&values.buffer()[row * self.width..][..self.width])
+    }
+
+    /// Whether the bytes of one flag are true. A float flag of -0.0 is false, although a bit is set.
+    pub fn is_true(&self, flag: &[u8]) -> bool {
+        flag.iter().any(|&byte| byte != 0) && Scalar::load(self.dtype, flag) != Scalar::Float(0.0)
     }
 
     /// Rejects a tensor whose shape is not `outer` followed by the spec's shape.

@@ -128,8 +128,8 @@ impl ReplayBuffer {
     fn needs_history(&self, ring: &Ring, slots: &[i64]) -> bool {
         let SharedRing { record, ends, .. } = &*self.0;
         let is_recorded = |slot: i64| ring.history.link(slot as usize).env == ring.history.recorded_env();
-        let is_flagged =
-            |slot| ends.iter().any(|&end| ring.value(record, &record.fields[end], slot).iter().any(|&byte| byte != 0));
+        let flags = || ends.iter().map(|&end| &record.fields[end]);
+        let is_flagged = |slot| flags().any(|flag| flag.is_true(ring.value(record, flag, slot)));
         slots.windows(2).filter(|pair| is_recorded(pair[0]) || is_recorded(pair[1])).any(|pair| {
             let is_linked = ring.history.before(pair[1] as usize).next() == Some(pair[0] as usize);
             !is_linked && !is_flagged(pair[0])

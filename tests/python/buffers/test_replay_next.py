@@ -145,3 +145,10 @@ def test_frames_take_about_half_the_memory():
 def test_a_bad_pair_is_rejected(next_of, words):
     with pytest.raises(sheaf.SheafError, match=words):
         ReplayBuffer(SPECS, 9, next_of=next_of)
+
+
+def test_a_float_flag_of_negative_zero_ends_no_episode():
+    replay = ReplayBuffer({"reward": Spec(()), "done": Spec(())}, 10)
+    replay.extend({"reward": np.ones(4), "done": -(np.array([1.0, 1, 1, 0]) - 1)})
+    batch, info = replay.sample(32, n_step=NStep(9, 1))
+    assert batch["reward"].tolist() == (4 - info.index).tolist()
