@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use arrow::buffer::NullBuffer;
 
 use crate::error::{Error, Result, bail, error};
-use crate::memory::Block;
+use crate::memory::{Block, reserve};
 use crate::tensor::{Number, with_number};
 use crate::{DType, Scalar, Tensor};
 
@@ -17,19 +17,22 @@ pub(super) type Given = (Vec<usize>, Vec<Scalar>);
 pub(super) struct Bounds {
     pub minimum: Tensor,
     pub maximum: Tensor,
+    /// The minimum and the maximum, if all elements have the same ones, as the pixels of a Gymnasium `Box` do.
+    uniform: Option<(Scalar, Scalar)>,
 }
 
 impl Bounds {
     pub fn new(shape: &[Option<usize>], dtype: DType, [minimum, maximum]: [Given; 2]) -> Result<Self> {
-        let bounds = Self {
-            minimum: bound("minimum", shape, dtype, minimum)?,
-            maximum: bound("maximum", shape, dtype, maximum)?,
-        };
-        let disorder = pairs(&bounds.minimum, &bounds.maximum).find(|&(low, high)| !at_most(low, high));
-        match disorder {
-            Some((low, high)) => bail!(Value, "expected a minimum that is at most the maximum, found {low} and {high}"),
-            None => Ok(bounds),
+        let minimum = bound("minimum", shape, dtype, minimum)?;
+        let maximum = bound("maximum", shape, dtype, maximum)?;
+        let mut uniform = pairs(&minimum, &maximum).next();
+        for (low, high) in pairs(&minimum, &maximum) {
+            if !at_most(low, high) {
+                bail!(Value, "expected a minimum that is at most the maximum, found {low} and {high}");
+            }
+            uniform = uniform.filter(|&first| first == (low, high));
         }
+        Ok(Self { minimum, maximum, uniform })
     }
 
     pub fn same_as(&self, other: &Self) -> bool {
@@ -55,14 +58,19 @@ impl Bounds {
         (broadcast_at(&self.minimum, position), broadcast_at(&self.maximum, position))
     }
 
-    /// The bounds of a run of elements that repeats all through an array, unless they vary across a ragged axis.
+    /// The bounds of a run of elements that repeats all through an array.
+    /// None if they vary across a ragged axis, or if the run does not fit in memory.
     pub fn period(&self, shape: &[Option<usize>]) -> Option<Vec<(Scalar, Scalar)>> {
-        if self.minimum.shape().is_empty() && self.maximum.shape().is_empty() {
-            return Some(vec![self.at(&[])]);
+        if let Some(uniform) = self.uniform {
+            return Some(vec![uniform]);
         }
         let varying = joint_shape(&self.minimum, &self.maximum).into_iter().skip_while(|&size| size == 1).count();
         let tail: Vec<usize> = shape[shape.len() - varying..].iter().copied().collect::<Option<_>>()?;
-        Some((0..tail.iter().product()).map(|at| self.at(&unravel(at, &tail))).collect())
+        let len = tail.iter().try_fold(1usize, |len, &size| len.checked_mul(size))?;
+        let mut period = Vec::new();
+        reserve(&mut period, len).ok()?;
+        period.extend((0..len).map(|at| self.at(&unravel(at, &tail))));
+        Some(period)
     }
 
     /// The index of the first non-null element of the flat `values` that is out of bounds, and its error.

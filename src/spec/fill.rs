@@ -47,8 +47,11 @@ impl Spec {
     /// bounds. Floats are exponential away from a single finite bound, and standard normal with none.
     pub fn sample(&self, outer_dims: &[usize], seed: u64) -> Result<Tensor> {
         let (dtype, shape) = self.extent(outer_dims)?;
-        let period = self.bounds.as_ref().filter(|_| !shape.contains(&0)).and_then(|bounds| bounds.period(&self.shape));
-        let period = period.unwrap_or_else(|| vec![full_range(dtype)]);
+        let period = match &self.bounds {
+            Some(bounds) if !shape.contains(&0) => bounds.period(&self.shape),
+            _ => Some(vec![full_range(dtype)]),
+        };
+        let Some(period) = period else { bail!(Memory, "a sample of {dtype}{shape:?} cannot be allocated") };
         let mut random = Random::keyed(&[seed]);
         if let Some(ranges) = period.iter().map(finite_floats).collect::<Option<Vec<_>>>() {
             return uniform_floats(dtype, shape, &ranges, random);

@@ -214,3 +214,15 @@ def test_misuse_is_an_error_of_the_right_kind(call, error):
     with pytest.raises(error) as raised:
         call()
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+def test_a_sample_that_is_too_large_is_an_error_with_bounds_per_row():
+    with pytest.raises(MemoryError, match="cannot be allocated"):
+        BoundedSpec((3, 10**14), minimum=[[0], [1], [2]], maximum=5).sample()
+
+
+def test_an_array_of_equal_bounds_acts_as_one_number():
+    spec = BoundedSpec((2, 3), "int8", np.full((2, 3), 1), np.full(3, 5))
+    assert spec.sample(4, seed=0).tolist() == BoundedSpec((2, 3), "int8", 1, 5).sample(4, seed=0).tolist()
+    with pytest.raises(ValueError, match=r"from 1 to 5, found 6 at position \[1, 2\]"):
+        spec.validate(np.array([[1, 2, 3], [4, 5, 6]], "int8"))
