@@ -1,5 +1,6 @@
 //! `sheaf batch`: runs an epoch.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -62,7 +63,7 @@ impl RunEpoch {
         for (number, batch) in epoch.take(count).enumerate() {
             let batch = batch?;
             if self.json {
-                json::write_batch(out, &batch)?;
+                json::write_batch(out, &grouped_by_parent(&batch))?;
                 out.flush()?;
             } else if number == 0 {
                 bar.suspend(|| describe(out, &batch).and_then(|()| out.flush()))?;
@@ -112,6 +113,19 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is valid")
 }
 
+/// The arrays in the order of a nested dict. In a batch, a span or a transform can add a struct's field after others.
+fn grouped_by_parent(batch: &Batch) -> Vec<(&[String], &Values)> {
+    let mut arrays: Vec<_> = batch.iter().collect();
+    let mut first_seen = HashMap::new();
+    for (position, &(path, _)) in arrays.iter().enumerate() {
+        for depth in 0..path.len() {
+            first_seen.entry(&path[..=depth]).or_insert(position);
+        }
+    }
+    arrays.sort_by_cached_key(|&(path, _)| Vec::from_iter((0..path.len()).map(|depth| first_seen[&path[..=depth]])));
+    arrays
+}
+
 fn describe(out: &mut dyn Write, batch: &Batch) -> std::io::Result<()> {
     let shape = |values: &Values| match values {
         Values::Tensor(tensor) => Spec::of(tensor, 0).to_string(),
@@ -122,7 +136,10 @@ fn describe(out: &mut dyn Write, batch: &Batch) -> std::io::Result<()> {
         }
     };
     writeln!(out, "First batch")?;
-    write_tree(out, &batch.iter().map(|(path, values)| (path, vec![shape(values)])).collect::<Vec<_>>())?;
+    write_tree(
+        out,
+        &grouped_by_parent(batch).into_iter().map(|(path, values)| (path, vec![shape(values)])).collect::<Vec<_>>(),
+    )?;
     writeln!(out)
 }
 

@@ -2,13 +2,15 @@
 
 use std::io::{IsTerminal, Write};
 
+use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::Int32Type;
-use arrow_array::RecordBatch;
+use arrow_array::RecordBatchReader;
 use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
 
 use super::data_flags::DataFlags;
 use super::{EarlyExit, counted};
-use crate::error::{Printable, Result};
+use crate::error::{Printable, Result, bail};
 use crate::text::IGNORED;
 use crate::{Dataset, Index, Tokenizer};
 
@@ -48,14 +50,18 @@ impl ShowChat {
     }
 }
 
-/// The ids and labels of one row.
+/// The ids and labels of one row. A later step, such as `--compute`, may have changed their types or lengths.
 fn read_row(chats: &Dataset, row: i64) -> Result<(Vec<i32>, Vec<i32>)> {
-    let rows = chats
-        .select(["input_ids", "labels"])?
-        .take(&Index::Int(row))?
-        .reader()?
-        .collect::<Result<Vec<RecordBatch>, _>>()?;
-    let list =
-        |column: usize| rows[0].column(column).as_list::<i32>().value(0).as_primitive::<Int32Type>().values().to_vec();
-    Ok((list(0), list(1)))
+    let reader = chats.select(["input_ids", "labels"])?.take(&Index::Int(row))?.reader()?;
+    let rows = concat_batches(&reader.schema(), &reader.collect::<Result<Vec<_>, _>>()?)?;
+    let list = |column: usize| -> Result<Vec<i32>> {
+        let lists = cast(rows.column(column), &DataType::new_list(DataType::Int32, true))?;
+        Ok(lists.as_list::<i32>().value(0).as_primitive::<Int32Type>().values().to_vec())
+    };
+    let ids = list(0)?;
+    let labels = list(1)?;
+    if labels.len() != ids.len() {
+        bail!(Value, "expected a label for each of the {} tokens, found {}", ids.len(), labels.len());
+    }
+    Ok((ids, labels))
 }

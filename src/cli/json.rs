@@ -9,14 +9,14 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::{Batch, DType, Scalar, Values};
+use crate::{DType, Scalar, Values};
 
-pub(super) fn write_batch(out: &mut dyn Write, batch: &Batch) -> io::Result<()> {
-    write_object(out, &batch.iter().collect::<Vec<_>>())?;
+/// In `arrays`, the paths that have the same parent must be adjacent.
+pub(super) fn write_batch(out: &mut dyn Write, arrays: &[(&[String], &Values)]) -> io::Result<()> {
+    write_object(out, arrays)?;
     writeln!(out)
 }
 
-/// Relies on paths with the same first name being adjacent.
 fn write_object(out: &mut dyn Write, entries: &[(&[String], &Values)]) -> io::Result<()> {
     write_joined(out, ["{", "}"], entries.chunk_by(|a, b| a.0[0] == b.0[0]), |out, same| {
         write_string(out, &same[0].0[0])?;

@@ -61,7 +61,7 @@ pub(super) struct StepFlags {
     #[arg(long = "filter", value_name = "CONDITION", allow_hyphen_values = true)]
     conditions: Vec<String>,
     /// Keep the rows from START up to, but not including, END
-    #[arg(long, value_name = "START..END", value_parser = rows)]
+    #[arg(long, value_name = "START..END", allow_hyphen_values = true, value_parser = rows)]
     take: Option<(i64, i64)>,
     /// Hold out this fraction of the rows as part 1
     #[arg(long, value_name = "FRACTION", group = "parts")]

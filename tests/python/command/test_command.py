@@ -121,3 +121,9 @@ def test_join_format_opens_a_table_whose_name_does_not_say(tmp_path):
     (tmp_path / "users.dat").write_text("column_0::age::job\n1::25::7\n2::56::16\n")
     flags = f"--format csv:no_header --join column_0={tmp_path}/users.dat --join-format csv --json"
     assert json.loads(run(f"batch {tmp_path}/ratings.dat {flags}"))["age"] == [56, 25]
+
+
+def test_json_has_a_struct_once_when_its_fields_are_not_adjacent(tmp_path):
+    pq.write_table(pa.table({"u": [{"a": [1], "b": [2]}], "z": [[3]]}), tmp_path / "a.parquet")
+    done = run(f"batch {(tmp_path / 'a.parquet').as_posix()} --span u.a:0 --span z:0 --span u.b:0 --mask false --json")
+    assert json.loads(done) == {"u": {"a": [[1]], "b": [[2]]}, "z": [[3]], "anchor": [0]}

@@ -71,6 +71,7 @@ def test_chat_marks_what_is_learned_and_lets_no_text_steer_the_terminal(tmp_path
     [
         (["chat", NOTES], 1, "name it with --chat"),
         (["chat", CHATS, "--row", "200"], 1, "200"),
+        (["chat", CHATS, "--compute", "labels=1"], 1, "a label for each"),
         (["inspect", CHATS, "--append", "0", "--empty", "drop"], 2, "cannot be used with"),
     ],
 )
