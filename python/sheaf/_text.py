@@ -135,8 +135,7 @@ class TextSteps(DatasetBase):
             columns = {check.text(role, "a role"): check.paths(paths, role) for role, paths in column.items()}
         else:
             columns = check.paths(column, "column")
-        learned = None if labels is None else str(labels)
-        return self._after(_native.chat(self, columns, _core_tokenizer(tokenizer), learned, str(empty), options))
+        return self._after(_native.chat(self, columns, _core_tokenizer(tokenizer), labels, empty, options))
 
     def preferences(
         self,

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use sheaf::{Chat, EmptyChats, Labels, Preferences, Tokenize, Tokenizer};
+use sheaf::{Chat, Preferences, Tokenize, Tokenizer};
 
 use crate::Object;
-use crate::arguments::{to_path, to_paths};
+use crate::arguments::{Argument, to_path, to_paths};
 use crate::dataset::{CoreDataset, to_dataset};
 use crate::error::{Result, bail};
 use crate::waiting::run_interruptible;
@@ -137,8 +137,8 @@ fn chat(
     data: &Object<'_>,
     columns: ChatColumns<'_>,
     tokenizer: &CoreTokenizer,
-    labels: Option<&str>,
-    empty: &str,
+    labels: Option<&Object<'_>>,
+    empty: &Object<'_>,
     options: TemplateOptions<'_>,
 ) -> Result<CoreDataset> {
     let mut step = match columns {
@@ -151,18 +151,11 @@ fn chat(
         }
     };
     if let Some(labels) = labels {
-        step = step.labels(choice::<Labels>(labels, "labels")?);
+        step = step.labels(Argument::new("labels", labels).variant()?);
     }
-    let step = with_template!(Chat, step.empty(choice::<EmptyChats>(empty, "empty")?), options);
+    let step = with_template!(Chat, step.empty(Argument::new("empty", empty).variant()?), options);
     let dataset = to_dataset(data)?;
     run_interruptible(data.py(), move || dataset.chat(step)).map(CoreDataset)
-}
-
-fn choice<T: serde::de::DeserializeOwned>(name: &str, option: &str) -> Result<T> {
-    sheaf::parse_choice(name).or_else(|names| {
-        let (last, others) = names.split_last().unwrap_or((&"", &[]));
-        bail!(Value, "expected {option} '{}' or '{last}', found '{name}'", others.join("', '"))
-    })
 }
 
 #[pyfunction]

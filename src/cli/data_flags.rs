@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::step_flags::StepFlags;
-use super::{choice, given, keyed, number, parsed};
+use super::{choice, given, keyed, number, parsed, variant};
 use crate::error::{Result, bail};
 use crate::{
     Dataset, DatasetBuilder, Duplicates, Every, Format, Missing, Round, SortFiles, Spec, SpecType, Vocabulary, Word,
@@ -65,7 +65,7 @@ pub(super) struct DataFlags {
     #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
     duplicates: Option<Duplicates>,
     /// With down, move each time to the start of its --every interval
-    #[arg(long, help_heading = "Data", value_name = "DIRECTION", requires = "every", value_parser = super::variant::<Round>)]
+    #[arg(long, help_heading = "Data", value_name = "DIRECTION", requires = "every", value_parser = variant::<Round>)]
     round: Option<Round>,
     /// Columns that have one value per group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
@@ -93,7 +93,7 @@ pub(super) struct DataFlags {
     #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
     sort_files: Option<SortFiles>,
     /// For a column missing from some files, or a key missing from a joined table: error or null
-    #[arg(long, help_heading = "Data", value_parser = missing)]
+    #[arg(long, help_heading = "Data", value_parser = variant::<Missing>)]
     missing: Option<Missing>,
     /// A setting for the object store
     #[arg(long, help_heading = "Data", value_name = "KEY=VALUE", alias = "storage-options")]
@@ -169,10 +169,6 @@ impl DataFlags {
 
 fn sort_files(text: &str) -> Result<SortFiles, String> {
     choice(text, &[("name", SortFiles::Name), ("number", SortFiles::Number), ("listed", SortFiles::AsListed)])
-}
-
-fn missing(text: &str) -> Result<Missing, String> {
-    choice(text, &[("error", Missing::Error), ("null", Missing::Null)])
 }
 
 /// Parses the values as integers if all of them are unquoted integers, and otherwise as strings.

@@ -1,19 +1,10 @@
 //! The decoding flags that images and audio share.
 
-use super::{choice, given, variant};
-#[cfg(feature = "audio")]
-use crate::AudioCrop;
-#[cfg(feature = "media")]
-use crate::Crop;
-use crate::error::{Result, error};
-use crate::{Damaged, Decoder, LoaderBuilder};
+use serde::de::DeserializeOwned;
 
-#[cfg(feature = "media")]
-pub(super) const IMAGE_CROPS: [(&str, Crop); 3] =
-    [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
-#[cfg(feature = "audio")]
-pub(super) const AUDIO_CROPS: [(&str, AudioCrop); 3] =
-    [("start", AudioCrop::Start), ("center", AudioCrop::Center), ("random", AudioCrop::Random)];
+use super::{choice, given, variant};
+use crate::error::{Result, error};
+use crate::{Damaged, Decoder, LoaderBuilder, parse_choice};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Decoding (each flag applies to every --decode column)")]
@@ -37,9 +28,9 @@ pub(super) struct SharedFlags {
 }
 
 impl SharedFlags {
-    /// Looks up `--crop` among the crops that this kind of `media` supports.
-    pub fn crop<T: Copy>(&self, media: &str, crops: &[(&str, T)]) -> Result<Option<T>> {
-        let crop = self.crop.as_deref().map(|name| choice(name, crops)).transpose();
+    /// Parses `--crop` as one of the crops that this kind of `media` supports.
+    pub fn crop<T: DeserializeOwned>(&self, media: &str) -> Result<Option<T>> {
+        let crop = self.crop.as_deref().map(variant::<T>).transpose();
         crop.map_err(|cause| error!(Value, "this --crop does not apply to {media}: {cause}"))
     }
 
@@ -52,12 +43,13 @@ impl SharedFlags {
 
 /// Accepts the name of any image or audio crop.
 fn crop_name(text: &str) -> Result<String, String> {
-    let mut names = std::collections::BTreeSet::new();
+    // A failed parse lists all the names.
+    let mut names = std::collections::BTreeSet::<&str>::new();
     #[cfg(feature = "media")]
-    names.extend(IMAGE_CROPS.map(|(name, _)| (name, name)));
+    names.extend(parse_choice::<crate::Crop>("").err().unwrap_or_default());
     #[cfg(feature = "audio")]
-    names.extend(AUDIO_CROPS.map(|(name, _)| (name, name)));
-    choice(text, &Vec::from_iter(names)).map(str::to_owned)
+    names.extend(parse_choice::<crate::AudioCrop>("").err().unwrap_or_default());
+    choice(text, &Vec::from_iter(names.into_iter().map(|name| (name, name)))).map(str::to_owned)
 }
 
 fn view(text: &str) -> Result<(String, String), String> {

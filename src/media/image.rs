@@ -2,6 +2,8 @@
 
 use std::hash::Hash;
 
+use serde::Deserialize;
+
 use super::along::Along;
 use super::augment::{NO_JITTER, Policy};
 use super::geometry::Size;
@@ -19,7 +21,8 @@ pub(super) const DEFAULT_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
 const MIN_STD_OF_LEVELS: f64 = 16.0;
 
 /// How an image is cropped to [`Image::size`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Crop {
     /// A centre crop. A smaller image gets a black border.
@@ -32,7 +35,8 @@ pub enum Crop {
 }
 
 /// The interpolation that is used to resize an image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Filter {
     /// Antialiased bilinear.
@@ -45,7 +49,8 @@ pub enum Filter {
 }
 
 /// The channels that an image is converted to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ColorMode {
     /// Red, green and blue. Transparency is dropped.
@@ -60,7 +65,8 @@ pub enum ColorMode {
 }
 
 /// The position of the channel axis.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Channels {
     /// `[C, H, W]`

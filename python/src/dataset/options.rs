@@ -150,5 +150,5 @@ fn to_sort_files(order: &Object<'_>) -> Result<SortFiles> {
 }
 
 pub fn to_missing(missing: &Object<'_>) -> Result<Missing> {
-    Argument::new("missing", missing).choice(&[("error", Missing::Error), ("null", Missing::Null)])
+    Argument::new("missing", missing).variant()
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use sheaf::{Along, Channels, ColorMode, Crop, DType, Damaged, Filter, Image, Policy};
+use sheaf::{Along, DType, Image, Policy};
 
 use crate::Object;
 use crate::arguments::{Argument, field, to_path};
@@ -21,27 +21,23 @@ pub fn check_image(image: &Object<'_>) -> Result<()> {
 
 pub fn to_image(image: &Object<'_>) -> Result<Image> {
     let get = |name| field(image, name);
-    let crops = [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
-    let modes =
-        [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba), ("index", ColorMode::Index)];
-    let filters = [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("nearest", Filter::Nearest)];
     let [min_scale, max_scale] = bounds(&get("scale")?)?;
     let [min_ratio, max_ratio] = bounds(&get("ratio")?)?;
     let mut core = Image::new()
-        .crop(get("crop")?.choice(&crops)?)
+        .crop(get("crop")?.variant()?)
         .scale(min_scale, max_scale)
         .ratio(min_ratio, max_ratio)
         .flip(get("flip")?.number()?)
-        .mode(get("mode")?.choice(&modes)?)
-        .filter(get("filter")?.choice(&filters)?)
+        .mode(get("mode")?.variant()?)
+        .filter(get("filter")?.variant()?)
         .padding(get("padding")?.size()?)
         .gray(get("gray")?.number()?)
         .blur(get("blur")?.number()?)
         .erase(get("erase")?.number()?)
         .exif(get("exif")?.flag()?)
-        .channels(get("channels")?.choice(&[("first", Channels::First), ("last", Channels::Last)])?)
+        .channels(get("channels")?.variant()?)
         .boxes(get("boxes")?.flag()?)
-        .damaged(get("damaged")?.choice(&[("error", Damaged::Error), ("mask", Damaged::Mask)])?);
+        .damaged(get("damaged")?.variant()?);
     if let Some(size) = get("size")?.given() {
         core = sized(core, &size)?;
     }

@@ -1,6 +1,6 @@
 //! The flags for the options of `Audio`.
 
-use crate::cli::shared_flags::{AUDIO_CROPS, SharedFlags};
+use crate::cli::shared_flags::SharedFlags;
 use crate::cli::{given, positive, variant};
 use crate::error::Result;
 use crate::{Audio, AudioFeatures};
@@ -35,7 +35,7 @@ impl AudioFlags {
         let Some(rate) = self.rate else { return Ok(None) };
         let mut audio = Audio::new(rate).mono(!self.no_mono).normalize(self.normalize);
         audio = given(audio, self.seconds, Audio::seconds);
-        audio = given(audio, shared.crop("audio", &AUDIO_CROPS)?, Audio::crop);
+        audio = given(audio, shared.crop("audio")?, Audio::crop);
         audio = given(audio, self.features, Audio::features);
         audio = given(audio, self.bands, Audio::bands);
         audio = given(audio, shared.root.clone(), Audio::root);

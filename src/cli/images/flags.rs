@@ -1,20 +1,15 @@
 //! The flags for the options of `Image`.
 
-use crate::cli::shared_flags::{IMAGE_CROPS, SharedFlags};
-use crate::cli::{choice, given, parsed, positive};
+use crate::cli::shared_flags::SharedFlags;
+use crate::cli::{choice, given, parsed, positive, variant};
 use crate::error::Result;
 use crate::{Along, Channels, ColorMode, DType, Filter, Image, Policy};
 
 /// One length, or a height and a width.
 type Sides = (usize, Option<usize>);
 
-const MODES: [(&str, ColorMode); 4] =
-    [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba), ("index", ColorMode::Index)];
-const FILTERS: [(&str, Filter); 3] =
-    [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("nearest", Filter::Nearest)];
 const ALONG: [(&str, Along); 4] =
     [("mask", Along::Mask { fill: 0 }), ("xywh", Along::Xywh), ("xyxy", Along::Xyxy), ("xy", Along::Xy)];
-const CHANNELS: [(&str, Channels); 2] = [("first", Channels::First), ("last", Channels::Last)];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Images and video")]
@@ -35,7 +30,7 @@ pub(in crate::cli) struct ImageFlags {
     #[arg(long, value_name = "PROBABILITY", requires = "decode")]
     flip: Option<f64>,
     /// The interpolation filter: bilinear, bicubic or nearest [default: bilinear]
-    #[arg(long, value_name = "FILTER", requires = "decode", value_parser = |text: &str| choice(text, &FILTERS))]
+    #[arg(long, value_name = "FILTER", requires = "decode", value_parser = variant::<Filter>)]
     resize_filter: Option<Filter>,
     /// Add a black border of N pixels before a random crop
     #[arg(long, value_name = "N", requires = "crop")]
@@ -62,7 +57,7 @@ pub(in crate::cli) struct ImageFlags {
     #[arg(long, requires = "decode")]
     no_exif: bool,
     /// The color mode: rgb, gray, rgba, or index for stored class ids [default: rgb]
-    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &MODES))]
+    #[arg(long, requires = "decode", value_parser = variant::<ColorMode>)]
     mode: Option<ColorMode>,
     /// uint8, or a float dtype for values from 0 to 1 [default: uint8]
     #[arg(long, value_name = "DTYPE", requires = "decode", value_parser = parsed::<DType>)]
@@ -74,7 +69,7 @@ pub(in crate::cli) struct ImageFlags {
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',', requires = "image_dtype")]
     std: Option<Vec<f64>>,
     /// The position of the channel axis: first or last [default: first]
-    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &CHANNELS))]
+    #[arg(long, requires = "decode", value_parser = variant::<Channels>)]
     channels: Option<Channels>,
     /// Add columns with each crop's box and whether it was flipped
     #[arg(long, requires = "decode")]
@@ -100,7 +95,7 @@ impl ImageFlags {
             (short_side, None) => image.resize(short_side),
             (height, Some(width)) => image.resize_to(height, width),
         });
-        image = given(image, shared.crop("images", &IMAGE_CROPS)?, Image::crop);
+        image = given(image, shared.crop("images")?, Image::crop);
         image = given(image, self.crop_scale, |image, (min, max)| image.scale(min, max));
         image = given(image, self.crop_ratio, |image, (min, max)| image.ratio(min, max));
         image = given(image, self.flip, Image::flip);

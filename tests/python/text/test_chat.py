@@ -182,7 +182,7 @@ def test_a_bad_chat_names_its_file_and_row(write, bad, template, message):
     [
         ({"template": "{% for %}"}, "not valid Jinja at its line 1"),
         ({"template": "chatml"}, "neither Jinja text nor the name"),
-        ({"labels": "user"}, "'assistant', 'all', 'last' or 'completion'"),
+        ({"labels": "user"}, "labels must be one of 'assistant', 'all', 'last', 'completion'"),
         ({"column": "id"}, "expected a list of messages, found int64"),
         ({"tokenizer": KINDS["words"]()}, "no chat template: pass template="),
     ],
