@@ -173,13 +173,13 @@ def arrow_converter() -> Converter:
     return convert
 
 
-def record_batch(schema: object, array: object, purpose: str) -> "pyarrow.RecordBatch":
+def record_batch(schema: object, array: object, purpose: str = "to='arrow'") -> "pyarrow.RecordBatch":
     """Imports a record batch from the two capsules of the Arrow PyCapsule interface."""
     exported = SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))
     return require("pyarrow", purpose).record_batch(exported)
 
 
-class _Slices:
+class BatchSlices:
     """Slices a record batch lazily, which costs half as much as creating hundreds of slices at once."""
 
     def __init__(self, batch: "pyarrow.RecordBatch", rows: int) -> None:
@@ -188,7 +188,3 @@ class _Slices:
 
     def __getitem__(self, number: int) -> "pyarrow.RecordBatch":
         return self._slice(number * self._rows, self._rows)
-
-
-def slices_of(batch: "pyarrow.RecordBatch", rows: int) -> _Slices:
-    return _Slices(batch, rows)

@@ -12,7 +12,6 @@ from sheaf._audio import Audio
 from sheaf._callers import check_caller, check_ranks_given
 from sheaf._cuda import Copier
 from sheaf._dataset import Dataset, Preparation, as_dataset
-from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
 from sheaf._sources import Source
@@ -303,8 +302,3 @@ def _check_workers(options: SimpleNamespace) -> None:
         raise SheafValueError(f"workers must be from 0 to {_MAX_WORKERS}, found {workers}")
     if workers and not has_functions(options):
         warn(f"workers={workers} has no effect without a function to run; threads= sets how many read and decode")
-
-
-def _record_batch(schema: object, array: object) -> Batch:
-    """Creates a batch for `to="arrow"`. Called by the native module."""
-    return record_batch(schema, array, "to='arrow'")

@@ -20,6 +20,11 @@ pub fn field<'py>(options: &Object<'py>, name: &'static str) -> Result<Argument<
     Ok(Argument { name, value: options.getattr(name)? })
 }
 
+/// Whether `value` is an instance of the package's class with this name.
+pub fn is_a(value: &Object<'_>, class: &str) -> PyResult<bool> {
+    value.is_instance(&value.py().import("sheaf")?.getattr(class)?)
+}
+
 impl<'py> Argument<'py> {
     pub fn new(name: &'static str, value: &Object<'py>) -> Self {
         Self { name, value: value.clone() }

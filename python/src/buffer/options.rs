@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use sheaf::NStep;
 
 use crate::Object;
-use crate::arguments::{Argument, field, to_path};
+use crate::arguments::{Argument, field, is_a, to_path};
 use crate::error::Result;
 
 pub fn to_folder(path: &Object<'_>) -> Result<PathBuf> {
@@ -14,7 +14,7 @@ pub fn to_folder(path: &Object<'_>) -> Result<PathBuf> {
 }
 
 pub fn to_n_step(n_step: &Object<'_>) -> Result<NStep> {
-    if !n_step.is_instance(&n_step.py().import("sheaf._n_step")?.getattr("NStep")?)? {
+    if !is_a(n_step, "NStep")? {
         return Argument::new("n_step", n_step).reject("an NStep");
     }
     let core = NStep::new(field(n_step, "n")?.size()?, field(n_step, "gamma")?.number()?);

@@ -10,16 +10,10 @@ use crate::error::Result;
 /// Validates an `Audio` up front, with the same errors that a loader would raise.
 #[pyfunction]
 pub fn check_audio(audio: &Object<'_>) -> Result<()> {
-    read(audio).map(drop)
+    to_audio(audio).map(drop)
 }
 
-/// Returns `None` if `value` is not an `Audio`.
-pub fn to_audio(value: &Object<'_>) -> Result<Option<Audio>> {
-    let is_audio = value.is_instance(&value.py().import("sheaf._audio")?.getattr("Audio")?)?;
-    is_audio.then(|| read(value)).transpose()
-}
-
-fn read(audio: &Object<'_>) -> Result<Audio> {
+pub fn to_audio(audio: &Object<'_>) -> Result<Audio> {
     let get = |name| field(audio, name);
     let mut core = Audio::new(get("rate")?.whole()?.try_into().unwrap_or(u32::MAX))
         .crop(get("crop")?.variant()?)

@@ -2,31 +2,28 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sheaf::{DType, Decoder, LoaderBuilder};
+use sheaf::{Decoder, LoaderBuilder};
 
 use super::audio::to_audio;
+use super::delivery::supported_by;
 use super::image::{dtype_of, to_image};
 use crate::Object;
-use crate::arguments::{Argument, to_path};
-use crate::error::{Result, bail};
+use crate::arguments::{Argument, is_a, to_path};
+use crate::error::Result;
 
 /// Adds the decoders in `decode=`, a dict by column path. `to` is the output framework.
 pub fn decoding(mut builder: LoaderBuilder, decode: &Argument<'_>, to: &str) -> Result<LoaderBuilder> {
     const EXPECTED: &str = "a dict of Images or Audios by path, such as {'image': sheaf.Image(224)}";
-    let class = decode.value.py().import("sheaf._image")?.getattr("Image")?;
     for (key, entry) in decode.entries(EXPECTED)? {
-        let (source, image) = source_of(entry)?;
-        if let Some(audio) = to_audio(&image.value)? {
-            builder = add(builder, &key, source, audio)?;
-            continue;
-        }
-        if !image.value.is_instance(&class)? {
-            return image.reject(EXPECTED);
-        }
-        if to == "numpy" && dtype_of(&image.value)? == Some(DType::BFloat16) {
-            bail!(Type, "NumPy has no bfloat16: it needs to='torch' or to='jax'");
-        }
-        builder = add(builder, &key, source, to_image(&image.value)?)?;
+        let (source, decoder) = source_of(entry)?;
+        builder = if is_a(&decoder.value, "Audio")? {
+            add(builder, &key, source, to_audio(&decoder.value)?)?
+        } else if is_a(&decoder.value, "Image")? {
+            dtype_of(&decoder.value)?.map(|dtype| supported_by(to, dtype)).transpose()?;
+            add(builder, &key, source, to_image(&decoder.value)?)?
+        } else {
+            return decoder.reject(EXPECTED);
+        };
     }
     Ok(builder)
 }

@@ -80,10 +80,7 @@ impl Delivery {
 
     /// Parses `cast=` and adds the framework's own narrowing, so that an overflow error can report its row.
     pub fn cast(&self, cast: &Object<'_>) -> Result<Cast> {
-        let cast = to_cast(cast, |dtype| match (dtype, &*self.to) {
-            (DType::BFloat16, "numpy") => bail!(Type, "NumPy has no bfloat16: it needs to='torch' or to='jax'"),
-            _ => Ok(dtype),
-        })?;
+        let cast = to_cast(cast, |dtype| supported_by(&self.to, dtype))?;
         let units = [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
         let times =
             units.into_iter().flat_map(|unit| [DType::DateTime(unit), DType::TimeDelta(unit)]).chain([DType::Date]);
@@ -150,7 +147,7 @@ impl Delivery {
         let mut latest = self.latest.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         let (_, objects) = match &mut *latest {
             Some(known) if Arc::ptr_eq(&known.0, whole) => known,
-            other => other.insert((whole.clone(), self.whole(py, whole, whole.num_rows() / rows)?)),
+            other => other.insert((whole.clone(), self.group_of(py, whole, whole.num_rows() / rows)?)),
         };
         let columns = match objects {
             Group::RecordBatches(all) => return Ok(Some(all.bind(py).get_item(number)?)),
@@ -164,11 +161,11 @@ impl Delivery {
         nest(py, self.keys(py, whole)?, leaves).map(Some)
     }
 
-    fn whole(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Group> {
+    fn group_of(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Group> {
         if self.to == "arrow" {
             let arguments = (record_batch(py, batch.clone())?, batch.num_rows() / parts);
             return Ok(Group::RecordBatches(
-                frameworks(py)?.call_method1(intern!(py, "slices_of"), arguments)?.unbind(),
+                frameworks(py)?.call_method1(intern!(py, "BatchSlices"), arguments)?.unbind(),
             ));
         }
         let mut columns = Vec::new();
@@ -185,9 +182,17 @@ impl Delivery {
     }
 }
 
+/// Returns `dtype`, unless the framework `to` lacks it.
+pub fn supported_by(to: &str, dtype: DType) -> Result<DType> {
+    if (to, dtype) == ("numpy", DType::BFloat16) {
+        bail!(Type, "NumPy has no bfloat16: it needs to='torch' or to='jax'");
+    }
+    Ok(dtype)
+}
+
 fn record_batch(py: Python<'_>, batch: Batch) -> Result<Object<'_>> {
     static IMPORT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Ok(IMPORT.import(py, "sheaf._loader", "_record_batch")?.call1(export_batch(py, batch.into())?)?)
+    Ok(IMPORT.import(py, "sheaf._frameworks", "record_batch")?.call1(export_batch(py, batch.into())?)?)
 }
 
 /// Builds the nested dict from `leaves`.

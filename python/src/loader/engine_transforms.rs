@@ -4,14 +4,14 @@ use pyo3::prelude::*;
 use sheaf::{LoaderBuilder, MaskTokens, Negatives};
 
 use crate::Object;
-use crate::arguments::{Argument, field, to_path};
+use crate::arguments::{Argument, field, is_a, to_path};
 use crate::error::{Result, bail};
 use crate::text::CoreTokenizer;
 
 /// `all` is a list of built-in transforms.
 pub fn transforming(builder: LoaderBuilder, all: &Argument<'_>) -> Result<LoaderBuilder> {
     all.items("a list")?.iter().try_fold(builder, |builder, item| {
-        Ok(match is_masking(&item.value)? {
+        Ok(match is_a(&item.value, "MaskTokens")? {
             true => builder.transform(to_mask_tokens(&item.value)?),
             false => builder.transform(to_negatives(&item.value)?),
         })
@@ -21,13 +21,12 @@ pub fn transforming(builder: LoaderBuilder, all: &Argument<'_>) -> Result<Loader
 /// Validates a transform up front, with the same errors that a loader would raise.
 #[pyfunction]
 pub fn check_transform(transform: &Object<'_>) -> Result<()> {
-    let checked =
-        if is_masking(transform)? { to_mask_tokens(transform)?.check() } else { to_negatives(transform)?.check() };
+    let checked = if is_a(transform, "MaskTokens")? {
+        to_mask_tokens(transform)?.check()
+    } else {
+        to_negatives(transform)?.check()
+    };
     Ok(checked?)
-}
-
-fn is_masking(transform: &Object<'_>) -> PyResult<bool> {
-    transform.is_instance(&transform.py().import("sheaf._engine_transforms")?.getattr("MaskTokens")?)
 }
 
 fn to_mask_tokens(options: &Object<'_>) -> Result<MaskTokens> {

@@ -5,13 +5,9 @@ use pyo3::types::{PyList, PyRange, PyRangeMethods, PyString, PyTuple};
 use sheaf::{Cast, DType, Levels, Pack, Pad, Padding, Windows};
 
 use crate::Object;
-use crate::arguments::{Argument, field, to_path};
+use crate::arguments::{Argument, field, is_a, to_path};
 use crate::arrays::{parse_dtype, to_scalar};
 use crate::error::{Result, bail};
-
-fn is_a(value: &Object<'_>, class: &str) -> PyResult<bool> {
-    value.is_instance(&value.py().import("sheaf._options")?.getattr(class)?)
-}
 
 /// Parses `pad=`: `None`, one `Pad`, or a dict from column path to `Pad`.
 pub fn to_padding(pad: &Object<'_>) -> Result<Padding> {
@@ -39,11 +35,7 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
         let sizes = field(pad, name)?;
         let nested = sizes.value.is_instance_of::<PyTuple>() || sizes.value.is_instance_of::<PyList>();
         let sizes = if nested { sizes.items("a tuple")? } else { vec![sizes] };
-        Ok(sizes
-            .into_iter()
-            .map(|size| size.given().map(|size| size.size()).transpose())
-            .collect::<Result<Vec<_>>>()?
-            .into())
+        Ok(sizes.into_iter().map(|size| size.optional(Argument::size)).collect::<Result<Vec<_>>>()?.into())
     };
     let mut core = Pad::new()
         .side(field(pad, "side")?.variant()?)

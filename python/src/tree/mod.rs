@@ -22,10 +22,7 @@ pub fn check_depth(depth: usize) -> Result<()> {
 
 /// Attaches the leaf's path to an error, unless the leaf is the root.
 pub fn at_path(failure: Failure, path: &Path) -> Failure {
-    match failure {
-        Failure::Core(error) if !path.steps().is_empty() => error.in_column(path.dotted()).into(),
-        other => other,
-    }
+    failure.in_column(&path.dotted())
 }
 
 /// Reads dicts, lists, tuples, named tuples, namespaces and `None`. Anything else is a leaf.
