@@ -134,7 +134,7 @@ impl Buffer {
         let selector = Selector::new(&[])?;
         self.positions_at(&path.into())?.1.try_map(|_, &position| {
             let StoredArray { dtype, shape, bytes } = &self.columns[position];
-            selector.select(shape)?.read(*dtype, bytes)
+            selector.read(*dtype, shape, bytes)
         })
     }
 

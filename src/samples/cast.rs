@@ -23,7 +23,7 @@ impl Cast {
             tensors.leaves_with_paths().iter().map(|(path, tensor)| (path.names(), tensor.dtype())).collect();
         let targets = tensors.unflatten(self.targets(&arrays)?)?;
         let pairs = tensors.pair(&targets)?;
-        pairs.try_map(|path, &(tensor, &to)| tensor.clone().cast(to).map_err(|error| error.in_column(path.dotted())))
+        pairs.try_map(|path, &(tensor, &to)| tensor.clone().cast(to).map_err(|error| path.annotate(error)))
     }
 }
 

@@ -10,6 +10,7 @@ use super::walk::lay_out_samples;
 use crate::column::{ColumnPath, with_parents};
 use crate::error::{Result, bail};
 use crate::layout::{Options, nearest};
+use crate::spec::LONE_LEAF;
 use crate::tree::Tree;
 use crate::{Batch, Collate, DType, Spec};
 
@@ -33,7 +34,7 @@ impl Collate {
             bail!(Value, "expected at least one sample, found none");
         }
         let columns = match lay_out_samples(samples)?.into_leaf_columns()? {
-            lone @ Tree::Leaf(_) => Tree::dict([("value", lone)]),
+            lone @ Tree::Leaf(_) => Tree::dict([(LONE_LEAF, lone)]),
             dict => dict,
         };
         let known = with_parents(columns.leaves_with_paths().iter().map(|(path, _)| path.names()));

@@ -96,11 +96,5 @@ pub(super) fn promote(from: DType, source: &[u8], to: DType, target: &mut [u8]) 
             "{to} would round the integer {integer}, which is mixed with floats; make all integers, or all floats"
         );
     }
-    let converter = Converter::new(from, to)?;
-    if !converter.run(source, target)
-        && let Some((_, error)) = converter.misfit(source)
-    {
-        return Err(error);
-    }
-    Ok(())
+    Converter::new(from, to)?.run_checked(source, target)
 }

@@ -209,7 +209,7 @@ fn exact_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
 }
 
 /// The bytes of a leaf array's values, as elements of its `dtype`.
-fn stored_values(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
+pub(crate) fn stored_values(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
     let plain = match array.data_type() {
         DataType::Dictionary(_, values) => return stored_values(&exact_cast(array, values)?, dtype),
         DataType::RunEndEncoded(_, values) => return stored_values(&exact_cast(array, values.data_type())?, dtype),

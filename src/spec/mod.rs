@@ -13,8 +13,8 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bounds::Bounds;
-pub(crate) use column::{ListAxis, arrow_values, locate};
-pub(crate) use record::check_depth;
+pub(crate) use column::{ListAxis, arrow_values, locate, stored_values};
+pub(crate) use record::{LONE_LEAF, check_depth};
 pub(crate) use schema::{element_of, specs_of, tensor_shape};
 
 use crate::error::{Error, Result, bail};
@@ -219,7 +219,7 @@ impl Tree<Spec> {
     /// Validates a tree of tensors of the same structure. The error names the invalid path.
     pub fn validate(&self, tensors: &Tree<Tensor>) -> Result<()> {
         let pairs = self.pair(tensors)?;
-        pairs.try_map(|path, (spec, tensor)| spec.validate(tensor).map_err(|error| error.in_column(path.dotted())))?;
+        pairs.try_map(|path, (spec, tensor)| spec.validate(tensor).map_err(|error| path.annotate(error)))?;
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use crate::limits::MAX_DEPTH;
 use crate::tree::{Key, Step, Tree};
 
 /// The name of the one column of a tree that is a leaf.
-const LONE_LEAF: &str = "value";
+pub(crate) const LONE_LEAF: &str = "value";
 
 pub(crate) fn check_depth(depth: usize) -> Result<()> {
     if depth > MAX_DEPTH {

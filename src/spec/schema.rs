@@ -28,7 +28,7 @@ impl Tree<Spec> {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn to_schema(&self) -> Result<Schema> {
-        schema_of(&self.try_map(|path, spec| spec.to_field().map_err(|error| error.in_column(path.dotted())))?)
+        schema_of(&self.try_map(|path, spec| spec.to_field().map_err(|error| path.annotate(error)))?)
     }
 
     /// The specs of a row of any schema. A list of structs is a dict of specs with a ragged first axis.

@@ -19,7 +19,7 @@ pub(super) struct SerializedSpec {
 
 impl From<Spec> for SerializedSpec {
     fn from(spec: Spec) -> Self {
-        let bounds = spec.bounds().map(|(minimum, maximum)| [minimum, maximum].map(Bound::new));
+        let bounds = spec.notes().bounds;
         Self { shape: spec.shape, dtype: spec.element, bounds }
     }
 }

@@ -200,6 +200,11 @@ impl Converter {
         }
     }
 
+    /// As [`Self::run`], with an error for the first element that does not fit.
+    pub fn run_checked(&self, source: &[u8], target: &mut [u8]) -> Result<()> {
+        if self.run(source, target) { Ok(()) } else { self.misfit(source).map_or(Ok(()), |(_, error)| Err(error)) }
+    }
+
     fn run_rescaled(&self, rescale: Rescale, source: &[u8], target: &mut [u8]) -> bool {
         const BLOCK: usize = 32;
         let mut counts = [[0; 8]; BLOCK];

@@ -160,11 +160,7 @@ impl Tensor {
     pub fn converted(&self, dtype: DType) -> Result<Self> {
         let converter = Converter::new(self.dtype, dtype)?;
         let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
-        if !converter.run(&self.data, &mut block)
-            && let Some((_, error)) = converter.misfit(&self.data)
-        {
-            return Err(error);
-        }
+        converter.run_checked(&self.data, &mut block)?;
         Self::from_block(dtype, self.shape.clone(), block)
     }
 

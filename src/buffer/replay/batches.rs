@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::compute::cast;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use super::record::{Record, RecordField};
@@ -11,8 +10,8 @@ use super::ring::Ring;
 use crate::buffer::table::column_dtype;
 use crate::column::Names;
 use crate::error::{Result, bail, error};
-use crate::spec::Spec;
-use crate::tensor::{DType, Tensor};
+use crate::spec::{LONE_LEAF, Spec, stored_values};
+use crate::tensor::Tensor;
 
 impl Record {
     /// The steps in `slots`, with the columns of the specs' schema.
@@ -32,7 +31,7 @@ impl Record {
 impl RecordField {
     /// The field's path in a table. If the specs are a single leaf, its column is named `value`.
     pub(super) fn column(&self) -> Names {
-        if self.names.is_empty() { vec!["value".into()] } else { self.names.clone() }
+        if self.names.is_empty() { vec![LONE_LEAF.into()] } else { self.names.clone() }
     }
 
     /// A column as a tensor, validated against the spec's shape and bounds.
@@ -64,13 +63,7 @@ fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
         values = lists.values().clone();
     }
     let Some(dtype) = spec.dtype() else { bail!(Type, "expected a spec of numbers, found {spec}") };
-    let values = match dtype {
-        DType::Bool | DType::Date => cast(&values, &dtype.storage())?,
-        _ => values,
-    };
-    let data = values.to_data();
-    let bytes = data.buffers()[0].slice_with_length(data.offset() * dtype.width(), data.len() * dtype.width());
-    Tensor::from_buffer(dtype, shape, bytes)
+    Tensor::from_buffer(dtype, shape, stored_values(&values, dtype)?)
 }
 
 pub(super) fn reject_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {

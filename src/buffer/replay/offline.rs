@@ -34,7 +34,8 @@ impl ReplayBuffer {
         for_each_chunk(data, |chunk| {
             let (leaves, lengths) = record.read_episodes(chunk)?;
             let leaves = record.cast_and_check(&leaves)?;
-            self.with_ring(|ring| ring.append_episodes(record, ends, &leaves, &lengths))
+            let starts = lengths.iter().flat_map(|&length| (0..length).map(|step| step == 0));
+            self.with_ring(|ring| ring.append_recorded(record, ends, &leaves, starts))
         })
     }
 

@@ -206,17 +206,6 @@ impl Ring {
         self.append_steps(record, ends, leaves, starts.map(|starts| (env, starts)))
     }
 
-    /// Appends validated steps as whole episodes of these lengths.
-    pub fn append_episodes(
-        &mut self,
-        record: &Record,
-        ends: &[usize],
-        leaves: &[Cow<'_, Tensor>],
-        lengths: &[usize],
-    ) -> Result<()> {
-        self.append_recorded(record, ends, leaves, lengths.iter().flat_map(|&length| (0..length).map(|step| step == 0)))
-    }
-
     /// `steps` has each step's environment, and whether the step starts an episode regardless of `ends`.
     fn append_steps(
         &mut self,
