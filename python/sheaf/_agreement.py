@@ -77,7 +77,8 @@ class Agreement:
             raise SheafValueError(f"the ranks would overlap and lose rows, since {conflict}")
 
     def _conflict(self, own: _Log, other: _Log, rank: int) -> str | None:
-        entry, seen = self._entry, other.get(self._key)
+        entry = self._entry
+        seen = other.get(self._key)
         if seen is not None:
             first, second = sorted([entry, seen], key=lambda item: item["taken"])
             if not first["abandoned"] or second["abandoned"] or first["taken"] == second["taken"]:
@@ -109,7 +110,8 @@ def _store() -> "Store":
 def _read(rank: int) -> _Log | None:
     """Returns None if the store is unavailable, for example because the rank that hosted it has exited."""
     try:
-        store, key = _store(), f"sheaf/{rank}"
+        store = _store()
+        key = f"sheaf/{rank}"
         log: _Log = json.loads(store.get(key)) if store.check([key]) else {}
     except (RuntimeError, ValueError):
         return None

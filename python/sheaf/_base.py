@@ -14,7 +14,8 @@ class DatasetBase:
     @classmethod
     def _of(cls, core: _native.CoreDataset, *functions: Function) -> Self:
         dataset = cls.__new__(cls)
-        dataset._core, dataset._functions = core, tuple(dict.fromkeys(functions))
+        dataset._core = core
+        dataset._functions = tuple(dict.fromkeys(functions))
         core.show_warnings()
         return dataset
 

@@ -53,7 +53,8 @@ def check_ranks_given(options: SimpleNamespace) -> None:
 
 
 def _count_processes() -> int:
-    torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
+    torch = sys.modules.get("torch.distributed")
+    jax = sys.modules.get("jax")
     if torch is not None and torch.is_available() and torch.is_initialized():
         return int(torch.get_world_size())
     return int(jax.process_count()) if jax is not None and jax.distributed.is_initialized() else 1

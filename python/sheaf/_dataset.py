@@ -225,7 +225,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return _pickles.dump(self._core, self._functions)
 
     def __setstate__(self, pickled: _pickles.Pickled) -> None:
-        self._core, self._functions = _pickles.load(pickled), tuple(pickled.functions)
+        self._core = _pickles.load(pickled)
+        self._functions = tuple(pickled.functions)
 
     def __copy__(self) -> "Dataset":
         return self
@@ -260,7 +261,8 @@ class Preparation:
     @classmethod
     def _of(cls, core: _native.CorePreparation, functions: Iterable[Function]) -> Self:
         preparation = cls.__new__(cls)
-        preparation._core, preparation._functions = core, tuple(functions)
+        preparation._core = core
+        preparation._functions = tuple(functions)
         return preparation
 
     def __call__(self, source: Source) -> Dataset:

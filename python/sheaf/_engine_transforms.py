@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from sheaf import _native, _reprs
-from sheaf._text import Tokenizer, _core_tokenizer
+from sheaf._text import Tokenizer, core_tokenizer
 from sheaf._types import ColumnPath
 
 
@@ -34,7 +34,7 @@ class MaskTokens:
     mask_id: int | None = None
 
     def __post_init__(self) -> None:
-        vars(self)["_tokenizer"] = None if self.tokenizer is None else _core_tokenizer(self.tokenizer)
+        vars(self)["_tokenizer"] = None if self.tokenizer is None else core_tokenizer(self.tokenizer)
         _native.check_transform(self)
 
     def __repr__(self) -> str:

@@ -134,7 +134,8 @@ def torch_converter(device: Device | None) -> Converter:
 
 def torch_bfloat16_converter(device: Device | None) -> Converter:
     """The converter takes the raw bits as int16, because NumPy has no bfloat16."""
-    convert, bfloat16 = torch_converter(device), sys.modules["torch"].bfloat16
+    convert = torch_converter(device)
+    bfloat16 = sys.modules["torch"].bfloat16
     return lambda bits: convert(bits).view(bfloat16)
 
 

@@ -200,7 +200,9 @@ class Loader:
         if copier is not None or in_core.to != options.to:
             in_core.device = None
         self._core = _native.CoreLoader(data, in_core)
-        self._data, self._options, self._copier = data, options, copier
+        self._data = data
+        self._options = options
+        self._copier = copier
 
     def __iter__(self) -> Iterator[Batch]:
         """Runs the next epoch. If a batch fails, its error is raised when iteration reaches that batch."""

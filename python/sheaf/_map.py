@@ -35,9 +35,9 @@ def _interrupt_calls() -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
 
 
-atexit.register(_native.finish_maps, _interrupt_calls)
+atexit.register(_native.finish_calls, _interrupt_calls)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_native.forget_maps)
+    os.register_at_fork(after_in_child=_native.forget_calls)
 
 
 class Function:

@@ -9,7 +9,7 @@ from sheaf._types import ByPath, ColumnPath
 
 Sizes = int | Sequence[int | None] | None
 Offsets = Iterable[int]
-#: The last is what a type checker infers for a dict that has both of the others.
+#: A type checker infers `Sequence[object]` for a dict that contains both of the other forms.
 Span = Offsets | tuple[ColumnPath, Offsets] | Sequence[object]
 Sampling = Literal["all", "random", "last", "next"]
 WindowScale = Literal["standard", "mean"]

@@ -174,7 +174,7 @@ def _without_masks(batch: dict[str, Array], names: Iterable[str]) -> list[Array]
     """Drops the masks of non-dict samples. Any other extra column was requested explicitly, so it is an error."""
     values = {name: batch.pop(name) for name in names}
     if left := batch.keys() - {f"{name}_mask" for name in values}:
-        raise SheafValueError(f"only samples that are dicts have room for '{min(left)}' in their batch")
+        raise SheafValueError(f"'{min(left)}' needs a key of its own in the batch, so the samples must be dicts")
     return list(values.values())
 
 
@@ -227,7 +227,8 @@ def pad_to_size(
         >>> sheaf.pad_to_size(np.array([1, 2]), 4, is_right_pad=False)
         array([0, 0, 1, 2])
     """
-    size, axis = _clamped(integer(size, "size")), _clamped(integer(axis, "axis"))
+    size = _clamped(integer(size, "size"))
+    axis = _clamped(integer(axis, "axis"))
     return _native.Arrays(str(to), device).pad_to_size(x, max(size, 0), axis, bool(is_right_pad))
 
 

@@ -187,7 +187,8 @@ class Steps(DatasetBase):
             [5, 5, 2]
         """
         table = other if isinstance(other, DatasetBase) else self._opened(other)
-        steps, keys = self._core.steps(), check.paths(on, "on")
+        steps = self._core.steps()
+        keys = check.paths(on, "on")
         if as_of is not None:
             age = None if within is None else age_as_text(within)
             core = steps.join_as_of(table._core, keys, "null" if missing is None else missing, as_of, age)

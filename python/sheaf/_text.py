@@ -86,7 +86,7 @@ class TextSteps(DatasetBase):
             "append": append if isinstance(append, str | bool | None) else check.unsigned(append, "append", bits=31),
         }
         columns = check.paths(column, "column")
-        loaded = _core_tokenizer(tokenizer)
+        loaded = core_tokenizer(tokenizer)
         return self._after(_native.tokenize(self, columns, loaded, options))
 
     def chat(
@@ -135,7 +135,7 @@ class TextSteps(DatasetBase):
             columns = {check.text(role, "a role"): check.paths(paths, role) for role, paths in column.items()}
         else:
             columns = check.paths(column, "column")
-        return self._after(_native.chat(self, columns, _core_tokenizer(tokenizer), labels, empty, options))
+        return self._after(_native.chat(self, columns, core_tokenizer(tokenizer), labels, empty, options))
 
     def preferences(
         self,
@@ -177,7 +177,7 @@ class TextSteps(DatasetBase):
         options = _template_options(template, variables, date, max_length)
         options |= {"tools": tools, "system": system, "template_kwargs": template_kwargs}
         prompts: OptionalColumn = False if prompt is None else None if prompt == "prompt" else prompt
-        return self._after(_native.preferences(self, _core_tokenizer(tokenizer), prompts, chosen, rejected, options))
+        return self._after(_native.preferences(self, core_tokenizer(tokenizer), prompts, chosen, rejected, options))
 
 
 def _template_options(
@@ -201,7 +201,7 @@ def _template_options(
     }
 
 
-def _core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":
+def core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":
     if isinstance(tokenizer, _native.CoreTokenizer):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):

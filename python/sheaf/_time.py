@@ -143,7 +143,7 @@ def _cut(cut: object) -> str | int | float:
         return check.whole_number(cut, "a cut", -(2**63), 2**63 - 1)
     if isinstance(cut, numbers.Real):
         return float(cut)
-    raise SheafTypeError(f"a cut is a time as text, a datetime, an int or a share, found {type(cut).__name__}")
+    raise SheafTypeError(f"a cut is a time as text, a datetime, an int or a fraction, found {type(cut).__name__}")
 
 
 def _start(start: object) -> str:

@@ -127,7 +127,7 @@ class Transformed(Iterator[object]):
     def __init__(
         self, loader: _native.CoreLoader, options: SimpleNamespace, copier: Copier | None, maps: object
     ) -> None:
-        self._maps = maps  # The core references the dataset's functions weakly too.
+        self._maps = maps  # Keeps the dataset's `map` functions alive: the core references them weakly.
         self._call = _Call(options, copier)
         workers = (options.workers or 0) if has_functions(options) else 0
         start_copy = copier.start if copier is not None and options.collate is None else None

@@ -83,7 +83,7 @@ class SheafBugError(SheafError, RuntimeError):
 
 def _wrap_cause(cause: BaseException, message: str) -> SheafError:
     """Wraps an exception from a user's function in a `SheafError` that also has its built-in class."""
-    # It has two built-in classes.
+    # This class has two built-in bases, and the search below would keep only one.
     if isinstance(cause, DamagedFileError):
         return DamagedFileError(message)
     # These have different constructor arguments, or would silently end an epoch.

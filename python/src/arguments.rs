@@ -49,15 +49,15 @@ impl<'py> Argument<'py> {
         }
     }
 
-    pub fn whole(&self) -> Result<u64> {
+    pub fn unsigned(&self) -> Result<u64> {
         match self.value.extract::<u64>() {
-            Ok(whole) if !self.value.is_instance_of::<PyBool>() => Ok(whole),
+            Ok(integer) if !self.value.is_instance_of::<PyBool>() => Ok(integer),
             _ => bail!(Value, "{} must not be negative, found {}", self.name, self.integer()?),
         }
     }
 
     pub fn size(&self) -> Result<usize> {
-        Ok(self.whole()? as usize)
+        Ok(self.unsigned()? as usize)
     }
 
     pub fn number(&self) -> Result<f64> {

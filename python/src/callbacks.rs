@@ -55,7 +55,7 @@ fn to_core_error(py: Python<'_>, what: &str, failure: Failure) -> Error {
 
 /// Blocks new calls, invokes `interrupt` to stop the running ones, and waits for them to finish.
 #[pyfunction]
-pub fn finish_maps(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()> {
+pub fn finish_calls(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()> {
     EXITING.store(true, SeqCst);
     interrupt.call0()?;
     let deadline = Instant::now() + EXIT_TIMEOUT;
@@ -69,7 +69,7 @@ pub fn finish_maps(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()>
 
 /// Resets the count of running calls in a forked child, where the calling threads do not exist.
 #[pyfunction]
-pub fn forget_maps() {
+pub fn forget_calls() {
     RUNNING.store(is_calling().into(), SeqCst);
 }
 

@@ -7,7 +7,7 @@ use crate::memory::Block;
 use crate::tensor::{Converter, byte_size};
 use crate::{DType, Pad, Side, Tensor};
 
-/// A run can take more memory than the row that it stands for, so only this many are listed at a time.
+/// The `Run` that describes a row can be larger than the row, so only this many rows are padded at a time.
 const LISTED_ROWS: usize = 1024;
 
 /// Adds zeros until `axis` has `size`. It never truncates. A negative axis counts from the last.

@@ -71,7 +71,7 @@ fn list_by_bits(mut word: u64, start: i64, positions: &mut [i64]) {
     }
 }
 
-/// Writes eight positions for every byte, with no branch. What follows overwrites the excess.
+/// Writes eight positions for every byte, with no branch. The next byte's positions overwrite the excess.
 #[inline(always)]
 fn list_by_bytes(word: u64, start: i64, room: &mut [i64; 64]) {
     let mut listed = 0;

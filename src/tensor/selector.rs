@@ -18,7 +18,7 @@ enum Item {
     Slice(Option<i64>, Option<i64>, i64),
     NewAxis,
     Ellipsis,
-    Positions { positions: Tensor, least: i64, most: i64 },
+    Positions { positions: Tensor, min: i64, max: i64 },
     Mask { shape: Vec<usize>, positions: Tensor },
 }
 
@@ -37,8 +37,8 @@ impl Item {
             }
             Index::Array(array) => {
                 let positions = array.clone().cast(DType::Int64).map_err(|cause| error!(Index, "{cause}"))?;
-                let (least, most) = extremes(typed(&positions.data));
-                if array.shape.is_empty() { Self::Int(least) } else { Self::Positions { positions, least, most } }
+                let (min, max) = extremes(typed(&positions.data));
+                if array.shape.is_empty() { Self::Int(min) } else { Self::Positions { positions, min, max } }
             }
         })
     }
@@ -76,10 +76,10 @@ impl Selector {
     /// The fast path for the most common index, one list of rows, which goes straight to `take`.
     /// None for any other index.
     pub(super) fn take_rows(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Option<Result<Tensor>> {
-        let [Item::Positions { positions, least: 0.., most }] = &self.0[..] else { return None };
+        let [Item::Positions { positions, min: 0.., max }] = &self.0[..] else { return None };
         let (&rows, inner) = shape.split_first().filter(|_| positions.shape.len() == 1)?;
         let width = bytes.len().checked_div(rows).filter(|width| (1..=MAX_ROW_BYTES).contains(width))?;
-        (0..rows as i64).contains(most).then(|| {
+        (0..rows as i64).contains(max).then(|| {
             ByteRows::new(bytes, width).tensor_at(
                 &positions.data.clone().into(),
                 dtype,
@@ -103,7 +103,7 @@ impl Selector {
         let mut arrays_at = None;
         for item in &self.0 {
             match item {
-                Item::Int(position) => first += within(*position, axis, shape)? * stride(axis),
+                Item::Int(position) => first += resolve_position(*position, axis, shape)? * stride(axis),
                 Item::Slice(start, stop, step) => {
                     let (start, len) = slice(*start, *stop, *step, shape[axis])?;
                     first += start * stride(axis);
@@ -161,9 +161,9 @@ impl Selector {
             .ok_or_else(|| error!(Index, "index arrays of the shapes {shapes:?} do not broadcast together"))?;
         let mut wraps = false;
         for &(item, axis, _) in arrays {
-            if let (Item::Positions { least, most, .. }, false) = (item, common.contains(&0)) {
-                within(*most, axis, shape).and(within(*least, axis, shape))?;
-                wraps |= *least < 0;
+            if let (Item::Positions { min, max, .. }, false) = (item, common.contains(&0)) {
+                resolve_position(*max, axis, shape).and(resolve_position(*min, axis, shape))?;
+                wraps |= *min < 0;
             }
         }
         let positions = |item: &Item| item.positions().expect("only arrays are listed").clone();
@@ -184,14 +184,14 @@ impl Selector {
 }
 
 fn extremes(positions: &[i64]) -> (i64, i64) {
-    let ends = |(least, most): (i64, i64), &position: &i64| (least.min(position), most.max(position));
+    let ends = |(min, max): (i64, i64), &position: &i64| (min.min(position), max.max(position));
     with_best_instructions(
         #[inline(always)]
         || positions.iter().fold((i64::MAX, i64::MIN), ends),
     )
 }
 
-fn within(position: i64, axis: usize, shape: &[usize]) -> Result<usize> {
+fn resolve_position(position: i64, axis: usize, shape: &[usize]) -> Result<usize> {
     let from_start = if position < 0 { position + shape[axis] as i64 } else { position };
     let found = usize::try_from(from_start).ok().filter(|&found| found < shape[axis]);
     found.ok_or_else(|| error!(Index, "index {position} is out of range for axis {axis} of the shape {shape:?}"))

@@ -97,7 +97,7 @@ impl<T> Tree<T> {
             entries.iter().map(|(key, _)| key.clone()).zip(children).collect()
         }
         match self {
-            Self::Leaf(_) => unreachable!("a leaf is no container"),
+            Self::Leaf(_) => unreachable!("a leaf has no children"),
             Self::None => Tree::None,
             Self::Static(value) => Tree::Static(value.clone()),
             Self::List(_) => Tree::List(children),

@@ -83,7 +83,8 @@ class ToModelInputs:
 
     def without_unusable_rows(self, batch: Arrays) -> Arrays:
         """Drops filler rows and rows with damaged media, for tasks in which no label value means "ignore"."""
-        usable, label = self._usable_rows(batch), self._label()
+        usable = self._usable_rows(batch)
+        label = self._label()
         if usable is None or self.causal:
             return batch
         if label is not None:
@@ -152,7 +153,8 @@ class ToModelInputs:
             labels[~usable] = IGNORED
 
     def _has_token_labels(self, inputs: Arrays) -> bool:
-        ids, labels = inputs.get("input_ids"), inputs.get("labels")
+        ids = inputs.get("input_ids")
+        labels = inputs.get("labels")
         return ids is not None and not self.has_target and getattr(labels, "shape", None) == ids.shape
 
     def _separate_segments(self, inputs: Arrays, batch: Arrays) -> None:
@@ -164,7 +166,8 @@ class ToModelInputs:
             inputs["labels"].masked_fill_(inputs["position_ids"] == 0, IGNORED)
 
     def _mark_padding(self, inputs: Arrays, batch: Arrays, main: str) -> None:
-        has_stored_mask, real = "attention_mask" in inputs, batch.get(f"{main}_mask")
+        has_stored_mask = "attention_mask" in inputs
+        real = batch.get(f"{main}_mask")
         if main == "input_features" and real is not None and real.ndim == 3:
             real = _real_frames(real)
         if real is not None:
@@ -175,7 +178,8 @@ class ToModelInputs:
             return
         if inputs["attention_mask"].shape != inputs["labels"].shape or not (has_stored_mask or self.pads_left):
             return
-        labels, is_real = inputs["labels"], inputs["attention_mask"] != 0
+        labels = inputs["labels"]
+        is_real = inputs["attention_mask"] != 0
         counts = is_real.cumsum(-1)
         if self.pads_left:
             inputs.setdefault("position_ids", (counts - 1).clamp(min=0))
@@ -243,7 +247,8 @@ def _real_frames(mask: torch.Tensor) -> torch.Tensor | None:
 
 def _move_answers(inputs: Arrays, real: torch.Tensor, original_length: torch.Tensor | None) -> None:
     """Shifts answer positions to the padded row. An answer lost to truncation points at the first token."""
-    first, length = real.long().argmax(1), real.sum(1)
+    first = real.long().argmax(1)
+    length = real.sum(1)
     truncated = 0 if original_length is None else original_length - length
     start, end = inputs["start_positions"], inputs["end_positions"]
     if start.ndim != 1:

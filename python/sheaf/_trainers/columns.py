@@ -178,7 +178,8 @@ def _per_token_lists(data: Dataset, main: str, inputs: list[str], causal: bool, 
     found = []
     unknown = []
     for name in inputs:
-        is_label, role = name in LABELS, _native.column_role(data, name)
+        is_label = name in LABELS
+        role = _native.column_role(data, name)
         if (
             name in (*MAIN_INPUTS, *_PER_TOKEN, "pixel_values")
             or name.startswith("decoder_")

@@ -45,7 +45,8 @@ def _outermost(path: ColumnPath, columns: Collection[str]) -> str:
 
 def named_columns(columns: Collection[str], options: LoaderOptions) -> list[str]:
     """Returns the columns that the options need, whether or not the model uses them."""
-    pack, decodings = options.get("pack"), _decodings(options)
+    pack = options.get("pack")
+    decodings = _decodings(options)
     paths = [
         *check.paths(options.get("bucket") or None, "bucket"),
         *([] if pack is None or pack.mask is None else [pack.mask]),

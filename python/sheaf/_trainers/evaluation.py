@@ -117,7 +117,8 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Batch]:
         self.epochs.check_ranks_agree(0)
-        length, self._rows = len(self), []
+        length = len(self)
+        self._rows = []
         first_row, is_repeated = self._offset_among_processes()
         self.begin()
         try:

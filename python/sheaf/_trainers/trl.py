@@ -200,7 +200,8 @@ class _PreferenceTrainer(_TrlTrainer):
     def _for_model(self, config: LoaderConfig) -> LoaderConfig:
         if _has_raw_images(config) or config.options.get("collate") is not None:
             return super()._for_model(config)
-        wanted, columns = self._collated_columns(), config.data.spec
+        wanted = self._collated_columns()
+        columns = config.data.spec
         if not any(name in wanted for name in columns):
             raise SheafValueError(
                 f"{type(self).__name__} takes the columns {', '.join(wanted)}, and found {', '.join(columns)}: "

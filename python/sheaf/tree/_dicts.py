@@ -36,7 +36,8 @@ def merge(base: Mapping[Key, object], update: Mapping[NewKey, object]) -> dict[K
 
 
 def _merge(base: Mapping[TreeKey, Tree], update: Mapping[TreeKey, Tree], depth: int) -> dict[TreeKey, Tree]:
-    merged, below = {**base, **update}, deeper(depth)
+    merged = {**base, **update}
+    below = deeper(depth)
     for key, value in merged.items():
         if isinstance(value, Mapping):
             old = base[key] if key in base and key in update else None

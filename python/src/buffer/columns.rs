@@ -113,7 +113,7 @@ impl Buffer {
     ) -> Result<Minibatches> {
         let size = Argument::new("size", size).size()?;
         let axes = axes.map_or(Ok(1), |axes| Argument::new("axes", axes).size())?;
-        let seed = seed.map(|seed| Argument::new("seed", seed).whole()).transpose()?;
+        let seed = seed.map(|seed| Argument::new("seed", seed).unsigned()).transpose()?;
         let to = to.map_or(Ok("numpy".into()), |to| Argument::new("to", to).text())?;
         let target = Target::new(this.py(), &to, device)?;
         let order = this.get().read(this.py(), |buffer| MinibatchOrder::new(buffer, size, axes, seed))?;

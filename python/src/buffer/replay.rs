@@ -109,9 +109,9 @@ impl ReplayBuffer {
             builder = builder.alpha(Argument::new("alpha", alpha).number()?);
         }
         if let Some(seed) = seed {
-            builder = builder.seed(Argument::new("seed", seed).whole()?);
+            builder = builder.seed(Argument::new("seed", seed).unsigned()?);
         }
-        Self::around(specs.py(), builder.build()?, &to, device)
+        Self::wrap(specs.py(), builder.build()?, &to, device)
     }
 
     /// Loads a buffer written by `save`. It continues with the same samples that the saved buffer would draw.
@@ -132,7 +132,7 @@ impl ReplayBuffer {
             None => sheaf::ReplayBuffer::load(folder),
         })?;
         let saved = ["torch", "jax", "arrow"].into_iter().find(|to| *to == core.note()).unwrap_or("numpy");
-        Self::around(path.py(), core, &to.map_or(Ok(saved.into()), |to| Argument::new("to", to).text())?, device)
+        Self::wrap(path.py(), core, &to.map_or(Ok(saved.into()), |to| Argument::new("to", to).text())?, device)
     }
 
     /// Saves the steps, priorities and random state to a folder. An earlier save stays intact until this returns.
@@ -176,7 +176,7 @@ impl ReplayBuffer {
     fn extend(&self, steps: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
         if steps.hasattr("__arrow_c_stream__")? {
             if mask.is_some() {
-                bail!(Value, "a Dataset takes no mask: its where= leaves rows out");
+                bail!(Value, "a Dataset takes no mask: filter its rows with where= instead");
             }
             let data = to_dataset(steps)?;
             self.run(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
@@ -228,7 +228,7 @@ impl ReplayBuffer {
 }
 
 impl ReplayBuffer {
-    fn around(py: Python<'_>, core: sheaf::ReplayBuffer, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
+    fn wrap(py: Python<'_>, core: sheaf::ReplayBuffer, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
         let target = Target::new(py, to, device)?;
         let plain = KeyedSampler::new(py, core.sampler().build()?)?;
         Ok(Self { core, target, plain, last: Mutex::new(None), detached: AtomicUsize::new(0) })

@@ -189,8 +189,8 @@ fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     sheaf::set_iceberg_planner(iceberg::plan);
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
-    module.add_function(wrap_pyfunction!(callbacks::finish_maps, module)?)?;
-    module.add_function(wrap_pyfunction!(callbacks::forget_maps, module)?)?;
+    module.add_function(wrap_pyfunction!(callbacks::finish_calls, module)?)?;
+    module.add_function(wrap_pyfunction!(callbacks::forget_calls, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::encode_words, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_size, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_to_json, module)?)?;

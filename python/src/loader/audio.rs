@@ -15,7 +15,7 @@ pub fn check_audio(audio: &Object<'_>) -> Result<()> {
 
 pub fn to_audio(audio: &Object<'_>) -> Result<Audio> {
     let get = |name| field(audio, name);
-    let mut core = Audio::new(get("rate")?.whole()?.try_into().unwrap_or(u32::MAX))
+    let mut core = Audio::new(get("rate")?.unsigned()?.try_into().unwrap_or(u32::MAX))
         .crop(get("crop")?.variant()?)
         .mono(get("mono")?.flag()?)
         .normalize(get("normalize")?.flag()?)

@@ -32,7 +32,7 @@ pub fn check_transform(transform: &Object<'_>) -> Result<()> {
 fn to_mask_tokens(options: &Object<'_>) -> Result<MaskTokens> {
     let get = |name| field(options, name);
     let mut core = MaskTokens::new().column(to_path(&get("column")?.value)?).rate(get("rate")?.number()?);
-    if let Some(id) = get("mask_id")?.optional(Argument::whole)? {
+    if let Some(id) = get("mask_id")?.optional(Argument::unsigned)? {
         let Ok(id) = i32::try_from(id) else { bail!(Value, "mask_id must fit int32, found {id}") };
         core = core.mask_id(id as u32);
     }

@@ -69,7 +69,7 @@ impl CoreLoader {
         let chosen = LoaderOptions {
             batch_size: get("batch_size")?.optional(Argument::size)?,
             shuffle: get("shuffle")?.flag()?,
-            seed: get("seed")?.whole()?,
+            seed: get("seed")?.unsigned()?,
             windows: get("windows")?.optional(|windows| to_windows(&windows.value))?,
             bucket: get("bucket")?
                 .optional(|paths| to_path(&paths.value).map_or_else(|_| paths.paths(), |path| Ok(vec![path])))?,
@@ -102,7 +102,7 @@ impl CoreLoader {
     }
 
     fn set_epoch(&self, epoch: &Object<'_>) -> Result<()> {
-        self.loader.set_epoch(Argument::new("epoch", epoch).whole()?);
+        self.loader.set_epoch(Argument::new("epoch", epoch).unsigned()?);
         Ok(())
     }
 
@@ -171,7 +171,7 @@ impl CoreLoader {
 }
 
 fn to_memory(memory: &Argument<'_>) -> Result<Memory> {
-    Ok(if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.whole()?.into() })
+    Ok(if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.unsigned()?.into() })
 }
 
 #[pyfunction]

@@ -90,7 +90,7 @@ pub fn to_windows(windows: &Object<'_>) -> Result<Windows> {
         .holdout(field(windows, "holdout")?.size()?)
         .keep(field(windows, "keep")?.paths()?);
     if let Some(total) = field(windows, "total")?.given() {
-        core = core.total(total.whole()?);
+        core = core.total(total.unsigned()?);
     }
     if let Some(axes) = field(windows, "time_axis")?.given() {
         for (path, axis) in axes.entries("a dict of axes by path")? {

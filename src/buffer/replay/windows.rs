@@ -151,7 +151,7 @@ fn check_options(windows: &Windows) -> Result<()> {
     ];
     match unsupported.into_iter().find(|(_, is_set)| *is_set) {
         Some((option, _)) => {
-            bail!(Value, "Windows' {option} does not go with a replay buffer, which draws its own anchors")
+            bail!(Value, "Windows' {option} cannot be used with a replay buffer, which samples its own anchors")
         }
         None => Ok(()),
     }
