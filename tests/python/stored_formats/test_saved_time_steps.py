@@ -49,6 +49,12 @@ def test_preparations_keep_their_time_steps():
     assert prepared("rounded", LONG) == ([[2, 5, 6]], [[2, None, 5]], [[10, None, None]])
 
 
+def test_an_as_of_join_keeps_the_date_order_and_the_zone_of_its_text():
+    # Trained on times like "31/03/2024 09:00+09:00". The price became 20 at 00:00 UTC on 1 April, and 30 at 05:00.
+    prepare = sheaf.Preparation.from_json((KEPT / "preparation-v1-as-of.json").read_text())
+    assert prepare({"at": ["01/04/2024 08:59", "01/04/2024 09:00"]})[:]["price"].tolist() == [10, 20]
+
+
 def test_a_state_resumes_with_the_windows_that_followed_it():
     stored = json.loads((KEPT / "state-v2-time.json").read_text())
     resumed = loader()
