@@ -97,3 +97,11 @@ def test_lists_of_lists_need_a_spec_to_be_filled_by_position():
         Dataset(rows).fill_forward("x")[:]
     filled = Dataset(rows, spec={"x": sheaf.Spec((None, 2), "float32")}).fill_forward("x")
     assert pa.table(filled)["x"].to_pylist() == [[[0, 0], [0, 0]], [[1, None], [1, 2]]]
+
+
+def test_a_map_is_not_a_series():
+    tags = pa.array([[("a", 1), ("b", None)]], pa.map_(pa.string(), pa.int8()))
+    data = Dataset(pa.table({"tags": tags, "x": [[1, None]]}))
+    assert pa.table(data.fill_forward("*")).to_pylist() == [{"tags": [("a", 1), ("b", None)], "x": [1, 1]}]
+    with pytest.raises(TypeError, match="found a map"):
+        data.fill_forward("tags")

@@ -74,7 +74,11 @@ impl Dataset {
                 matches!(field.data_type(), DataType::FixedSizeList(..)) && !Meaning::of(field).stacked.is_empty()
             })
         };
+        let is_map = |list: &[String]| {
+            field_at(fields, list).is_some_and(|field| matches!(field.data_type(), DataType::Map(..)))
+        };
         let error = match outermost_list(fields, leaf) {
+            Some(list) if is_map(list) => error!(Type, "fill_forward expects a series, found a map; leave it out"),
             Some(list) if self.is_grouped() && !self.has_steps_at(list) => {
                 error!(
                     Type,
