@@ -151,8 +151,8 @@ def _start(start: object) -> str:
         return ".".join(map(str, start))
     if isinstance(start, datetime.datetime):
         # The offset alone would not follow daylight saving.
-        zone = str(getattr(start.tzinfo, "key", None) or getattr(start.tzinfo, "zone", ""))
-        return start.isoformat() + (f"[{zone}]" if "/" in zone else "")
+        zone = getattr(start.tzinfo, "key", None) or getattr(start.tzinfo, "zone", None)
+        return start.isoformat() + ("" if zone in (None, "UTC", "localtime") else f"[{zone}]")
     if isinstance(start, np.datetime64) and np.can_cast(start.dtype, "datetime64[D]"):
         return str(start.astype("datetime64[D]"))
     if not isinstance(start, str | datetime.date | np.datetime64 | numbers.Integral):

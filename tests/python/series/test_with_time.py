@@ -23,6 +23,7 @@ from sheaf import Dataset, Loader, Windows
         ("2024-01-06", "1b", "B", None),
         ("2024-01", "1q", "QS", None),
         (dt.datetime(2024, 3, 29, 9, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")), "1d", "D", "Europe/Paris"),
+        (dt.datetime(2024, 3, 29, 9, tzinfo=zoneinfo.ZoneInfo("CET")), "1d", "D", "CET"),
         (pd.Timestamp("2024-11-02 23:00", tz="America/New_York"), dt.timedelta(hours=1), "h", "America/New_York"),
     ],
 )
@@ -33,6 +34,20 @@ def test_times_are_those_of_pandas(start, every, frequency, zone):
         table = pa.table(Dataset(rows).with_time("x", given, every, name="t").extend(2))
         assert [list(map(pd.Timestamp, times)) for times in table["t"].to_pylist()] == [[*expected], [*expected[:4]]]
         assert getattr(table["t"].type.value_type, "tz", None) == zone
+
+
+@pytest.mark.parametrize(
+    ("start", "first"),
+    [
+        ("2024/03/09T10:00+01:00", "2024-03-09T10:00:00+01:00"),
+        ("2024/03/09 10:00 Europe/Paris", "2024-03-09T10:00:00+01:00"),
+        ("2024-03-10 02:30[America/New_York]", "2024-03-10T03:30:00-04:00"),
+        ("2024-01-31T09:30:00.123456-03:00[America/Argentina/Buenos_Aires]", "2024-01-31T09:30:00.123456-03:00"),
+    ],
+)
+def test_a_start_in_text_may_end_in_an_offset_or_a_zone(start, first):
+    (times,) = pa.table(Dataset({"x": [[1]]}).with_time("x", start, "1h"))["time"].to_pylist()
+    assert times[0].isoformat() == first
 
 
 def wide_and_long():

@@ -9,7 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 
-use self::start::Start;
+use self::start::{Start, split_zone};
 use crate::column::{ColumnPath, Names, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
@@ -186,7 +186,7 @@ impl TimeAxis {
     fn spans(&self, data: &Dataset, lengths: &[u32]) -> Result<Spans> {
         let clock = &self.grid.clock;
         let Start::Column { path, .. } = &self.node.start else {
-            let start = clock.tick_of_text(&self.node.start.to_string())?;
+            let start = clock.tick_of_text(split_zone(&self.node.start.to_string()).0)?;
             return lengths.iter().map(|&length| self.grid.span_from(start, length)).collect();
         };
         let (table, wanted) = data.rows_to_scan(std::slice::from_ref(path))?;

@@ -6,6 +6,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, TimeUnit};
+use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use crate::column::{ColumnPath, Names, all_paths, field_at};
@@ -38,6 +39,14 @@ impl fmt::Display for Start {
     }
 }
 
+/// Separates a time from the name of its zone, which follows it in brackets or after a space.
+pub(super) fn split_zone(text: &str) -> (&str, Option<&str>) {
+    let text = text.trim();
+    let in_brackets = text.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
+    let after_space = || text.rsplit_once(' ').filter(|(_, name)| name.contains('/') && name.parse::<Tz>().is_ok());
+    in_brackets.or_else(after_space).map_or((text, None), |(time, zone)| (time, Some(zone)))
+}
+
 impl Start {
     /// The column of `data` that `text` names, or else the time in `text`.
     pub fn new(data: &Dataset, text: &str, every: Every) -> Result<Self> {
@@ -58,18 +67,17 @@ impl Start {
         let data_type = match self {
             Self::Time(text) if text.trim().parse::<i64>().is_ok() => DataType::Int64,
             Self::Time(text) => {
-                let Some(moment) = Moment::parse_time_or_period(text).and_then(|moment| moment.resolved(None)) else {
+                let (time, named_zone) = split_zone(text);
+                let Some(moment) = Moment::parse_time_or_period(time).and_then(|moment| moment.resolved(None)) else {
                     bail!(
                         Value,
                         "with_time's start is a column, a time such as '2024-01-31' or an integer, but found '{text}'"
                     )
                 };
-                let named_zone =
-                    text.trim().rsplit([' ', '[']).next().filter(|name| moment.offset.is_some() && name.contains('/'));
                 let mut seen = Moments::default();
                 seen.add(&moment);
                 match (named_zone, seen.data_type(false)) {
-                    (Some(zone), _) => timestamp(Some(zone.trim_end_matches(']'))),
+                    (Some(zone), _) => timestamp(Some(zone)),
                     (None, Some(DataType::Date32)) => DataType::Date32,
                     (None, _) => timestamp(seen.zone(false).as_deref()),
                 }
