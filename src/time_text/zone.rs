@@ -47,7 +47,10 @@ impl Offsets {
         let offsets = [self.0.keys().next(), self.0.keys().next_back()].map(|key| key.map_or(0, |key| key.0));
         let zone = match offsets {
             [0, 0] => None,
-            [least, most] if least == most => FixedOffset::east_opt(least).map(|offset| offset.to_string()),
+            // Arrow cannot name an offset with seconds, as local mean time has.
+            [least, most] if least == most && least % 60 == 0 => {
+                FixedOffset::east_opt(least).map(|offset| offset.to_string())
+            }
             _ => COMMON_ZONES.iter().chain(&TZ_VARIANTS).find(|zone| self.fits(zone)).map(|zone| zone.name().into()),
         };
         zone.unwrap_or_else(|| "UTC".to_owned())

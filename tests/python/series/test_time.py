@@ -248,3 +248,8 @@ def test_a_joined_time_that_is_none_names_its_place(tmp_path):
 def test_text_that_is_no_month_or_quarter_is_rejected(text):
     with pytest.raises(sheaf.SheafError, match=f"row 1.*2024 Q1, found '{text}'"):
         Dataset({"period": ["2023-12", text]}, order_by="period", every="1mo")[0]
+
+
+def test_an_offset_with_seconds_gets_a_named_zone():
+    data = sheaf.Dataset({"t": ["1900-01-01 00:09:21 Europe/Paris"]}).group_by([], "t", every="1d")
+    assert data[0]["t"].astype("datetime64[s]").astype(str).tolist() == ["1900-01-01T00:00:00"]
