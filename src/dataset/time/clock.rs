@@ -23,6 +23,7 @@ const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::ut
 /// The type that times in text are parsed to.
 const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const NANOSECONDS: i128 = 1_000_000_000;
+const DURATION_CUTS: &str = "a time that is a duration is split at a share such as 0.8, or by last=";
 
 #[derive(Clone)]
 pub(in crate::dataset) struct Clock {
@@ -154,27 +155,35 @@ impl Clock {
 
     /// The first tick at or after the time in `text`. Text with no zone is in the column's zone.
     pub fn tick_of_text(&self, text: &str) -> Result<i64> {
-        if !self.has_calendar() {
-            let number = text.trim().parse().map_err(|_| {
-                error!(Type, "expected a number beside a time of {}, found '{text}'", type_name(&self.data_type))
-            })?;
-            return self.tick_of_number(number);
-        }
-        let unreadable =
-            |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
+        let name = type_name(&self.data_type);
+        let example = match &self.data_type {
+            number if number.is_numeric() => {
+                return match (text.trim().parse(), text.trim().parse::<f64>()) {
+                    (Ok(integer), _) => self.tick_of_number(integer),
+                    // Rounded like the column's values, so that a time step at the cut is equal to it.
+                    (_, Ok(float)) if number.is_floating() && float.is_finite() => {
+                        Ok(self.ticks(&cast(&Float64Array::from(vec![float]), number)?)?[0])
+                    }
+                    _ => bail!(Type, "expected a number that the time's {name} can hold, found '{text}'"),
+                };
+            }
+            DataType::Duration(_) => bail!(Type, "{DURATION_CUTS}, but found '{text}'"),
+            DataType::Time32(_) | DataType::Time64(_) => "'09:30:00'",
+            _ => "'2024-01-31' or '2024-01-31 09:30:00'",
+        };
+        let unreadable = |_| error!(Value, "expected a time such as {example}, found '{text}'");
         let (time, side) = parse_time_literal(text, &self.data_type).map_err(unreadable)?;
         Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
     }
 
     pub fn tick_of_number(&self, number: i64) -> Result<i64> {
         match &self.data_type {
-            float if float.is_floating() => {
-                Ok(self.ticks(&(Arc::new(Float64Array::from(vec![number as f64])) as ArrayRef))?[0])
-            }
+            float if float.is_floating() => Ok(sortable_bits((number as f64).to_bits() as i64)),
             integer if integer.is_integer() => Ok(number),
+            DataType::Duration(_) => bail!(Type, "{DURATION_CUTS}, but found {number}"),
             other => bail!(
                 Type,
-                "expected a time such as '2024-01-31', or a share such as 0.8, beside {}, found {number}",
+                "expected a time such as '2024-01-31', or a share such as 0.8, for a time of {}, found {number}",
                 type_name(other)
             ),
         }

@@ -93,6 +93,14 @@ def test_a_cut_is_in_the_columns_zone():
     assert [len(data.split_time(cut)[0][0]["t"]) for cut in ("2024-01-01 12:00", "2024-01-01T12:00:00Z")] == [3, 12]
 
 
+@pytest.mark.parametrize(
+    ("times", "cut"), [(np.float32([0.5, 0.7, 0.9]), "0.7"), (pa.array([1, 2, 4], pa.time32("s")), "00:00:02")]
+)
+def test_fractional_times_and_times_of_day_are_cut_at_text(times, cut):
+    train, test = Dataset({"t": times, "y": [1, 2, 3]}).group_by([], "t").split_time(cut)
+    assert [train.select("y")[0]["y"].tolist(), test.select("y")[0]["y"].tolist()] == [[1], [2, 3]]
+
+
 def test_cuts_that_make_no_sense_are_rejected():
     data = Dataset({"t": [1, 2, 3]}, order_by="t")
     for cuts, message in [((), "at least one"), ((3, 2), "later than"), ((1.0,), "share"), (("soon",), "a number")]:

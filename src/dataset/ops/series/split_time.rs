@@ -106,7 +106,8 @@ impl SplitTime {
             Cut::Last(_) => Ok(None),
             Cut::Share(share) if *share > 0.0 && *share < 1.0 => Ok(None),
             Cut::Share(share) => {
-                bail!(Value, "a float is a share of the times, above 0 and below 1, but found {share}")
+                let hint = if clock.data_type().is_floating() { "; pass a time as text, as in '1.5'" } else { "" };
+                bail!(Value, "a float is a share of the times, above 0 and below 1, but found {share}{hint}")
             }
         };
         let ticks = cuts.iter().map(tick).collect::<Result<Vec<_>>>()?;
