@@ -115,6 +115,12 @@ def test_the_date_order_of_text_is_that_of_its_whole_column():
     assert sheaf.Preparation.from_json(data.preparation.to_json())([{"t": "1/3/2024"}])[0]["x"] == 2
 
 
+def test_the_date_order_of_a_key_in_text_is_that_of_its_whole_column():
+    days = [dt.date(2024, 1, 2), dt.date(2024, 2, 1), dt.date(2024, 2, 20)]
+    data = Dataset({"day": ["1/2/2024", "20/2/2024"]}).join({"day": days, "x": [1, 2, 3]}, "day")
+    assert [data[0]["x"], data[1]["x"]] == [2, 3]
+
+
 def test_text_without_offsets_is_in_the_zone_of_the_other_text():
     assert joined(["2024-01-02 00:00", "2024-01-02 05:00"], ["2024-01-02 05:00+09:00"]) == [None, 0]
     assert joined(["2024-01-02 00:00-05:00"], ["2024-01-02 00:00", "2024-01-02 03:00"]) == [0]

@@ -135,7 +135,7 @@ impl TimeMatcher {
 
     /// The ticks of either dataset's `times`, and which of them are null or NaN.
     fn ticks(&self, times: &ArrayRef, day_first: Option<bool>) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
-        let mut times = self.key.conform_in_order(times, day_first)?;
+        let mut times = self.key.conform(times, day_first)?;
         if times.data_type().is_floating() {
             times = without_nan(&times)?;
         }

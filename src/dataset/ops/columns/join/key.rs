@@ -66,12 +66,9 @@ impl JoinKey {
     }
 
     /// Converts either dataset's keys to the common type. A date becomes its midnight in the other side's zone.
-    pub fn conform(&self, keys: &ArrayRef) -> Result<ArrayRef> {
-        self.conform_in_order(keys, None)
-    }
-
-    /// Like [`Self::conform`], for dates in text whose order of day and month may be known.
-    pub fn conform_in_order(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
+    ///
+    /// If `day_first` is none, the order of day and month in text is inferred from `keys` alone.
+    pub fn conform(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
         let keys = match (keys.data_type(), &self.data_type) {
             (text, to) if text.is_string() && is_instant(to) => {
                 &TextTimes { day_first, ..TextTimes::beside(to) }.parse(keys)?
@@ -97,7 +94,7 @@ impl JoinKey {
     /// Converts the other dataset's keys to our encoding. A key that has no code in our vocabulary becomes null.
     pub fn translate(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         if self.codings.iter().all(Option::is_none) {
-            return self.conform(keys);
+            return self.conform(keys, None);
         }
         let mut words: Vec<Option<Word>> = Vec::with_capacity(keys.len());
         match &self.codings[1] {

@@ -19,6 +19,7 @@ use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
+use crate::dataset::expression::is_instant;
 use crate::dataset::fixed_width::take_values;
 use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::items::{WhichLists, by_item};
@@ -151,6 +152,7 @@ impl Join {
         let is_by_text = as_of.is_none() && matches!(&keys[..], [only] if only.data_type.is_string());
         let join = JoinStep {
             growth: added.fields().iter().map(|_| OnceLock::new()).collect(),
+            data: data.clone(),
             other: other.clone(),
             made: added.fields().iter().map(around).collect(),
             columns: added.fields().iter().map(|_| OnceLock::new()).collect(),
@@ -169,6 +171,7 @@ impl Join {
 }
 
 struct JoinStep {
+    data: Dataset,
     other: Dataset,
     on: Vec<Names>,
     keys: Vec<JoinKey>,
@@ -190,6 +193,8 @@ struct JoinIndex {
     rows: RowsOfKeys,
     /// Whether one of its keys has no code in our vocabulary.
     has_lost_keys: bool,
+    /// For each of our keys, whether its dates in text have the day first. One chunk may not show that.
+    days_first: Vec<Option<bool>>,
 }
 
 /// Indexed by the number of a key.
@@ -237,7 +242,12 @@ impl JoinStep {
                 }
                 None => RowsOfKeys::Unique(self.unique_rows(&numbers, &keys, &stored)?),
             };
-            Ok(JoinIndex { numbering, rows, has_lost_keys: keys.iter().zip(&stored).any(is_lost) })
+            let day_first = |(path, key): (&Names, &JoinKey)| {
+                let is_text = lifted_at(self.data.info().schema.fields(), path).data_type().is_string();
+                if is_text && is_instant(&key.data_type) { self.data.has_days_first(path) } else { Ok(None) }
+            };
+            let days_first = self.on.iter().zip(&self.keys).map(day_first).collect::<Result<_>>()?;
+            Ok(JoinIndex { numbering, rows, has_lost_keys: keys.iter().zip(&stored).any(is_lost), days_first })
         })
     }
 
@@ -275,11 +285,11 @@ impl JoinStep {
 
     /// The number of each of our keys in the index, or null if the other dataset lacks it.
     fn key_numbers(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
-        let keys = ours.iter().zip(&self.keys).zip(&self.on);
-        let keys =
-            keys.map(|((values, key), path)| key.conform(values).map_err(|error| error.in_column(path.join("."))));
+        let JoinIndex { numbering, has_lost_keys, days_first, .. } = self.index()?;
+        let keys = self.keys.iter().enumerate().map(|(at, key)| {
+            key.conform(&ours[at], days_first[at]).map_err(|error| error.in_column(self.on[at].join(".")))
+        });
         let keys = if only_dictionary(ours).is_some() { ours.to_vec() } else { keys.collect::<Result<Vec<_>>>()? };
-        let JoinIndex { numbering, has_lost_keys, .. } = self.index()?;
         let mut found = numbering.find_rows(&keys, keys[0].len())?;
         for nulls in keys.iter().filter_map(|key| key.logical_nulls()) {
             (!nulls.inner()).set_indices().for_each(|row| found[row] = NONE);
