@@ -1,14 +1,14 @@
-//! Finds the columns that a decoder's `along` names, and declares the arrays of those that hold coordinates.
+//! Finds the columns that a decoder's `along` names, and declares the arrays of the coordinate columns.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::Schema;
 
+use super::compile::ReadingIndex;
 use super::decoded::{DecodeEntry, Decoders, join_cells};
 use super::request::ColumnRequest;
 use super::sources::ColumnSource;
-use super::{Column, Fill, FillRule, Layout, Leaf, Output, Reading, Role, Rule};
+use super::{Column, Fill, Layout, Leaf, Reading, Role, Rule};
 use crate::column::{Names, field_at};
 use crate::decode::{Coordinates, Follower};
 use crate::error::{Result, bail, error};
@@ -35,9 +35,6 @@ pub(super) fn follow<'a>(
     decoders: Option<&Decoders>,
     known: &[Names],
 ) -> Result<(Vec<ColumnSource<'a>>, Vec<Following>)> {
-    let is_under = |source: &ColumnSource, names: &Names| {
-        source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names)
-    };
     let is_array = |leaf: &Leaf| leaf.dims().len() >= 2 && matches!(leaf.content, SpecType::Tensor(_));
     let mut wanted: Vec<(Names, Names, Follower)> = Vec::new();
     for leader in &sources {
@@ -53,7 +50,7 @@ pub(super) fn follow<'a>(
                         "along names '{name}' for both '{one}' and '{other}': it can move with only one image"
                     );
                 }
-                match sources.iter().find(|source| is_under(source, &names)) {
+                match sources.iter().find(|source| source.is_under(&names, leaves)) {
                     None => bail!(
                         Value,
                         "along names '{name}', which the batch does not hold: give it a window, or keep it"
@@ -95,7 +92,7 @@ pub(super) fn follow<'a>(
     for (names, leader, follower) in &wanted {
         let leader = sources.iter().position(|source| source.path == *leader).expect("it was found among them");
         let coordinates = if let Follower::Numbers(coordinates) = follower { Some(*coordinates) } else { None };
-        let columns = (0..sources.len()).filter(|&column| is_under(&sources[column], names));
+        let columns = (0..sources.len()).filter(|&column| sources[column].is_under(names, leaves));
         all.extend(columns.map(|column| Following { column, leader, coordinates, stated_size: stated_size(column) }));
     }
     Ok((sources, all))
@@ -115,16 +112,16 @@ impl Layout {
         &mut self,
         request: &ColumnRequest,
         coordinates: Coordinates,
-        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
+        readings: &mut ReadingIndex,
     ) -> Result<Option<Fill>> {
         let ColumnRequest { source, leaf, pad, .. } = *request;
         let len = coordinates.len();
         let noun = coordinates.noun();
-        let misfit = || error!(Type, "along expected numbers whose last axis has the {len} of one {noun}");
+        let wrong_type = || error!(Type, "along expected numbers whose last axis has the {len} of one {noun}");
         let dtype = match leaf.content {
             SpecType::Tensor(DType::Float64) => DType::Float64,
             SpecType::Tensor(dtype) if !dtype.is_time() && dtype != DType::Bool => DType::Float32,
-            _ => return Err(misfit()),
+            _ => return Err(wrong_type()),
         };
         let mut rules = request.rules()?;
         if matches!(rules[..], [Rule::Jagged(_)]) || source.window.is_some_and(|(_, axis)| axis > 0) {
@@ -141,41 +138,26 @@ impl Layout {
             // If no row has a box, the lists are empty and their type lacks the coordinate axis.
             None if leaf.stored.is_null() && leaf.dims() == [None] => Vec::new(),
             None if matches!(rules.pop(), Some(Rule::Pad(_))) => Vec::new(),
-            _ => return Err(misfit()),
+            _ => return Err(wrong_type()),
         };
-        let reading = *readings.entry((source.leaf, depth, true, false)).or_insert_with(|| {
-            self.readings.push(Reading { leaf: leaf.clone(), depth, cell, by_element: true, mask_nan: false });
-            self.readings.len() - 1
-        });
+        let reading = Reading { leaf: leaf.clone(), depth, cell, by_element: true, mask_nan: false };
+        let reading = self.add_reading(readings, source.leaf, reading);
         let flags = [self.walked_shape(request, &rules, true), inner].concat();
         let column = Column {
-            reading,
-            output: self.outputs.len(),
-            converter: None,
-            missing: FillRule::Reject,
             mask: pad.mask || !request.named,
             lengths: pad.lengths && !rules.is_empty(),
-            blank_first: false,
-            rules,
-            at_anchor: false,
-            decoded: None,
-            scaled_in: None,
+            ..Column::new(reading, rules, self.outputs.len())
         };
-        let (name, parent) = source.path.split_last().expect("a path has a name");
-        let mut output = |name: String, dtype, shape, role| {
-            self.outputs.push(Output {
-                path: [parent, &[name]].concat(),
-                content: SpecType::Tensor(dtype),
-                shape,
-                role,
-            });
+        let name = source.name();
+        let mut output = |name: &str, dtype, shape, role| {
+            self.outputs.push(source.output(name, SpecType::Tensor(dtype), shape, role))
         };
-        output(name.clone(), dtype, [&flags[..], &[Some(len)]].concat(), Role::Values);
+        output(name, dtype, [&flags[..], &[Some(len)]].concat(), Role::Values);
         if column.mask {
-            output(pad.mask_key(name), DType::Bool, flags, Role::Mask);
+            output(&pad.mask_key(name), DType::Bool, flags, Role::Mask);
         }
         if column.lengths {
-            output(format!("{name}_length"), DType::Int64, Vec::new(), Role::Integers);
+            output(&format!("{name}_length"), DType::Int64, Vec::new(), Role::Integers);
         }
         self.columns.push(column);
         Ok(Some(pad.fill))

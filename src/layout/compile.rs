@@ -13,6 +13,9 @@ use crate::error::{Result, bail};
 use crate::spec::SpecType;
 use crate::tensor::{Converter, DType, Scalar};
 
+/// The index of each [`Reading`], by its leaf's index, `depth`, `by_element` and `mask_nan`.
+pub(super) type ReadingIndex = HashMap<(usize, usize, bool, bool), usize>;
+
 impl Layout {
     pub fn new(schema: &SchemaRef, options: &Options) -> Result<Self> {
         let mut known = all_paths(schema.fields());
@@ -82,7 +85,8 @@ impl Layout {
             has_fill.resize(layout.columns.len(), pad.has_fill && (named.is_some() || leaf.ragged_depth() > 0));
         }
         let mut measured = layout.measure(&known)?.into_iter();
-        (layout.measured, layout.also_measured) = (measured.next(), measured.collect());
+        layout.measured = measured.next();
+        layout.also_measured = measured.collect();
         layout.pack_mask = layout.find_pack_mask(&known)?;
         layout.add_window_scales(&sources)?;
         layout.generate(options);
@@ -102,11 +106,7 @@ impl Layout {
     }
 
     /// Adds one column with its stored dtype, and returns its fill if it has one.
-    fn add(
-        &mut self,
-        request: &ColumnRequest,
-        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
-    ) -> Result<Option<Fill>> {
+    fn add(&mut self, request: &ColumnRequest, readings: &mut ReadingIndex) -> Result<Option<Fill>> {
         let ColumnRequest { source, leaf, pad, .. } = *request;
         if let Some(decoded) = &source.decoded {
             return self.add_decoded(request, decoded, readings).map_err(|error| error.in_column(&decoded.name));
@@ -127,45 +127,49 @@ impl Layout {
         let mask_nan = numbers && filled && pad.mask_nan.unwrap_or(forecast);
         let by_element = mask_nan || !filled || request.is_unpadded;
         let cell: Vec<usize> = dims[depth..].iter().flatten().copied().collect();
-        let reading = *readings.entry((source.leaf, depth, by_element, mask_nan)).or_insert_with(|| {
-            self.readings.push(Reading { leaf: leaf.clone(), depth, cell: cell.clone(), by_element, mask_nan });
-            self.readings.len() - 1
-        });
+        let reading = Reading { leaf: leaf.clone(), depth, cell: cell.clone(), by_element, mask_nan };
+        let reading = self.add_reading(readings, source.leaf, reading);
 
         let walked = self.walked_shape(request, &rules, numbers);
         let shape: Vec<_> =
             walked.iter().copied().skip(source.at_anchor.into()).chain(cell.into_iter().map(Some)).collect();
         let column = Column {
-            reading,
-            output: self.outputs.len(),
-            converter: None,
-            missing: FillRule::Reject,
             mask: numbers && filled && pad.mask && !request.has_stored_mask,
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
-            rules,
             at_anchor: source.at_anchor,
-            decoded: None,
-            scaled_in: None,
+            ..Column::new(reading, rules, self.outputs.len())
         };
-        let (name, parent) = source.path.split_last().expect("a path has a name");
-        let mut output = |name: String, content, shape, role| {
-            self.outputs.push(Output { path: [parent, &[name]].concat(), content, shape, role });
-        };
+        let name = source.name();
+        let mut output =
+            |name: &str, content, shape, role| self.outputs.push(source.output(name, content, shape, role));
         let integers = SpecType::Tensor(DType::Int64);
         let flags = SpecType::Tensor(DType::Bool);
-        output(name.clone(), leaf.content, shape.clone(), if jagged { Role::Jagged } else { Role::Values });
+        output(name, leaf.content, shape.clone(), if jagged { Role::Jagged } else { Role::Values });
         if jagged {
-            output(format!("{name}_offsets"), integers, vec![], Role::Integers);
+            output(&format!("{name}_offsets"), integers, vec![], Role::Integers);
         }
         if column.mask {
-            output(pad.mask_key(name), flags, if by_element { shape } else { walked }, Role::Mask);
+            output(&pad.mask_key(name), flags, if by_element { shape } else { walked }, Role::Mask);
         }
         if column.lengths {
-            output(format!("{name}_length"), integers, vec![], Role::Integers);
+            output(&format!("{name}_length"), integers, vec![], Role::Integers);
         }
         self.columns.push(column);
         Ok(if filled && depth > 0 { Some(request.fill()?) } else { filled.then_some(pad.fill) })
+    }
+
+    /// The index of `reading`, which is added unless another column reads the leaf in the same way.
+    pub(super) fn add_reading(&mut self, known: &mut ReadingIndex, leaf: usize, reading: Reading) -> usize {
+        *known.entry((leaf, reading.depth, reading.by_element, reading.mask_nan)).or_insert_with(|| {
+            self.readings.push(reading);
+            self.readings.len() - 1
+        })
+    }
+
+    /// The shape of an array with one value for each row of the data. In a pack, that is one for each segment.
+    pub(super) fn per_row_shape(&self) -> Vec<Option<usize>> {
+        self.pack().map(|pack| pack.max_segments).into_iter().collect()
     }
 
     /// The sizes of the axes that `rules` traverse, after a pack's segment axis. Text is not padded, so it has no fixed
@@ -186,7 +190,7 @@ impl Layout {
     }
 
     fn generate(&mut self, options: &Options) {
-        let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();
+        let per_row = self.per_row_shape();
         let mut all = match &self.form {
             Form::Windows(_) => vec![(Generated::Anchor, "anchor".to_owned(), vec![])],
             Form::Packs(pack) => vec![

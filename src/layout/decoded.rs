@@ -1,15 +1,15 @@
 //! Finds the columns that `decode` names, opens their decoders, and declares their arrays.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Fields, Schema};
 use twox_hash::XxHash64;
 
+use super::compile::ReadingIndex;
 use super::request::ColumnRequest;
 use super::sources::{ColumnSource, expand_all};
-use super::{Column, Fill, FillRule, Layout, Leaf, Output, Pad, Reading, Role};
-use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
+use super::{Column, Fill, Layout, Leaf, Pad, Reading, Role};
+use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::decode::{AnyDecoder, CellColumn, ColumnDecoder, Resources};
 use crate::error::{Error, Result, bail, error};
 use crate::spec::SpecType;
@@ -66,7 +66,7 @@ impl CellFields {
         self
     }
 
-    /// The field with this name, if it is one that holds seconds.
+    /// The field with this name, if its values are seconds.
     fn seconds(&mut self, name: &str) -> Option<&mut Option<usize>> {
         match name {
             "timestamp" => Some(&mut self.timestamp),
@@ -96,9 +96,7 @@ pub(super) fn join_cells<'a>(
 ) -> Result<Vec<ColumnSource<'a>>> {
     let Some(Decoders { entries, resources }) = decoders else { return Ok(sources) };
     let entries = expand_all(entries, known, "decode")?;
-    let is_in_batch = |names: &Names| {
-        sources.iter().any(|source| source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names))
-    };
+    let is_in_batch = |names: &Names| sources.iter().any(|source| source.is_under(names, leaves));
     if let Some((names, _)) = entries.iter().find(|(names, _)| !is_in_batch(names)) {
         bail!(Value, "decode names '{}', which the batch does not hold: give it a window, or keep it", names.join("."));
     }
@@ -119,11 +117,10 @@ pub(super) fn join_cells<'a>(
         let name = column.join(".");
         let leaf = fields.bytes.or(fields.path).ok_or_else(|| not_cells("only nulls").in_column(&name))?;
         let field = field_at(schema.fields(), &column).expect("a leaf's parents are in the schema");
-        let has_timestamps = fields.timestamp.is_some();
         let column = CellColumn {
             path: &leaves[leaf].names,
             field,
-            has_timestamps,
+            has_timestamps: fields.timestamp.is_some(),
             has_depths: fields.depth.is_some(),
             has_segments: fields.start.or(fields.duration).is_some(),
             resources,
@@ -165,7 +162,7 @@ fn as_cell_field<'e>(
         && parent.is_some_and(|parent| matches!(innermost(parent.data_type()), DataType::Struct(all) if is_cell(all)));
     let as_field = if is_field { named(1) } else { None };
     let Some((entry, below)) = as_field.or_else(|| named(0)) else {
-        return match entries.iter().find(|(names, _)| source.path.starts_with(names) || leaf.names.starts_with(names)) {
+        return match entries.iter().find(|(names, _)| source.is_under(names, leaves)) {
             Some((names, _)) => {
                 let inside = leaves.iter().filter(|other| other.names.starts_with(&leaf.names[..leaf.names.len() - 1]));
                 let found = Vec::from_iter(inside.take(8).map(|other| format!("'{}'", other.path()))).join(", ");
@@ -210,7 +207,7 @@ pub(crate) fn is_cell(fields: &Fields) -> bool {
             | ["bytes", "duration", "path", "start"]
             | ["depth", "path", "timestamp"]
             | ["bytes", "depth", "path"]
-    ) && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
+    ) && fields.iter().all(|field| !field.data_type().is_nested())
 }
 
 fn not_cells(found: impl std::fmt::Display) -> Error {
@@ -226,9 +223,10 @@ impl Layout {
         &mut self,
         request: &ColumnRequest,
         decoded: &Decoded,
-        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
+        readings: &mut ReadingIndex,
     ) -> Result<Option<Fill>> {
-        let (ColumnRequest { source, pad, .. }, declared) = (*request, &decoded.decoder.outputs);
+        let ColumnRequest { source, pad, .. } = *request;
+        let declared = &decoded.decoder.outputs;
         if request.own && (pad.jagged || ![Fill::Edge, Pad::new().fill].contains(&pad.fill)) {
             bail!(
                 Value,
@@ -249,44 +247,36 @@ impl Layout {
         }
         let depth = rules.len();
         let walked = self.walked_shape(request, &rules, true);
-        let mut read = |leaf: usize| {
-            *readings.entry((leaf, depth, true, false)).or_insert_with(|| {
-                let leaf = request.leaves[leaf].clone();
-                self.readings.push(Reading { leaf, depth, cell: Vec::new(), by_element: true, mask_nan: false });
-                self.readings.len() - 1
-            })
+        let mut read = |index: usize| {
+            let leaf = request.leaves[index].clone();
+            self.add_reading(
+                readings,
+                index,
+                Reading { leaf, depth, cell: Vec::new(), by_element: true, mask_nan: false },
+            )
         };
         let reading = read(source.leaf);
         let fields = decoded.fields.map(read);
         let column = Column {
-            reading,
             decoded: Some(Decoded { fields, ..decoded.clone() }),
-            rules,
-            output: self.outputs.len(),
-            converter: None,
-            missing: FillRule::Reject,
             mask: !declared.has_own_mask() && (declared.masks_damaged || (pad.mask && !walked.is_empty())),
             lengths: pad.lengths && depth > 0,
-            blank_first: false,
-            at_anchor: false,
-            scaled_in: None,
+            ..Column::new(reading, rules, self.outputs.len())
         };
 
-        let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();
-        let (name, parent) = source.path.split_last().expect("a path has a name");
-        let mut output = |name: String, dtype, shape: &[&[Option<usize>]], role| {
-            let path = [parent, &[name]].concat();
-            let content = SpecType::Tensor(dtype);
-            self.outputs.push(Output { path, content, shape: shape.concat(), role });
+        let per_row = self.per_row_shape();
+        let name = source.name();
+        let mut output = |name: &str, dtype, shape: &[&[Option<usize>]], role| {
+            self.outputs.push(source.output(name, SpecType::Tensor(dtype), shape.concat(), role));
         };
         let (values, others) = declared.arrays.split_first().expect("outputs start with one array");
-        output(name.clone(), values.dtype, &[&walked, &values.shape], Role::Values);
+        output(name, values.dtype, &[&walked, &values.shape], Role::Values);
         let mask_key = if request.named || !walked.is_empty() { pad.mask_key(name) } else { format!("{name}_mask") };
         if column.mask {
-            output(mask_key.clone(), DType::Bool, &[&walked], Role::Mask);
+            output(&mask_key, DType::Bool, &[&walked], Role::Mask);
         }
         if column.lengths {
-            output(format!("{name}_length"), DType::Int64, &[], Role::Integers);
+            output(&format!("{name}_length"), DType::Int64, &[], Role::Integers);
         }
         for array in others {
             let role = match array.dtype {
@@ -296,7 +286,7 @@ impl Layout {
             };
             let outer = if array.is_per_row { &per_row } else { &walked };
             let key = if array.is_mask() { mask_key.clone() } else { format!("{name}{}", array.suffix) };
-            output(key, array.dtype, &[outer, &array.shape], role);
+            output(&key, array.dtype, &[outer, &array.shape], role);
         }
         self.columns.push(column);
 

@@ -15,8 +15,8 @@ mod partition;
 mod picks;
 mod request;
 mod sources;
-mod unmet;
 mod unpadded;
+mod unused_options;
 mod window_scale;
 mod windows;
 
@@ -47,7 +47,7 @@ use crate::tensor::{Converter, DType};
 use crate::tree::{Key, Tree};
 use crate::warning::Warning;
 
-/// The options that decide what a batch holds.
+/// The options that decide what a batch contains.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub padding: Padding,
@@ -166,6 +166,23 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// A column that is copied unchanged, with no mask, lengths or fill.
+    fn new(reading: usize, rules: Vec<Rule>, output: usize) -> Self {
+        Self {
+            reading,
+            rules,
+            output,
+            converter: None,
+            missing: FillRule::Reject,
+            mask: false,
+            lengths: false,
+            blank_first: false,
+            at_anchor: false,
+            decoded: None,
+            scaled_in: None,
+        }
+    }
+
     /// Whether collation makes its mask. Scaling needs the mask even if the batch leaves it out.
     pub fn needs_mask(&self) -> bool {
         self.mask || self.scaled_in.is_some()
@@ -262,7 +279,7 @@ impl Layout {
 
     /// Rejects a batch of `rows` that exceeds the size limit even if its lists are empty.
     pub fn check_rows(&self, rows: u64) -> Result<()> {
-        check_batch_bytes(least_row_bytes(&self.outputs).max(1).saturating_mul(rows as usize))
+        check_batch_bytes(self.least_row_bytes().max(1).saturating_mul(rows as usize))
     }
 
     /// The minimum size of the generated arrays for `rows` rows.

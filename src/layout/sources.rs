@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::windows::Span;
-use super::{Form, Holdout, Leaf, Offsets, Windows};
+use super::{Form, Holdout, Leaf, Offsets, Output, Windows};
 use crate::column::{ColumnPath, Names, PathIndex};
+use crate::error::{Result, bail};
 use crate::meaning::Role;
 use crate::spec::SpecType;
-
-use crate::error::{Result, bail};
 
 static ANCHOR: LazyLock<Span> =
     LazyLock::new(|| Span { name: None, path: "".into(), offsets: Offsets::ahead(1), known: false, is_target: false });
@@ -31,6 +30,22 @@ impl<'a> ColumnSource<'a> {
     fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
         Self { leaf, path, window, holdout: None, at_anchor: false, decoded: None }
     }
+
+    /// Whether its key in the batch, or its path in the data, starts with `names`.
+    pub fn is_under(&self, names: &[String], leaves: &[Leaf]) -> bool {
+        self.path.starts_with(names) || leaves[self.leaf].names.starts_with(names)
+    }
+
+    /// The name of its values in the batch.
+    pub fn name(&self) -> &str {
+        self.path.last().expect("a path has a name")
+    }
+
+    /// An array called `name`, in the same dict as the source's values.
+    pub fn output(&self, name: &str, content: SpecType, shape: Vec<Option<usize>>, role: super::Role) -> Output {
+        let path = [&self.path[..self.path.len() - 1], &[name.to_owned()]].concat();
+        Output { path, content, shape, role }
+    }
 }
 
 pub(super) fn sources<'a>(leaves: &[Leaf], form: &'a Form, known: &[Names]) -> Result<Vec<ColumnSource<'a>>> {
@@ -50,7 +65,8 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
     let keep = windows.keep.iter().map(|path| path.expand(known, "keep")).collect::<Result<Vec<_>>>()?.concat();
     let time_axes = windows.time_axes.iter().map(|(path, axis)| Ok((path.resolve(known, "time_axis")?, *axis)));
     let time_axes = time_axes.collect::<Result<Vec<_>>>()?;
-    let (mut sources, mut spanned) = (Vec::new(), vec![false; leaves.len()]);
+    let mut sources = Vec::new();
+    let mut spanned = vec![false; leaves.len()];
     for span in &windows.spans {
         let before = sources.len();
         for (names, name) in spanned_columns(span, known)? {
@@ -79,8 +95,8 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
                 None if spanned[position] => (Holdout::Always, 0),
                 None => (Holdout::IfAsLong, 0),
             };
-            let is_cut = windows.anchors.holdout > 0 && may_run_along_time(leaf, holdout, leaves, &sources[0]);
-            sources.push(ColumnSource { holdout: is_cut.then_some(holdout), ..whole((position, leaf)) });
+            let is_truncated = windows.anchors.holdout > 0 && may_run_along_time(leaf, holdout, leaves, &sources[0]);
+            sources.push(ColumnSource { holdout: is_truncated.then_some(holdout), ..whole((position, leaf)) });
         } else if leaf.ragged_depth() == 0 && !spanned[position] {
             sources.push(whole((position, leaf)));
         } else if leaf.meaning.role == Some(Role::AtAnchor) && leaf.content == SpecType::Text && !spanned[position] {

@@ -26,7 +26,7 @@ pub enum Sample {
     Next,
 }
 
-/// The most anchors that a series can have. This bound keeps an epoch's count of windows from overflowing.
+/// The most random anchors per series. This bound keeps an epoch's count of windows from overflowing.
 const MAX_DRAWS: usize = u32::MAX as usize;
 const MAX_TOTAL: u64 = 1 << 36;
 
@@ -140,6 +140,7 @@ impl Windows {
         Self { scale: Some(scale), misused: self.misused.or(self.horizon.is_none().then_some("scale")), ..self }
     }
 
+    /// `future_known` is false for targets, true for known covariates, and none for covariates with no future span.
     fn forecast_spans(
         mut self,
         option: &'static str,
@@ -162,31 +163,22 @@ impl Windows {
     }
 
     /// The values of a list column at each anchor plus `offsets`, under the column's own path.
-    pub fn span(mut self, path: impl Into<ColumnPath>, offsets: impl IntoIterator<Item = i64>) -> Self {
-        self.spans.push(Span {
-            name: None,
-            path: path.into(),
-            offsets: Offsets::new(offsets),
-            known: false,
-            is_target: false,
-        });
-        self
+    pub fn span(self, path: impl Into<ColumnPath>, offsets: impl IntoIterator<Item = i64>) -> Self {
+        self.with_span(None, path.into(), Offsets::new(offsets))
     }
 
     /// Like [`Self::span`], with another key in the batch.
     pub fn named_span(
-        mut self,
+        self,
         name: impl Into<String>,
         path: impl Into<ColumnPath>,
         offsets: impl IntoIterator<Item = i64>,
     ) -> Self {
-        self.spans.push(Span {
-            name: Some(name.into()),
-            path: path.into(),
-            offsets: Offsets::new(offsets),
-            known: false,
-            is_target: false,
-        });
+        self.with_span(Some(name.into()), path.into(), Offsets::new(offsets))
+    }
+
+    fn with_span(mut self, name: Option<String>, path: ColumnPath, offsets: Offsets) -> Self {
+        self.spans.push(Span { name, path, offsets, known: false, is_target: false });
         self
     }
 
