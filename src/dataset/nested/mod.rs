@@ -7,6 +7,7 @@ mod level;
 mod lift;
 mod replace;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
@@ -38,6 +39,14 @@ pub(crate) fn leaf_paths(fields: &Fields) -> Vec<Names> {
         below.into_iter().map(|rest| [vec![field.name().clone()], rest].concat()).collect::<Vec<_>>()
     };
     fields.iter().flat_map(of_field).collect()
+}
+
+/// The leaves that are not at or below any of `removed`.
+pub(super) fn leaves_except(fields: &Fields, removed: &[Names]) -> Vec<Names> {
+    let removed: HashSet<&[String]> = removed.iter().map(Vec::as_slice).collect();
+    let mut leaves = leaf_paths(fields);
+    leaves.retain(|leaf| !(1..=leaf.len()).any(|len| removed.contains(&leaf[..len])));
+    leaves
 }
 
 /// The prefix of `path` that leads through structs to its first list, if it has one.

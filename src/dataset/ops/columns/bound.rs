@@ -1,6 +1,6 @@
 //! Binds a [`Step`] to a dataset, and runs it on chunks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::column::{FieldIndex, Names, field_at, positions_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
 use crate::dataset::info::DatasetInfo;
-use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
+use crate::dataset::nested::{batch_of, leaf_paths, leaves_except, lift, outermost_list, project};
 use crate::dataset::series::Series;
 use crate::error::{Result, bail, error};
 use crate::memory::detached;
@@ -109,10 +109,7 @@ impl BoundStep {
 
     /// New columns go where the first removed column was, or else last.
     fn schema(&self, before: &SchemaRef) -> SchemaRef {
-        let mut leaves = leaf_paths(before.fields());
-        let removed: HashSet<&[String]> = self.removed.iter().map(Vec::as_slice).collect();
-        leaves.retain(|leaf| !(1..=leaf.len()).any(|end| removed.contains(&leaf[..end])));
-        let kept = prune(before, &leaves);
+        let kept = prune(before, &leaves_except(before.fields(), &self.removed));
         let mut added: Vec<FieldRef> = self.made.fields().to_vec();
         let [in_before, in_kept] = [before, &kept].map(|schema| positions_by_name(schema.fields()));
         added.retain(|field| !in_before.contains_key(field.name()));
@@ -266,7 +263,7 @@ impl Mapping for BoundStep {
         }
         let in_passed = FieldIndex::new(passed.schema_ref().fields());
         let column = |field: &FieldRef| match self.makes(field.name()) {
-            true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
+            true => lift(&arrays.next().expect("each computed column has an array"), &[], field.data_type()),
             false => lift(passed.column(in_passed.index_of(field.name())), &[], field.data_type()),
         };
         batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())

@@ -132,7 +132,7 @@ impl Encode {
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
         let data = &inputs[0];
-        let mut codings = Vec::new();
+        let mut codings: Vec<(Names, Arc<Coding>)> = Vec::new();
         data.check_has(self.paths(), "encode")?;
         let counted_by = |is_fitted: bool| if is_fitted { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
         for is_fitted in [false, true] {
@@ -156,22 +156,15 @@ impl Encode {
             values: Box::new(move |values| coding.vocabulary()?.codes(values)),
             meaning: Meaning::default(),
         };
-        let (mut info, conversions) = convert_with(data, &codings, convert)?;
+        let columns = codings.iter().cloned().map(convert).collect();
+        let all = codings.clone();
+        let (mut info, conversions) =
+            Conversions::bind(data.info(), ReplaceDepth::Values, columns, move |wanted, _| {
+                Coding::find_all(wanted.iter().map(|&at| &all[at].1))
+            })?;
         info.vocabularies.extend(codings);
         let positions: HashMap<Names, usize> = leaf_paths(info.schema.fields()).into_iter().zip(0..).collect();
         info.vocabularies.sort_by_key(|(path, _)| positions.get(path));
         Ok((info, conversions.taking_dictionaries()))
     }
-}
-
-fn convert_with(
-    data: &Dataset,
-    codings: &[(Names, Arc<Coding>)],
-    convert: impl Fn((Names, Arc<Coding>)) -> Conversion,
-) -> Result<(DatasetInfo, Arc<Conversions>)> {
-    let columns = codings.iter().cloned().map(convert).collect();
-    let codings = codings.to_vec();
-    Conversions::bind(data.info(), ReplaceDepth::Values, columns, move |wanted, _| {
-        Coding::find_all(wanted.iter().map(|&at| &codings[at].1))
-    })
 }

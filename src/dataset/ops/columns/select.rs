@@ -13,7 +13,7 @@ use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::Mapping;
 use crate::dataset::info::{DatasetInfo, into_paths, is_default};
-use crate::dataset::nested::{batch_of, leaf_paths, lift, lifted_at};
+use crate::dataset::nested::{batch_of, leaf_paths, leaves_except, lift, lifted_at};
 use crate::error::{Result, bail};
 
 /// A column or field to keep, and its new name if it has one.
@@ -58,9 +58,7 @@ impl Dataset {
     }
 
     pub(in crate::dataset) fn all_but(&self, dropped: &[Names]) -> Result<Vec<ColumnPick>> {
-        let mut leaves = leaf_paths(self.info().schema.fields());
-        let dropped: HashSet<&[String]> = dropped.iter().map(Vec::as_slice).collect();
-        leaves.retain(|leaf| !(1..=leaf.len()).any(|len| dropped.contains(&leaf[..len])));
+        let leaves = leaves_except(self.info().schema.fields(), dropped);
         if leaves.is_empty() {
             bail!(Value, "drop would leave no column");
         }

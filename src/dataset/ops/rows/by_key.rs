@@ -260,8 +260,8 @@ impl Split {
     fn assign_keys(&self, whole: &Dataset, data: &Dataset) -> Result<AHashMap<u64, usize>> {
         let (shares, _) = self.shares();
         let strata = (!self.stratify.is_empty()).then(|| whole.strata(&self.stratify)).transpose()?;
-        let sizes =
-            strata.as_ref().map_or(Ok(vec![data.row_count()?]), |own| Ok::<_, crate::Error>(own.sizes.clone()))?;
+        let all = [data.row_count()?];
+        let sizes = strata.as_ref().map_or(&all[..], |own| &own.sizes[..]);
         let mut counts = BTreeMap::<(u64, u32), u64>::new();
         self.scan_keys(
             data,

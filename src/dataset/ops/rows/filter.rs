@@ -46,9 +46,12 @@ impl Filter {
 
 impl RowFilter {
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
-        let rows = own.input().row_count()?;
-        let load = |words: &[u64]| Selection::from_words(words, rows);
-        let select = || self.select(own.input());
-        Ok(RowMap::Kept(own.memo().with("rows").get_or_compute_words(load, Selection::to_words, select)?.into()))
+        cached_rows(own, own.input().row_count()?, || self.select(own.input()))
     }
+}
+
+/// The rows that `own` keeps of its input's `rows`: from the cache folder, or else from `select`.
+pub(super) fn cached_rows(own: &Dataset, rows: u64, select: impl FnOnce() -> Result<Selection>) -> Result<RowMap> {
+    let load = |words: &[u64]| Selection::from_words(words, rows);
+    Ok(RowMap::Kept(own.memo().with("rows").get_or_compute_words(load, Selection::to_words, select)?.into()))
 }

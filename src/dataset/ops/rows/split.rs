@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::filter::cached_rows;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
@@ -256,13 +257,13 @@ impl Split {
         // Folds are assigned round-robin across the classes, then shuffled within each class, identically for
         // every fold.
         let mut folds = (0..count).cycle();
-        let deal = |size: u64| {
+        let assign = |size: u64| {
             let mut is_held_out: Vec<bool> = folds.by_ref().take(size as usize).map(|fold| fold == index).collect();
             random.shuffle(&mut is_held_out);
             is_held_out
         };
-        let mut dealt: Vec<Vec<bool>> = sizes.into_iter().map(deal).collect();
-        Box::new(move |class| dealt[class].pop() == Some(true))
+        let mut assigned: Vec<Vec<bool>> = sizes.into_iter().map(assign).collect();
+        Box::new(move |class| assigned[class].pop() == Some(true))
     }
 
     /// Samples the rows. A repeated row goes to the same side as its first copy.
@@ -306,11 +307,7 @@ impl Split {
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
         let whole = &own.inputs()[own.inputs().len() - 1];
         if !self.by.is_empty() {
-            let rows = whole.row_count()?;
-            let load = |words: &[u64]| Selection::from_words(words, rows);
-            let selection =
-                own.memo().with("rows").get_or_compute_words(load, Selection::to_words, || self.select_by_key(whole));
-            return Ok(RowMap::Kept(selection?.into()));
+            return cached_rows(own, whole.row_count()?, || self.select_by_key(whole));
         }
         let firsts = if self.keeps_repeats_together { whole.first_copies()? } else { None };
         let selection = match whole.mixture()? {

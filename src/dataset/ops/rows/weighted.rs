@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::info::{DatasetInfo, Draws};
+use crate::dataset::info::{DatasetInfo, Draws, into_paths};
 use crate::dataset::mixture::{Mixture, MixturePart};
 use crate::dataset::nested::column;
 use crate::dataset::scan::{pieces, scan};
@@ -49,7 +49,7 @@ impl Dataset {
         columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
         rows: Option<u64>,
     ) -> Result<Self> {
-        let paths = self.scalars(&columns.into_iter().map(Into::into).collect::<Vec<_>>(), "balanced")?;
+        let paths = self.scalars(&into_paths(columns), "balanced")?;
         self.draw(Draw { paths, is_balanced: true, rows })
     }
 
@@ -90,16 +90,15 @@ impl Draw {
     fn weigh(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
         let (table, wanted) = data.rows_to_scan(&self.paths)?;
         let path = &self.paths[0];
+        let is_valid = |weight: &f64| (0.0..=f64::MAX).contains(weight);
         let read = |first: u64, chunk: &RecordBatch| {
             let weights = cast(&column(chunk, path)?, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            let are_valid = weights.values().iter().fold(true, |all, weight| all & (0.0..=f64::MAX).contains(weight));
+            let are_valid = weights.values().iter().fold(true, |all, weight| all & is_valid(weight));
             if are_valid && weights.null_count() == 0 {
                 return Ok((first as usize, weights));
             }
-            let is_bad = |weight: &Option<f64>| !weight.is_some_and(|weight| weight >= 0.0 && weight.is_finite());
-            let Some((row, found)) = weights.iter().enumerate().find(|(_, weight)| is_bad(weight)) else {
-                return Ok((first as usize, weights));
-            };
+            let invalid = weights.iter().enumerate().find(|(_, weight)| !weight.as_ref().is_some_and(is_valid));
+            let (row, found) = invalid.expect("some weight is null or out of range");
             let found = found.map_or("null".to_owned(), |weight| weight.to_string());
             let error = error!(
                 Value,

@@ -3,11 +3,11 @@
 use arrow_array::RecordBatch;
 
 use super::group::Group;
+use super::order::order_values;
 use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::dataset::groups::ties;
 use crate::dataset::keys::describe_key;
-use crate::dataset::nested::{ListLevel, column};
 use crate::dataset::scan::{pieces, scan};
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, error};
@@ -42,13 +42,11 @@ impl Dataset {
 }
 
 fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Option<&Clock>) -> Result<()> {
-    let level = |path: &Names| Ok(ListLevel::of(&column(chunk, path)?).expect("the order of steps is a list"));
-    let levels = order.iter().map(level).collect::<Result<Vec<_>>>()?;
-    let times = levels.iter().map(ListLevel::shown_items).collect::<Result<Vec<_>>>()?;
+    let (lengths, times) = order_values(chunk, order)?;
     let ties = may_tie.then(|| ties(&times)).transpose()?;
     let ticks = clock.map(|clock| clock.ticks(&times[0])).transpose()?;
     let mut start = 0;
-    for (row, length) in levels[0].lengths().enumerate() {
+    for (row, length) in lengths.into_iter().enumerate() {
         let reject = |step: usize, error: Error| {
             Err(error.in_column(order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
         };

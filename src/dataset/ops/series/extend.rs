@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::regular::{MAX_ADDED_STEPS, lengthened, with_times};
-use crate::column::Names;
-use crate::column::{field_at, prune};
+use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
 use crate::dataset::info::DatasetInfo;
@@ -134,7 +133,7 @@ impl Extended {
         })
     }
 
-    fn times(&self, old: &arrow_array::ArrayRef, additions: &[Addition]) -> Result<arrow_array::ArrayRef> {
+    fn times(&self, old: &ArrayRef, additions: &[Addition]) -> Result<ArrayRef> {
         let old = self.grid.clock.ticks(old)?;
         let spans = self.before.spans.as_ref().expect("a grid has spans");
         let mut ticks = Vec::new();

@@ -205,7 +205,8 @@ impl Group {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Grouping)> {
-        let (data, Self { keys, order, constants, every, .. }) = (&inputs[0], self.clone());
+        let data = &inputs[0];
+        let Self { keys, order, constants, every, .. } = self.clone();
         let mut grouping = Grouping { keys, order, constants, grid: None };
         data.check_has(&grouping.paths(), "group_by")?;
         grouping.check(data.info().schema.fields())?;

@@ -12,7 +12,7 @@ use crate::dataset::info::DatasetInfo;
 use crate::dataset::selection::Selection;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Clock, Grid, TimeSpan};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 
 /// Where [`Dataset::split_time`] splits. A time step exactly at the cut belongs to the later split.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,7 +113,7 @@ impl SplitTime {
         let ticks = cuts.iter().map(tick).collect::<Result<Vec<_>>>()?;
         let shares = cuts.iter().filter_map(|cut| if let Cut::Share(share) = cut { Some(*share) } else { None });
         if !ticks.iter().flatten().is_sorted_by(|a, b| a < b) || !shares.is_sorted_by(|a, b| a < b) {
-            bail!(Value, "each cut of split_time must be later than the one before, but found {}", list_cuts(cuts));
+            return Err(out_of_order(cuts));
         }
         let series = data.series();
         let grid = if is_by_position {
@@ -146,6 +146,10 @@ impl SplitTime {
         let series = Series { has_history: data.has_history() || self.part > 0, ..data.series().clone() };
         DatasetInfo { series: Some(series), ..data.info().of_part(self.part) }
     }
+}
+
+fn out_of_order(cuts: &[Cut]) -> Error {
+    error!(Value, "each cut of split_time must be later than the one before, but found {}", list_cuts(cuts))
 }
 
 fn list_cuts(cuts: &[Cut]) -> String {
@@ -205,52 +209,51 @@ impl Cuts {
     }
 
     fn find(&self, data: &Dataset) -> Result<FoundCuts> {
-        data.0.rows.cuts.get_or_make(format!("{:?}", self.node.cuts), || {
-            if self.ticks.is_empty() {
-                let timelines = data.timelines()?;
-                let before = |last: u32| {
-                    let lengths = timelines.lengths.iter().enumerate();
-                    lengths.map(|(row, length)| length.saturating_sub(last).max(timelines.history_of(row))).collect()
-                };
-                let steps =
-                    self.node.cuts.iter().filter_map(|cut| if let Cut::Last(last) = cut { Some(*last) } else { None });
-                return Ok(steps.map(|last| (0, before(last))).collect());
-            }
-            let times = if self.ticks.contains(&None) { self.distinct_times(data)? } else { Vec::new() };
-            let tick = |(cut, tick): (&Cut, &Option<i64>)| match cut {
-                Cut::Share(share) => times.get((times.len() as f64 * share) as usize).copied().unwrap_or(i64::MAX),
-                _ => tick.expect("only a share has none"),
-            };
-            let ticks: Vec<i64> = self.node.cuts.iter().zip(&self.ticks).map(tick).collect();
-            if !ticks.is_sorted() && !times.is_empty() {
-                bail!(
-                    Value,
-                    "each cut of split_time must be later than the one before, but found {}",
-                    list_cuts(&self.node.cuts)
-                );
-            }
-            let timelines = data.timelines()?;
-            let history = || (0..timelines.lengths.len()).map(|row| timelines.history_of(row));
-            let mut all: Vec<(i64, Arc<[u32]>)> = ticks.into_iter().map(|tick| (tick, history().collect())).collect();
-            let mut found =
-                Vec::from_iter(all.iter_mut().map(|(cut, before)| (*cut, Arc::get_mut(before).expect("it is new"))));
-            let Some(grid) = &self.grid else {
-                data.scan_times(|row, ticks| {
-                    for (cut, before) in &mut found {
-                        before[row] += ticks.partition_point(|tick| tick < cut) as u32;
-                    }
-                    Ok(())
-                })?;
-                return Ok(all.into());
-            };
-            for (row, &length) in timelines.lengths.iter().enumerate() {
-                let own = grid.over(&span_of(timelines, row))?;
+        let find = || if self.ticks.is_empty() { self.find_from_ends(data) } else { self.find_at_times(data) };
+        data.0.rows.cuts.get_or_make(format!("{:?}", self.node.cuts), find)
+    }
+
+    fn find_from_ends(&self, data: &Dataset) -> Result<FoundCuts> {
+        let timelines = data.timelines()?;
+        let before = |last: u32| {
+            let lengths = timelines.lengths.iter().enumerate();
+            lengths.map(|(row, length)| length.saturating_sub(last).max(timelines.history_of(row))).collect()
+        };
+        let steps = self.node.cuts.iter().filter_map(|cut| if let Cut::Last(last) = cut { Some(*last) } else { None });
+        Ok(steps.map(|last| (0, before(last))).collect())
+    }
+
+    fn find_at_times(&self, data: &Dataset) -> Result<FoundCuts> {
+        let times = if self.ticks.contains(&None) { self.distinct_times(data)? } else { Vec::new() };
+        let tick = |(cut, tick): (&Cut, &Option<i64>)| match cut {
+            Cut::Share(share) => times.get((times.len() as f64 * share) as usize).copied().unwrap_or(i64::MAX),
+            _ => tick.expect("only a share has no tick"),
+        };
+        let ticks: Vec<i64> = self.node.cuts.iter().zip(&self.ticks).map(tick).collect();
+        if !ticks.is_sorted() && !times.is_empty() {
+            return Err(out_of_order(&self.node.cuts));
+        }
+        let timelines = data.timelines()?;
+        let history = || (0..timelines.lengths.len()).map(|row| timelines.history_of(row));
+        let mut all: Vec<(i64, Arc<[u32]>)> = ticks.into_iter().map(|tick| (tick, history().collect())).collect();
+        let mut found =
+            Vec::from_iter(all.iter_mut().map(|(cut, before)| (*cut, Arc::get_mut(before).expect("it is new"))));
+        let Some(grid) = &self.grid else {
+            data.scan_times(|row, ticks| {
                 for (cut, before) in &mut found {
-                    before[row] = before[row].max(own.steps_before(*cut, length.into())? as u32);
+                    before[row] += ticks.partition_point(|tick| tick < cut) as u32;
                 }
+                Ok(())
+            })?;
+            return Ok(all.into());
+        };
+        for (row, &length) in timelines.lengths.iter().enumerate() {
+            let own = grid.over(&span_of(timelines, row))?;
+            for (cut, before) in &mut found {
+                before[row] = before[row].max(own.steps_before(*cut, length.into())? as u32);
             }
-            Ok(all.into())
-        })
+        }
+        Ok(all.into())
     }
 
     /// This split's slice of each input series, skipping empty slices.
@@ -289,11 +292,10 @@ impl Cuts {
 
     pub(in crate::dataset) fn timelines(&self, own: &Dataset) -> Result<Timelines> {
         let data = own.input();
-        let slices = self.slices(own.input())?;
+        let found = self.find(data)?;
+        let slices = self.slices(data)?;
         let mut spans = Timelines::carried(own)?.spans;
-        if let (Some(grid), Some(whole), Some((cut, _))) =
-            (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
-        {
+        if let (Some(grid), Some(whole), Some((cut, _))) = (&own.series().grid, &spans, found.get(self.node.part)) {
             let truncated = |(span, slice): (TimeSpan, SeriesSlice)| {
                 let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
@@ -306,7 +308,6 @@ impl Cuts {
             };
             spans = Some(whole.starting_at(0).zip(slices.clone()).map(truncated).collect::<Result<_>>()?);
         }
-        let found = self.find(data)?;
         let before = data.timelines()?;
         // There may be millions of series, so share the vectors if every series is kept.
         if own.row_count()? == before.lengths.len() as u64 {

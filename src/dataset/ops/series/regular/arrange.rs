@@ -8,7 +8,7 @@ use super::{Duplicates, Rules};
 use crate::dataset::groups::ties;
 use crate::dataset::items::Splice;
 use crate::dataset::keys::describe_key;
-use crate::dataset::nested::{ListLevel, column};
+use crate::dataset::ops::series::order::order_values;
 use crate::dataset::time::{Grid, TimeSpan};
 use crate::error::{Error, Result, error};
 
@@ -27,7 +27,7 @@ pub(super) struct Arrangement {
 
 impl Arrangement {
     /// Converts the item index in an error to a row and a time step.
-    pub fn raise(&self, error: Error) -> Error {
+    pub fn locate(&self, error: Error) -> Error {
         let Some(item) = error.row() else { return error };
         let row = self.starts.partition_point(|&start| start as u64 <= item) - 1;
         error.at_row(row as u64).at_item(Some(item - self.starts[row] as u64))
@@ -45,12 +45,7 @@ impl Rules {
         wants_ticks: bool,
         mut observe: impl FnMut(usize, usize),
     ) -> Result<Arrangement> {
-        let levels = self
-            .order
-            .iter()
-            .map(|path| Ok(ListLevel::of(&column(chunk, path)?).expect("the order of steps is a list")));
-        let levels = levels.collect::<Result<Vec<_>>>()?;
-        let times = levels.iter().map(ListLevel::shown_items).collect::<Result<Vec<_>>>()?;
+        let (lengths, times) = order_values(chunk, &self.order)?;
         let (ticks, ties) = match &self.grid {
             Some(grid) => (grid.clock.ticks(&times[0])?, None),
             None => (Vec::new().into(), Some(ties(&times)?)),
@@ -60,7 +55,7 @@ impl Rules {
         let mut start = 0;
         let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step).filter(|_| !self.rounds_down);
         made.ticks.reserve(if wants_ticks { ticks.len() + ticks.len() / 8 } else { 0 });
-        for (row, length) in levels[0].lengths().enumerate() {
+        for (row, length) in lengths.into_iter().enumerate() {
             let reject = |step: usize, error: Error| {
                 Err(error.in_column(self.order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
             };
@@ -115,7 +110,8 @@ impl Rules {
                 if wants_ticks {
                     made.ticks.push(rounding_grid.map_or(Ok(ticks[start + step]), |grid| grid.tick(position))?);
                 }
-                (kept, latest) = (kept + 1, position);
+                kept += 1;
+                latest = position;
                 // Fast path: most time steps are exactly one interval after the previous one.
                 if let Some(stride) = stride {
                     let rest = &ticks[start + step..start + length];

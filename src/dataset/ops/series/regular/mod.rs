@@ -230,7 +230,7 @@ impl Rules {
 
     pub(in crate::dataset) fn timelines(self: &Arc<Self>, own: &Dataset) -> Result<Timelines> {
         let data = own.input();
-        let before = own.input().timelines()?;
+        let before = data.timelines()?;
         let on_grid = self.grid.as_ref().map(|grid| self.grid_lengths(grid, data)).transpose()?;
         let lengths = match (on_grid, self.duplicates) {
             (Some(lengths), duplicates) if duplicates != Duplicates::Keep => lengths,

@@ -74,8 +74,8 @@ impl RegularSeries {
     /// The checkpoints before and after some output time steps. The later one is needed to close a gap.
     fn checkpoints_around(&self, inner: &dyn Table, row: u64, steps: &Range<u64>) -> Result<[Checkpoint; 2]> {
         let all = self.checkpoints(inner, row)?;
-        let before = all.partition_point(|mark| mark.new <= steps.start) - 1;
-        Ok([all[before], all[all.partition_point(|mark| mark.new < steps.end)]])
+        let before = all.partition_point(|checkpoint| checkpoint.new <= steps.start) - 1;
+        Ok([all[before], all[all.partition_point(|checkpoint| checkpoint.new < steps.end)]])
     }
 
     fn checkpoints(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Checkpoint]>> {
@@ -135,7 +135,8 @@ impl Mapping for RegularSeries {
     }
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let (lists, Rules { grid, order, duplicates, merged, .. }) = (self.series.lists_in(wanted), &*self.rules);
+        let Rules { grid, order, duplicates, merged, .. } = &*self.rules;
+        let lists = self.series.lists_in(wanted);
         if lists.is_empty() {
             return project(chunk, wanted);
         }
@@ -147,7 +148,7 @@ impl Mapping for RegularSeries {
             let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
             items = match (&arrangement.merged, merged_type) {
                 (Some(runs), Some(to)) => {
-                    duplicates.merge(&items, runs, to).map_err(|error| arrangement.raise(error))?
+                    duplicates.merge(&items, runs, to).map_err(|error| arrangement.locate(error))?
                 }
                 (Some(runs), None) => duplicates.pick(&items, runs)?,
                 (None, Some(to)) => cast(&items, to)?,
