@@ -24,7 +24,7 @@ enum GridStride {
     /// Calendar days in a time zone, which differ in length.
     Days(u64),
     Months(u64),
-    /// `ticks_in_a_day` is none in a zone.
+    /// `ticks_in_a_day` is none in a time zone, whose days differ in length.
     BusinessDays {
         days: u64,
         ticks_in_a_day: Option<i64>,
@@ -36,9 +36,9 @@ enum GridStride {
 pub(in crate::dataset) struct TimeSpan {
     pub first: i64,
     pub last: i64,
-    /// The earliest time that determines the series' day of the month and time of day, or else its first time.
+    /// The earliest time that shows the series' day of the month and time of day, or else its first time.
     typical: i64,
-    /// Whether no time determines those, because each is a month end or just follows a change of UTC offset.
+    /// Whether no time shows them, because each is a month end or comes just after a change of UTC offset.
     is_ambiguous: bool,
 }
 
@@ -58,9 +58,11 @@ impl TimeSpan {
 
     #[inline]
     pub fn merge(&mut self, other: Self) {
-        (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
+        self.first = self.first.min(other.first);
+        self.last = self.last.max(other.last);
         if (other.is_ambiguous, other.typical) < (self.is_ambiguous, self.typical) {
-            (self.is_ambiguous, self.typical) = (other.is_ambiguous, other.typical);
+            self.is_ambiguous = other.is_ambiguous;
+            self.typical = other.typical;
         }
     }
 
@@ -168,7 +170,8 @@ impl Grid {
         if !matches!(self.stride, GridStride::Ticks(_)) {
             let local = |tick| self.clock.local(tick).ok_or_else(|| self.clock.out_of_range());
             let typical = local(span.typical)?;
-            (start, time) = (local(span.first)?.date(), typical.time());
+            start = local(span.first)?.date();
+            time = typical.time();
             day = if is_month_end(typical.date()) { 31 } else { typical.day() };
         }
         let first_business_day = business_days::index_of(epoch_day(start));

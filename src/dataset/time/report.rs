@@ -60,7 +60,8 @@ impl Dataset {
                 Some([spans.iter().map(end).min()?, spans.iter().map(end).max()?].map(|tick| clock.show(tick)))
             };
             let Some((starts, ends)) = ends(|span| span.first).zip(ends(|span| span.last)) else { return Ok(None) };
-            (report.starts, report.ends) = (starts, ends);
+            report.starts = starts;
+            report.ends = ends;
             if let Some(every) = report.usual_interval {
                 self.count_gaps(&Grid::new(clock, every)?, &mut report)?;
             }
@@ -70,7 +71,8 @@ impl Dataset {
 
     /// Finds the usual interval and the duplicates, and returns each series' first and last time.
     fn find_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<TimeSpan>> {
-        let (mut spans, mut distances) = (Vec::<TimeSpan>::new(), BTreeMap::<Every, u64>::new());
+        let mut spans: Vec<TimeSpan> = Vec::new();
+        let mut distances: BTreeMap<Every, u64> = BTreeMap::new();
         let mut has_weekend = false;
         self.scan_times(|row, ticks| {
             let is_on_weekend =
@@ -118,7 +120,9 @@ impl Dataset {
         self.scan_times(|row, ticks| {
             let own = grid.over(&spans[row])?;
             if open_row != row {
-                (open_row, latest, has_gap) = (row, 0, false);
+                open_row = row;
+                latest = 0;
+                has_gap = false;
             }
             for &tick in ticks {
                 let (position, is_exact) = own.position(tick)?;

@@ -173,7 +173,7 @@ impl Dataset {
                 return bound.apply(&read, &[], wanted);
             }
             _ => {
-                let source = |path: &Names| self.source_of(path).expect("it is handed on");
+                let source = |path: &Names| self.source_of(path).expect("the column passes through");
                 let sources = Vec::from_iter(top_paths(wanted.fields()).iter().map(source));
                 let read = input.at_times(times, &prune(&input.schema(), &sources))?;
                 sources

@@ -28,8 +28,8 @@ pub(crate) struct TextTimes {
 }
 
 impl TextTimes {
-    /// For text that is compared with a column of `data_type`.
-    pub fn beside(data_type: &DataType) -> Self {
+    /// The format of text that is compared with a column of `data_type`: it has that column's zone.
+    pub fn compared_with(data_type: &DataType) -> Self {
         let zone = if let DataType::Timestamp(_, zone) = data_type { zone.as_deref().map(str::to_owned) } else { None };
         Self { day_first: None, zone }
     }

@@ -217,8 +217,9 @@ impl Chat {
         let made = vec![ids, labels_field(Role::TokenLabels)];
         let row_warnings = vec![truncated_rows(&columns[0], self.options.max_length)];
         let fingerprint = encoder.fingerprint.clone();
-        let chatting = Chatting { messages: self.messages.clone(), inputs, context, empty: self.empty, encoder };
-        let encode = Box::new(move |rows: &RecordBatch| chatting.apply(rows));
+        let row_encoder =
+            ChatRowEncoder { messages: self.messages.clone(), inputs, context, empty: self.empty, encoder };
+        let encode = Box::new(move |rows: &RecordBatch| row_encoder.apply(rows));
         TextStep { name: "chat", columns, made, fingerprint, growth: GROWTH, encode }.bind(&data[0], row_warnings)
     }
 }
@@ -249,7 +250,7 @@ impl Dataset {
     }
 }
 
-struct Chatting {
+struct ChatRowEncoder {
     messages: Messages,
     /// The columns of `messages`.
     inputs: Vec<Input>,
@@ -258,7 +259,7 @@ struct Chatting {
     encoder: ChatEncoder,
 }
 
-impl Chatting {
+impl ChatRowEncoder {
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let chat_at = self.context.read(rows)?;
         let columns = self.inputs.iter().map(|input| input.read(rows)).collect::<Result<Vec<_>>>()?;

@@ -85,11 +85,11 @@ pub(super) fn by_leaf<'a, T>(
         let mut covers_any = false;
         for names in all {
             let covers = |leaf: &Names| leaf.starts_with(&names) && ((is_named && *leaf == names) || suits(leaf));
-            let nearness = (names.len(), is_named);
+            let specificity = (names.len(), is_named);
             for &at in leaves_of_column[&names[0]].iter().filter(|&&at| covers(&leaves[at])) {
                 covers_any = true;
-                if chosen[at].is_none_or(|(nearest, _)| nearest <= nearness) {
-                    chosen[at] = Some((nearness, entry));
+                if chosen[at].is_none_or(|(best, _)| best <= specificity) {
+                    chosen[at] = Some((specificity, entry));
                 }
             }
         }

@@ -335,7 +335,7 @@ struct MapStep {
 
 impl MapStep {
     /// Whether the types inferred from the first rows can represent the values of `found` without loss.
-    fn holds(&self, found: &Fields) -> bool {
+    fn can_represent(&self, found: &Fields) -> bool {
         let Ok(widened) = widen_fields(self.made.fields(), found) else { return false };
         leaf_paths(&widened).iter().all(|leaf| {
             let (Some(first), Some(wide)) = (field_at(self.made.fields(), leaf), field_at(&widened, leaf)) else {
@@ -350,7 +350,7 @@ impl MapStep {
     fn run(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let at_first_row = |error: Error| if error.row().is_some() { error } else { error.at_row(0) };
         let made = self.map.call(rows).map_err(at_first_row)?;
-        if !self.holds(made.schema_ref().fields()) {
+        if !self.can_represent(made.schema_ref().fields()) {
             let show = |schema: &Schema| {
                 schema
                     .fields()

@@ -223,8 +223,8 @@ impl Dataset {
         } else {
             step.options.date = None;
         }
-        let may_leave_out = step.options.max_length.is_some();
+        let may_drop_rows = step.options.max_length.is_some();
         let pairs = data.then(step)?;
-        if may_leave_out { pairs.filter("length(chosen_ids) > 0 or length(rejected_ids) > 0") } else { Ok(pairs) }
+        if may_drop_rows { pairs.filter("length(chosen_ids) > 0 or length(rejected_ids) > 0") } else { Ok(pairs) }
     }
 }

@@ -26,8 +26,8 @@ use crate::type_name::type_name;
 pub(crate) struct Read(pub StoredSchema);
 
 impl Read {
-    /// The leaves that are cast to the training types. Messages and tools are not, since a template takes them as
-    /// written.
+    /// The leaves that are cast to the training types. Chat messages and tools are left out, since a template needs
+    /// them unchanged.
     pub(in crate::dataset) fn leaves(training: &Fields) -> Vec<Names> {
         let index = FieldIndex::new(training);
         let is_of_chat = |path: &[String]| {
@@ -79,7 +79,7 @@ impl Read {
     }
 }
 
-/// `training` without its outermost lists, if `found` lacks them, as one frame of a robot's episode does.
+/// The field `training` without the outer lists that `found` lacks, as when a request is one frame of an episode.
 fn with_depth_of(training: &FieldRef, found: &DataType) -> FieldRef {
     let depth = |of: &DataType| std::iter::successors(item_field(of), |item| item_field(item.data_type())).count();
     let mut field = training;
@@ -153,7 +153,7 @@ fn read_values_as(given: &ArrayRef, to: &DataType, day_first: Option<bool>) -> R
 }
 
 fn read_times(texts: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
-    let format = TextTimes { day_first, ..TextTimes::beside(to) };
+    let format = TextTimes { day_first, ..TextTimes::compared_with(to) };
     let has_offset = |moment: &Option<Moment>| moment.as_ref().is_some_and(|moment| moment.offset.is_some());
     if format.zone.is_none()
         && let Some(row) = parse_column(texts, day_first)?.iter().position(has_offset)

@@ -255,9 +255,9 @@ impl Dataset {
                 }
             }
         }
-        let may_leave_out = tokenize.form == Form::Completion && tokenize.options.max_length.is_some();
+        let may_drop_rows = tokenize.form == Form::Completion && tokenize.options.max_length.is_some();
         let data = data.then(tokenize)?;
-        if may_leave_out { data.filter("length(labels) > 0") } else { Ok(data) }
+        if may_drop_rows { data.filter("length(labels) > 0") } else { Ok(data) }
     }
 }
 

@@ -94,14 +94,14 @@ pub(super) fn texts(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
         if let Some(second) = listed.get(1) {
             check_count(second, row, count, "texts")?;
         }
-        let mut was_cut = false;
+        let mut was_truncated = false;
         for item in 0..count {
             let second = texts.get(1).map(|column| column.text(row, item)).transpose()?;
-            was_cut |= encoder.encode(texts[0].text(row, item)?, second, &mut encoded)?;
+            was_truncated |= encoder.encode(texts[0].text(row, item)?, second, &mut encoded)?;
             ends.push(encoded.ids.len());
         }
         row_ends.push(ends.len());
-        Ok(was_cut)
+        Ok(was_truncated)
     })?;
     let made = std::iter::once(encoded.ids).chain(encoder.gives_type_ids.then_some(encoded.type_ids));
     let column =
@@ -135,9 +135,9 @@ pub(super) fn words(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
             let tag = tags.as_ref().map_or(Ok(IGNORED), |tags| tags.tag(first_tag + item))?;
             Ok((words.text(row, item)?, tag))
         };
-        let was_cut = encoder.encode_words((0..count).map(tagged), &mut encoded)?;
+        let was_truncated = encoder.encode_words((0..count).map(tagged), &mut encoded)?;
         ends.push(encoded.ids.len());
-        Ok(was_cut)
+        Ok(was_truncated)
     })?;
     let made = std::iter::once(encoded.ids).chain(tags.map(|_| encoded.labels));
     made.map(|ids| id_lists(ids, &ends)).chain([Ok(flags(were_truncated))]).collect()

@@ -74,20 +74,22 @@ impl Draw {
     }
 
     /// Normalises the probabilities so that every class has the same total.
-    fn balance(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
+    fn balance(&self, data: &Dataset, probabilities: &mut [f64]) -> Result<()> {
         let strata = data.strata(&self.paths)?;
         let mut totals = vec![0.0; strata.sizes.len()];
-        for (&class, chance) in strata.of_rows.iter().zip(&*chances) {
-            totals[class as usize] += chance;
+        for (&class, probability) in strata.of_rows.iter().zip(&*probabilities) {
+            totals[class as usize] += probability;
         }
-        for (&class, chance) in strata.of_rows.iter().zip(chances).filter(|(_, chance)| **chance > 0.0) {
-            *chance /= totals[class as usize];
+        for (&class, probability) in
+            strata.of_rows.iter().zip(probabilities).filter(|(_, probability)| **probability > 0.0)
+        {
+            *probability /= totals[class as usize];
         }
         Ok(())
     }
 
     /// Multiplies each probability by its row's weight.
-    fn weigh(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
+    fn weigh(&self, data: &Dataset, probabilities: &mut [f64]) -> Result<()> {
         let (table, wanted) = data.rows_to_scan(&self.paths)?;
         let path = &self.paths[0];
         let is_valid = |weight: &f64| (0.0..=f64::MAX).contains(weight);
@@ -107,7 +109,10 @@ impl Draw {
             Err(error.in_column(path.join(".")).at_row(row as u64))
         };
         scan(&*table, &wanted, &pieces(&*table, &wanted)?, read, |(first, weights)| {
-            chances[first..].iter_mut().zip(weights.values()).for_each(|(chance, weight)| *chance *= weight);
+            probabilities[first..]
+                .iter_mut()
+                .zip(weights.values())
+                .for_each(|(probability, weight)| *probability *= weight);
             Ok(())
         })
     }
@@ -130,13 +135,13 @@ impl Draw {
     pub(in crate::dataset) fn mixture(&self, data: &Dataset) -> Result<Mixture> {
         let rows = data.row_count()?;
         let before = data.mixture()?;
-        let mut chances = before.map_or_else(|| vec![1.0; rows as usize], |mixture| mixture.chances().collect());
+        let mut probabilities = before.map_or_else(|| vec![1.0; rows as usize], |mixture| mixture.chances().collect());
         if self.is_balanced {
-            self.balance(data, &mut chances)?
+            self.balance(data, &mut probabilities)?
         } else {
-            self.weigh(data, &mut chances)?
+            self.weigh(data, &mut probabilities)?
         }
-        let weights = Weights::new(chances);
+        let weights = Weights::new(probabilities);
         let chosen = self.rows.or(before.and_then(Mixture::chosen_rows));
         if weights.are_all_zero() && (rows > 0 || chosen.is_some()) {
             return Err(error!(Value, "{} has no row with a weight above 0 to draw", self.name())

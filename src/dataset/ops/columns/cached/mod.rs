@@ -129,6 +129,7 @@ impl CachedTable {
         request.rows[0] == self.pieces[request.piece]
     }
 
+    /// With `may_widen`, a piece that is partly requested may be computed whole, so that it can be cached.
     fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
         let mut served = try_map(requests, |request| self.read_cached(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
@@ -242,7 +243,7 @@ impl Table for CachedTable {
             return self.plain.read(ranges, wanted);
         }
         let made = self.read_made(ranges)?;
-        self.row_warnings.review(&made, |row| self.input.source_of(nth_row(ranges, row), None));
+        self.row_warnings.report(&made, |row| self.input.source_of(nth_row(ranges, row), None));
         let passed = prune(self.input.schema(), &self.bound.passed(wanted));
         let others = match passed.fields().is_empty() {
             true => vec![batch_of(&passed, Vec::new(), total_rows(ranges) as usize)?],
@@ -256,7 +257,7 @@ impl Table for CachedTable {
                 let own = chunk.slice(done, other.num_rows());
                 let column = |field: &FieldRef| match self.bound.made.fields().find(field.name()) {
                     Some((at, _)) => lift(own.column(at), &[], field.data_type()),
-                    None => Ok(other.column_by_name(field.name()).expect("it is handed on").clone()),
+                    None => Ok(other.column_by_name(field.name()).expect("the column passes through").clone()),
                 };
                 joined.push(batch_of(
                     wanted,
@@ -301,7 +302,7 @@ impl ChunkCursor {
     fn take(&mut self, mut rows: usize) -> Vec<RecordBatch> {
         let mut taken = Vec::new();
         while rows > 0 {
-            let chunk = self.reversed.pop().expect("a table gives the rows that are asked for");
+            let chunk = self.reversed.pop().expect("a table returns the requested rows");
             let count = rows.min(chunk.num_rows());
             if count < chunk.num_rows() {
                 self.reversed.push(chunk.slice(count, chunk.num_rows() - count));

@@ -32,7 +32,7 @@ impl RowWarnings {
     }
 
     /// Reports each warning that applies to a row of one read, at most once. `source_of` takes an index in that read.
-    pub fn review<'a>(&self, chunks: &[RecordBatch], source_of: impl Fn(u64) -> RowSource<'a>) {
+    pub fn report<'a>(&self, chunks: &[RecordBatch], source_of: impl Fn(u64) -> RowSource<'a>) {
         for (at, (row_warning, is_reported)) in self.row_warnings.iter().enumerate() {
             let mut rows = 0;
             let mut count = 0;

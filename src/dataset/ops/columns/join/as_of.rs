@@ -109,7 +109,7 @@ pub(super) struct TimeMatcher {
 
 /// The other dataset's rows, sorted by key and then by time. Ties keep their order.
 pub(super) struct TimeIndex {
-    /// Where the rows of each key start, and then their number.
+    /// The offset of each key's first row, and then the total number of rows.
     starts: Vec<usize>,
     ticks: Vec<i64>,
     rows: Vec<u32>,

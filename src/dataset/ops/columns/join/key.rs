@@ -50,16 +50,16 @@ impl JoinKey {
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
             [None, Some(_)] => DataType::Int64,
             [None, None] => {
-                let [our_fields, their_fields] = [as_time_beside(&ours, own_type), as_time_beside(own_type, &ours)]
+                let [our_fields, their_fields] = [comparable_type(&ours, own_type), comparable_type(own_type, &ours)]
                     .map(|own| Fields::from(vec![Field::new("key", own, true)]));
-                let unlike = |_| {
+                let mismatch = |_| {
                     let [ours, theirs] = [&ours, own_type].map(type_name);
                     error!(
                         Type,
                         "join cannot match {ours} with the other dataset's {theirs}; spec= can make them agree"
                     )
                 };
-                widen_fields(&our_fields, &their_fields).map_err(unlike)?[0].data_type().clone()
+                widen_fields(&our_fields, &their_fields).map_err(mismatch)?[0].data_type().clone()
             }
         };
         Ok(Self { theirs, data_type, codings })
@@ -71,7 +71,7 @@ impl JoinKey {
     pub fn conform(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
         let keys = match (keys.data_type(), &self.data_type) {
             (text, to) if text.is_string() && is_instant(to) => {
-                &TextTimes { day_first, ..TextTimes::beside(to) }.parse(keys)?
+                &TextTimes { day_first, ..TextTimes::compared_with(to) }.parse(keys)?
             }
             (DataType::Date32 | DataType::Date64, to @ DataType::Timestamp(_, Some(_))) => {
                 &Clock::of(to)?.midnights(keys)?
@@ -122,7 +122,7 @@ impl JoinKey {
 }
 
 /// The type to convert `own` to for matching with `other`: text becomes timestamps, and dates take the other's zone.
-fn as_time_beside(own: &DataType, other: &DataType) -> DataType {
+fn comparable_type(own: &DataType, other: &DataType) -> DataType {
     match (own, other) {
         (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, Some(_))) => other.clone(),
         (text, DataType::Timestamp(_, zone)) if text.is_string() => {

@@ -132,15 +132,15 @@ impl LinearScale {
                     "its statistics are not finite, so it cannot be scaled; use filter to drop infinite values"
                 );
             }
-            let (centre, reach) = match method {
+            let (centre, spread) = match method {
                 ScaleMethod::Standard => (rounded(first, second), rounded(second, second)),
                 ScaleMethod::Range | ScaleMethod::Quantile => (first.midpoint(second), second / 2.0 - first / 2.0),
             };
             // Values that differ only by rounding count as constant. So does a column with no values, whose statistics
             // are NaN.
-            let varies = reach > noise * centre.abs() && reach.recip().is_finite();
+            let varies = spread > noise * centre.abs() && spread.recip().is_finite();
             linear.centres.push(if centre.is_nan() { 0.0 } else { centre });
-            linear.factors.push(if varies { 1.0 / reach } else { 0.0 });
+            linear.factors.push(if varies { 1.0 / spread } else { 0.0 });
         }
         Ok(linear)
     }
