@@ -88,65 +88,63 @@ struct Statistics<T> {
     shape: Vec<usize>,
 }
 
-/// Sums over the real values of one lane, each less `origin`.
-#[derive(Clone, Copy, Default)]
-struct Sums {
-    /// One of the values, for the standard scale. The variance of a constant is then exactly 0.
-    origin: f64,
-    count: f64,
+/// `N` running sums over real values, side by side so that they are added with vector instructions.
+#[derive(Clone, Copy)]
+struct Sums<const N: usize = 1> {
+    /// One of the values, which the standard scale subtracts from each. The variance of a constant is then exactly 0.
+    origins: [f64; N],
+    counts: [f64; N],
     /// Of the values for the standard scale, and of their magnitudes for the mean scale.
-    total: f64,
-    squares: f64,
+    totals: [f64; N],
+    squares: [f64; N],
+}
+
+impl<const N: usize> Sums<N> {
+    #[inline(always)]
+    fn new(origins: [f64; N]) -> Self {
+        Self { origins, counts: [0.0; N], totals: [0.0; N], squares: [0.0; N] }
+    }
+
+    /// Adds one value to each sum. With no `flags`, every value must be real.
+    #[inline(always)]
+    fn add<T: Float, const STANDARD: bool>(&mut self, values: &[T], flags: Option<&[u8]>) {
+        for at in 0..N {
+            let value: f64 = values[at].into();
+            let included = flags.is_none_or(|flags| is_real(value, flags[at]));
+            let term = if STANDARD { value - self.origins[at] } else { value.abs() };
+            let term = if included { term } else { 0.0 };
+            self.counts[at] += if included { 1.0 } else { 0.0 };
+            self.totals[at] += term;
+            self.squares[at] += term * term;
+        }
+    }
+
+    /// The counts, totals and squares. Without `black_box` the compiler vectorises across the three, and not along each.
+    #[inline(always)]
+    fn into_arrays(self) -> [[f64; N]; 3] {
+        std::hint::black_box([self.counts, self.totals, self.squares])
+    }
 }
 
 impl Sums {
-    #[inline(always)]
-    fn add<const STANDARD: bool>(&mut self, value: f64, is_real: bool) {
-        let term = if STANDARD { value - self.origin } else { value.abs() };
-        let term = if is_real { term } else { 0.0 };
-        self.count += if is_real { 1.0 } else { 0.0 };
-        self.total += term;
-        self.squares += term * term;
-    }
-
     /// The sums of a window with one lane. With no `mask`, every value must be real.
     #[inline(always)]
     fn of_lane<T: Float, const STANDARD: bool>(values: &[T], mask: Option<&[u8]>, origin: f64) -> Self {
-        let term = |value: f64| if STANDARD { value - origin } else { value.abs() };
-        let mut counts = [0.0; ACCUMULATORS];
-        let mut totals = [0.0; ACCUMULATORS];
-        let mut squares = [0.0; ACCUMULATORS];
+        let mask = mask.map(|mask| &mask[..values.len()]);
         let (blocks, rest) = values.as_chunks::<ACCUMULATORS>();
-        match mask {
-            None => {
-                counts[0] = (values.len() - rest.len()) as f64;
-                for block in blocks {
-                    for at in 0..ACCUMULATORS {
-                        let term = term(block[at].into());
-                        totals[at] += term;
-                        squares[at] += term * term;
-                    }
-                }
-            }
-            Some(mask) => {
-                for (block, flags) in blocks.iter().zip(mask.as_chunks::<ACCUMULATORS>().0) {
-                    for at in 0..ACCUMULATORS {
-                        let value: f64 = block[at].into();
-                        let is_real = (flags[at] != 0) & value.is_finite();
-                        let term = if is_real { term(value) } else { 0.0 };
-                        counts[at] += if is_real { 1.0 } else { 0.0 };
-                        totals[at] += term;
-                        squares[at] += term * term;
-                    }
-                }
-            }
+        let mut wide = Sums::new([origin; ACCUMULATORS]);
+        for (at, block) in blocks.iter().enumerate() {
+            wide.add::<T, STANDARD>(block, mask.map(|mask| &mask.as_chunks::<ACCUMULATORS>().0[at][..]));
         }
-        // Without this the compiler vectorises across the three sums, and not across the accumulators.
-        let [counts, totals, squares] = std::hint::black_box([counts, totals, squares]);
-        let sum = |[a, b, c, d, e, f, g, h]: [f64; ACCUMULATORS]| ((a + e) + (c + g)) + ((b + f) + (d + h));
-        let mut sums = Self { origin, count: sum(counts), total: sum(totals), squares: sum(squares) };
-        for (at, &value) in values.iter().enumerate().skip(values.len() - rest.len()) {
-            sums.add::<STANDARD>(value.into(), is_real(value, mask.map_or(1, |mask| mask[at])));
+        if mask.is_none() {
+            // Lets the compiler drop the counting from the loop.
+            wide.counts = [blocks.len() as f64; ACCUMULATORS];
+        }
+        let [counts, totals, squares] = wide.into_arrays();
+        let sum = |[a, b, c, d, e, f, g, h]: [f64; ACCUMULATORS]| [((a + e) + (c + g)) + ((b + f) + (d + h))];
+        let mut sums = Self { origins: [origin], counts: sum(counts), totals: sum(totals), squares: sum(squares) };
+        for at in values.len() - rest.len()..values.len() {
+            sums.add::<T, STANDARD>(&values[at..], mask.map(|mask| &mask[at..]));
         }
         sums
     }
@@ -157,27 +155,13 @@ impl Sums {
         let lanes = all.len();
         // The last group may overlap the one before it.
         for first in (0..lanes).step_by(N).map(|first| first.min(lanes - N)) {
-            let origins: [f64; N] = std::array::from_fn(|at| all[first + at].origin);
-            let mut counts = [0.0; N];
-            let mut totals = [0.0; N];
-            let mut squares = [0.0; N];
+            let mut group = Sums::<N>::new(std::array::from_fn(|at| all[first + at].origins[0]));
             for (values, flags) in values.chunks_exact(lanes).zip(mask.chunks_exact(lanes)) {
-                let values = &values[first..first + N];
-                let flags = &flags[first..first + N];
-                for at in 0..N {
-                    let value: f64 = values[at].into();
-                    let is_real = (flags[at] != 0) & value.is_finite();
-                    let term = if STANDARD { value - origins[at] } else { value.abs() };
-                    let term = if is_real { term } else { 0.0 };
-                    counts[at] += if is_real { 1.0 } else { 0.0 };
-                    totals[at] += term;
-                    squares[at] += term * term;
-                }
+                group.add::<T, STANDARD>(&values[first..first + N], Some(&flags[first..first + N]));
             }
-            let [counts, totals, squares] = std::hint::black_box([counts, totals, squares]);
-            for at in 0..N {
-                all[first + at] =
-                    Self { origin: origins[at], count: counts[at], total: totals[at], squares: squares[at] };
+            let [counts, totals, squares] = group.into_arrays();
+            for (at, sums) in all[first..first + N].iter_mut().enumerate() {
+                *sums = Self { counts: [counts[at]], totals: [totals[at]], squares: [squares[at]], ..*sums };
             }
         }
     }
@@ -185,10 +169,10 @@ impl Sums {
     /// The location and the scale.
     #[inline(always)]
     fn finish<T: Float, const STANDARD: bool>(&self) -> [T; 2] {
-        let count = self.count.max(1.0);
-        let mean = self.total / count;
+        let count = self.counts[0].max(1.0);
+        let mean = self.totals[0] / count;
         let (loc, scale) = match STANDARD {
-            true => (self.origin + mean, (self.squares / count - mean * mean).max(0.0).sqrt()),
+            true => (self.origins[0] + mean, (self.squares[0] / count - mean * mean).max(0.0).sqrt()),
             false => (0.0, mean),
         };
         let scale = T::round_from(scale);
@@ -244,22 +228,23 @@ impl<'a, T: Float> WindowBatch<'a, T> {
     #[inline(always)]
     fn statistics_by<const STANDARD: bool>(&self) -> Statistics<T> {
         let lanes = self.lanes;
+        // One test of the whole batch is much quicker than one for each short window.
         let is_dense = lanes == 1 && is_all_set(&self.mask);
-        let mut batch = vec![Sums::default(); self.shape[0] * lanes];
+        let mut batch = vec![Sums::new([0.0]); self.shape[0] * lanes];
         let windows = self.values.chunks_exact(self.window_len()).zip(self.mask.chunks_exact(self.window_len()));
         for ((values, mask), all) in windows.zip(batch.chunks_exact_mut(lanes.max(1))) {
             if is_dense || (lanes == 1 && is_all_set(mask)) {
                 all[0] = Sums::of_lane::<T, STANDARD>(values, None, values[0].into());
-                if all[0].total.is_finite() {
+                if all[0].totals[0].is_finite() {
                     continue;
                 }
             }
             for (lane, sums) in all.iter_mut().enumerate() {
                 let first = (lane..values.len()).step_by(lanes).find(|&at| is_real(values[at], mask[at]));
-                *sums = Sums { origin: first.map_or(0.0, |at| values[at].into()), ..Sums::default() };
+                *sums = Sums::new([first.map_or(0.0, |at| values[at].into())]);
             }
             if let [sums] = all {
-                *sums = Sums::of_lane::<T, STANDARD>(values, Some(mask), sums.origin);
+                *sums = Sums::of_lane::<T, STANDARD>(values, Some(mask), sums.origins[0]);
             } else if lanes < 4 {
                 Sums::of_lanes::<T, STANDARD, 2>(values, mask, all);
             } else {
