@@ -12,7 +12,7 @@ use super::epoch::Deliveries;
 use super::options::MAX_THREADS;
 use super::transform::{BatchKey, Function, Task, Transform};
 use crate::collate::Batch;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::memory::lock;
 
 const PREFETCH_PER_WORKER: usize = 2;
@@ -63,7 +63,7 @@ impl Epoch {
         let begin = Box::new(move |batch, key| transform.clone().begin(batch, key));
         let shared = Shared {
             feed: Mutex::new(Feed { epoch: self, begin, lookahead, begun: VecDeque::new() }),
-            queue: Mutex::new(Queue { claimed: 0, allowed: 0, done: BTreeMap::new(), is_closed: false }),
+            queue: Mutex::new(Queue { claimed: 0, allowed: 0, done: BTreeMap::new(), failure: None, is_closed: false }),
             changed: Condvar::new(),
             total,
         };
@@ -110,6 +110,8 @@ struct Queue<T> {
     claimed: usize,
     allowed: usize,
     done: BTreeMap<usize, Outcome<T>>,
+    /// Why the loader could not go on, such as a thread that failed to start. The consumer takes it.
+    failure: Option<Error>,
     is_closed: bool,
 }
 
@@ -124,18 +126,17 @@ impl<T> Outcome<T> {
 }
 
 impl<T> Feed<T> {
-    /// Returns whether the next task is ready within `timeout`.
-    fn wait(&mut self, timeout: Duration) -> bool {
+    /// Returns whether the next task is ready within `timeout`. An error belongs to no batch, and uses none up.
+    fn wait(&mut self, timeout: Duration) -> Result<bool> {
         while self.begun.len() <= self.lookahead && self.epoch.len() > 0 {
-            let batch = match self.epoch.wait_ahead(timeout) {
-                Ok(false) => return false,
-                Ok(true) => Ok(self.epoch.batch_key()),
-                Err(error) => Err(error),
-            };
-            let task = batch.and_then(|key| Ok((self.begin)(self.epoch.take_ahead().expect("it is ready")?, key)));
-            self.begun.push_back(task);
+            if !self.epoch.wait_ahead(timeout)? {
+                return Ok(false);
+            }
+            let key = self.epoch.batch_key();
+            let batch = self.epoch.take_ahead().expect("it is ready");
+            self.begun.push_back(batch.map(|batch| (self.begin)(batch, key)));
         }
-        true
+        Ok(true)
     }
 
     fn take(&mut self) -> Result<Task<T>> {
@@ -157,12 +158,18 @@ impl<T> Shared<T> {
         let index = queue.claimed;
         queue.claimed += 1;
         drop(queue);
-        while !feed.wait(POLL) {
-            if lock(&self.queue).is_closed {
-                return None;
+        while !lock(&self.queue).is_closed {
+            match feed.wait(POLL) {
+                Ok(true) => return Some((index, feed.take())),
+                Ok(false) => {}
+                Err(error) => {
+                    lock(&self.queue).failure = Some(error);
+                    self.changed.notify_all();
+                    std::thread::sleep(POLL);
+                }
             }
         }
-        Some((index, feed.take()))
+        None
     }
 
     fn work(&self) {
@@ -188,7 +195,7 @@ impl<T: Send + 'static> Transformed<T> {
         let start = Instant::now();
         let is_ready = match self.workers {
             _ if self.len() == 0 => true,
-            0 => lock(&self.shared.feed).wait(timeout),
+            0 => lock(&self.shared.feed).wait(timeout)?,
             _ => self.wait_for_workers(timeout)?,
         };
         self.deliveries.add_time(start.elapsed(), Duration::ZERO);
@@ -204,13 +211,15 @@ impl<T: Send + 'static> Transformed<T> {
             self.unstarted_threads -= 1;
         }
         self.allow_more();
-        let is_awaited = |queue: &mut Queue<T>| !queue.is_closed && !queue.done.contains_key(&self.yielded);
+        let is_awaited = |queue: &mut Queue<T>| {
+            !queue.is_closed && queue.failure.is_none() && !queue.done.contains_key(&self.yielded)
+        };
         let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.queue), timeout, is_awaited);
-        let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if queue.is_closed {
             bail!(Value, "this epoch's workers have been stopped");
         }
-        Ok(queue.done.contains_key(&self.yielded))
+        queue.failure.take().map_or_else(|| Ok(queue.done.contains_key(&self.yielded)), Err)
     }
 
     fn allow_more(&self) {
