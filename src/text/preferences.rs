@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::chat::{ChatCell, ChatEncoder, ChatRow, is_reply, opens_chat, parse_messages};
+use super::chat::{ChatCell, ChatEncoder, ChatRow, is_instruction, is_reply, opens_chat, parse_messages};
 use super::encode::{CompletionEncoder, Truncation, shared_length};
 use crate::error::{Result, bail};
 
@@ -45,6 +45,9 @@ impl PreferenceIds {
                  both the same start, or only their replies"
             ),
             text @ ChatCell::Text(_) if shared == 0 || is_reply(&chosen[0]) => (text.into_messages("user"), 0),
+            text @ ChatCell::Text(_) if chosen[..shared].iter().all(is_instruction) && is_reply(&chosen[shared]) => {
+                ([&chosen[..shared], &text.into_messages("user")].concat(), shared)
+            }
             ChatCell::Text(_) | ChatCell::Null => (chosen[..shared].to_vec(), shared),
         };
         if prompt.is_empty() {

@@ -55,9 +55,13 @@ pub(in crate::text) fn is_reply(message: &Value) -> bool {
     matches!(speaker(message), Some("assistant" | "gpt"))
 }
 
+pub(in crate::text) fn is_instruction(message: &Value) -> bool {
+    matches!(speaker(message), Some("system" | "developer"))
+}
+
 /// Whether a chat can start with this message, which excludes replies.
 pub(in crate::text) fn opens_chat(message: &Value) -> bool {
-    matches!(speaker(message), Some("system" | "developer" | "user" | "human"))
+    is_instruction(message) || matches!(speaker(message), Some("user" | "human"))
 }
 
 fn into_text(scalar: Value) -> String {

@@ -20,7 +20,7 @@ use super::Tokenizer;
 use super::encode::{Encoder, Token, shared_length};
 use crate::error::{Error, Result, bail, error};
 pub(crate) use cells::{ChatCell, joined, message_of};
-pub(super) use cells::{is_reply, opens_chat, parse_messages};
+pub(super) use cells::{is_instruction, is_reply, opens_chat, parse_messages};
 pub(crate) use messages::ChatRow;
 use messages::{Conversation, read_tools, read_variables};
 use template::{ChatContext, ChatTemplate, Rendered};

@@ -126,6 +126,14 @@ def test_only_the_last_reply_is_learned(template):
     assert learned_spans(tokenizer, last) == ["d<|im_end|>\n"]
 
 
+def test_a_string_prompt_goes_between_a_shared_system_message_and_the_replies(tmp_path):
+    system = [{"role": "system", "content": "Be brief."}]
+    (row,) = preferences_of(completions_of([turns("Who?", "The owl.")]))
+    layout = {"prompt": "Who?", "chosen": system + row["chosen"], "rejected": system + row["rejected"]}
+    found = columns_of(from_file(tmp_path, [layout]).preferences(TOKENIZER))
+    assert found == for_dpo([row | {"prompt": system + row["prompt"]}], tokenizer_with())
+
+
 def test_every_layout_of_preferred_chats_gives_the_same_ids(tmp_path):
     (row,) = rows = preferences_of(completions_of([turns("Who?", "The owl.")]))
     (whole,) = without_prompts(rows)
