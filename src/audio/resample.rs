@@ -59,11 +59,7 @@ pub(super) fn is_cacheable(from: u32, to: u32) -> bool {
 
 /// The smallest sample counts at the two rates that have the same duration.
 fn period(from: u32, to: u32) -> [usize; 2] {
-    let mut divisor = from;
-    let mut rest = to;
-    while rest > 0 {
-        (divisor, rest) = (rest, divisor % rest);
-    }
+    let divisor = num_integer::gcd(from, to);
     [from, to].map(|rate| (rate / divisor) as usize)
 }
 

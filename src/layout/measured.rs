@@ -119,10 +119,5 @@ fn one_or_several(path: &ColumnPath, known: &[Names]) -> Vec<ColumnPath> {
 }
 
 fn least_common_multiple(one: usize, other: usize) -> usize {
-    let mut divisor = one;
-    let mut rest = other;
-    while rest > 0 {
-        (divisor, rest) = (rest, divisor % rest);
-    }
-    (one / divisor).saturating_mul(other)
+    (one / num_integer::gcd(one, other)).saturating_mul(other)
 }
