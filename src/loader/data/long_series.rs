@@ -60,7 +60,11 @@ impl LoaderData {
             match column.time_axis() {
                 Some(0) if self.dataset.can_be_sliced_at(path) => {}
                 None if !self.dataset.has_steps_at(path) => {}
-                Some(0) => return Err("make its lists with map before grouping, so that it can be read in slices"),
+                Some(0) => {
+                    return Err(
+                        "put any map before the grouping, so that it can be read in slices (a LeRobot episode never is)",
+                    );
+                }
                 _ => return Err("leave out keep and time_axis, so that it can be read in slices"),
             }
         }
