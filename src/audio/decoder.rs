@@ -278,18 +278,10 @@ impl ClipDecoder {
 }
 
 fn checked_segment(cell: &Cell) -> Result<Option<Segment>> {
-    match cell.segment() {
-        _ if cell.is_null() => {
-            bail!(Value, "expected audio, found a null: Audio(damaged='mask') gives zeros and a mask")
-        }
-        Some(Segment { start, .. }) if start < 0.0 || start.is_nan() => {
-            bail!(Damaged, "a segment's start must be 0 seconds or more, and is {start}")
-        }
-        Some(Segment { duration: Some(duration), .. }) if duration <= 0.0 || duration.is_nan() => {
-            bail!(Damaged, "a segment's duration must be above 0 seconds, or a null for the rest, and is {duration}")
-        }
-        segment => Ok(segment),
+    if cell.is_null() {
+        bail!(Value, "expected audio, found a null: Audio(damaged='mask') gives zeros and a mask");
     }
+    cell.segment().map(Segment::checked).transpose()
 }
 
 fn check_size(samples: u64, channels: usize) -> Result<()> {

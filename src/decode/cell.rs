@@ -27,6 +27,19 @@ pub struct Segment {
     pub duration: Option<f64>,
 }
 
+impl Segment {
+    pub(crate) fn checked(self) -> Result<Self> {
+        let Self { start, duration } = self;
+        if start < 0.0 || start.is_nan() {
+            bail!(Damaged, "a segment's start must be 0 seconds or more, and is {start}");
+        }
+        if let Some(duration) = duration.filter(|duration| *duration <= 0.0 || duration.is_nan()) {
+            bail!(Damaged, "a segment's duration must be above 0 seconds, or a null for the rest, and is {duration}");
+        }
+        Ok(self)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Content<'a> {
     Null,

@@ -134,10 +134,7 @@ impl VideoIndex {
     /// The frames that a clip is taken from: all, or those that are first shown within `segment`. There is at least one.
     pub fn frames_within(&self, segment: Option<Segment>) -> Result<&[u32]> {
         let shown = &self.shown[..self.frame_count];
-        let Some(Segment { start, duration }) = segment else { return Ok(shown) };
-        if !(start >= 0.0 && duration.is_none_or(|duration| duration > 0.0)) {
-            bail!(Value, "its start must be at least 0, and its duration above 0");
-        }
+        let Some(Segment { start, duration }) = segment.map(Segment::checked).transpose()? else { return Ok(shown) };
         // MKV rounds times to milliseconds.
         let margin = 0.001f64.min(self.frame_seconds / 2.0);
         let first_from = |time: f64| self.times.seconds[..shown.len()].partition_point(|&own| own < time - margin);

@@ -290,6 +290,8 @@ def test_a_cell_with_a_start_and_a_duration_is_that_part_of_the_video(tmp_path):
     assert found == [[10, 11, 12, 13, 14, 15], [36, 37, 38, 39], [3]]
     with pytest.raises(sheaf.errors.DamagedFileError, match=r"a\.mkv.*ends at 1\.33"):
         load([{"path": "a.mkv", "start": 1.4, "duration": 1.0}], sheaf.Image(frames=8, root=tmp_path))
+    batch = load([cells[0] | {"start": -1.0}, cells[0]], sheaf.Image(frames=8, root=tmp_path, damaged="mask"))
+    assert batch["video_mask"].sum(axis=1).tolist() == [0, 6]
 
 
 def test_only_the_packets_that_a_clip_needs_are_decoded(video, tmp_path):
