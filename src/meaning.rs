@@ -35,6 +35,9 @@ pub(crate) struct Meaning {
     /// Whether the column's dates were parsed day-first. None if the text did not show the order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day_first: Option<bool>,
+    /// Whether the column's dates had a two-digit year first, as in `24/01/15`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_year_first: bool,
     /// Whether the column has a token file's narrow dtype. Only batches widen it, which halves the memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_stored_ids: bool,

@@ -1,6 +1,7 @@
 """Classifies the Python objects in a dict of columns for the native module, which converts them to Arrow."""
 
 import datetime
+import decimal
 import importlib.util
 import itertools
 import sys
@@ -170,6 +171,9 @@ def describe_value(value: object) -> Described:
         return "plain", None
     if isinstance(value, range):
         return "plain", list(value)
+    if isinstance(value, decimal.Decimal):
+        # Databases return integers as decimals with no places, and a float would round the long ones.
+        return "plain", int(value) if value.as_tuple().exponent == 0 else float(value)
     raise SheafTypeError(f"expected numbers, text, times, lists or dicts, found {type(value).__name__}")
 
 

@@ -8,7 +8,7 @@ use super::ops::source::{Scan, Scanned};
 use super::{BoundNode, Dataset};
 use crate::column::{ColumnPath, Names};
 use crate::error::Result;
-use crate::source::{DataLocation, DeclaredSpecs, FilesId, Opened};
+use crate::source::{CsvOptions, DataLocation, DeclaredSpecs, FilesId, Format, Opened};
 use crate::spec::{Spec, SpecType};
 
 impl Dataset {
@@ -81,6 +81,26 @@ impl Dataset {
     /// Whether every source can read a single row without its neighbours.
     pub(crate) fn reads_single_rows(&self) -> bool {
         self.sources().iter().all(|source| source.files.reads_single_rows())
+    }
+
+    /// The options that decided the values of the cells, if all the sources are CSV and agree on them.
+    pub(super) fn csv_value_options(&self) -> Option<CsvOptions> {
+        let of_source = |source: &Scanned| Some(CsvOptions::default().or_values_of(source.files.csv_options()?));
+        let sources = self.sources();
+        of_source(sources[0]).filter(|&first| sources.iter().all(|source| of_source(source) == Some(first)))
+    }
+
+    /// Reopens a dataset of CSV files that has no steps, so that it parses values with `options` where it has none.
+    pub(super) fn with_csv_value_options(&self, options: CsvOptions) -> Result<Self> {
+        let (Node::Scan(scan), Operator::Scan(scanned)) = (self.node(), self.operator()) else {
+            return Ok(self.clone());
+        };
+        let Some(own) = scanned.files.csv_options().filter(|&own| own.or_values_of(options) != own) else {
+            return Ok(self.clone());
+        };
+        let mut scan = Scan { copy_of: None, ..scan.pinned(scanned) };
+        scan.options.format = Some(Format::Csv(own.or_values_of(options)));
+        Self::new(scan, Vec::new())
     }
 
     /// Reopens the sources with these columns as text, where a text file or a folder's name gave them another type.

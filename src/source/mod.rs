@@ -35,6 +35,7 @@ pub(crate) use self::files::notes::NOTE_PREFIX;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::files::opened::Opened;
 pub(crate) use self::formats::spill::Spill;
+pub(crate) use self::formats::text::is_null_cell;
 pub(crate) use self::lake::{Lake, table_containing};
 pub(crate) use self::request::options::OpenOptions;
 pub(crate) use self::request::specs::DeclaredSpecs;

@@ -14,10 +14,11 @@ pub use invert::Inverted;
 use steps::Steps;
 
 use super::Dataset;
+use super::description::listed;
 use super::ops::columns::Read;
 use super::stored::StoredSchema;
 use crate::column::{FieldIndex, Names, innermost};
-use crate::error::{Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::meaning::Meaning;
 use crate::memory::{MemoMap, Threads};
 use crate::source::{Source, check, check_column};
@@ -89,20 +90,23 @@ impl Preparation {
     /// the label's, is skipped. An absent input of `stack` is an error.
     pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
         let Prepared { steps, bound, .. } = &*self.0;
+        let csv = Read::csv_options(&steps.columns)?;
+        let data = csv.map_or_else(|| Ok(data.clone()), |csv| data.with_csv_value_options(csv))?;
         let given = data.schema();
         let training = steps.columns.fields();
         let given = FieldIndex::new(given.fields());
         let names = training.iter().map(|field| vec![field.name().clone()]);
         let present: Vec<Names> = names.clone().filter(|name| given.field_at(name).is_some()).collect();
         if present.is_empty() {
-            let expected = super::description::listed(&names.collect::<Vec<_>>());
+            let expected = listed(&names.collect::<Vec<_>>());
             return Err(error!(Key, "the data has none of the columns that the preparation takes: {expected}"));
         }
         let expected = FieldIndex::new(training);
         let is_mistyped = |leaf: &Names| {
             let (Some(ours), Some(theirs)) = (expected.field_at(leaf), given.field_at(leaf)) else { return false };
             let is_text = innermost(theirs.data_type()).is_string() && check_column(theirs, "").is_ok();
-            !is_text && (innermost(ours.data_type()).is_string() || Meaning::of(ours).day_first.is_some())
+            let Meaning { day_first, is_year_first, .. } = Meaning::of(ours);
+            !is_text && (innermost(ours.data_type()).is_string() || day_first.is_some() || is_year_first)
         };
         let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();
         let data = data.reading_as_text(&mistyped)?.only(present)?;
@@ -110,7 +114,7 @@ impl Preparation {
         check(data.info().schema.fields(), "")?;
         let with_fractions = |field: &FieldRef| {
             let path = vec![field.name().clone()];
-            let has_fractions = field.data_type().is_integer()
+            let has_fractions = (field.data_type().is_integer() || field.data_type().is_decimal())
                 && given
                     .field_at(&path)
                     .is_some_and(|own| own.data_type().is_floating() || own.data_type().is_string())
@@ -121,13 +125,23 @@ impl Preparation {
                 field.clone()
             }
         };
-        let types = Schema::new(training.iter().map(with_fractions).collect::<Fields>());
-        let data = data.then(Read(StoredSchema::new(Arc::new(types))))?;
+        let types = Read::training_schema(training.iter().map(with_fractions).collect(), csv);
+        let data = data.then(Read(StoredSchema::new(types)))?;
         let info = data.info();
+        // A step may lack a column that an earlier step computes, so the error also names the absent inputs.
+        let with_absent = |error: Error| {
+            let absent: Vec<Names> = names.clone().filter(|name| given.field_at(name).is_none()).collect();
+            let is_computed = error.column().is_some_and(|name| expected.field_at(&[name.to_owned()]).is_none());
+            if error.kind() != ErrorKind::Key || !is_computed || absent.is_empty() {
+                return error;
+            }
+            error.reworded(|message| format!("{message}; the absent inputs are {}", listed(&absent)))
+        };
         if data.is_grouped() || data.is_drawn() || !info.vocabularies.is_empty() || info.cache.folder().is_some() {
-            return steps.apply(&data);
+            return steps.apply(&data).map_err(with_absent);
         }
-        Ok(bound.get_or_make(info.schema.fields().clone(), || steps.apply(&no_rows(data.schema())?))?.over(&data))
+        let bind = || steps.apply(&no_rows(data.schema())?).map_err(with_absent);
+        Ok(bound.get_or_make(info.schema.fields().clone(), bind)?.over(&data))
     }
 }
 
@@ -136,7 +150,7 @@ impl fmt::Display for Preparation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.0.steps.nodes.iter().map(|(node, _)| node.describe()).filter(|step| !step.is_empty());
         let columns: Vec<Names> = self.0.whole.schema().fields().iter().map(|own| vec![own.name().clone()]).collect();
-        let text = format!("{}: columns {}", steps.collect::<Vec<_>>().join("."), super::description::listed(&columns));
+        let text = format!("{}: columns {}", steps.collect::<Vec<_>>().join("."), listed(&columns));
         write!(f, "Preparation({})", crate::error::Printable(text.trim_start_matches(": ")))
     }
 }

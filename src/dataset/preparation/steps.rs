@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
+use arrow_schema::{FieldRef, Fields, SchemaRef};
 
 use crate::column::{ColumnPath, FieldIndex, Names, all_paths, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::expression::is_instant;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
-use crate::dataset::ops::columns::{Encode, Label, ScaleNode};
+use crate::dataset::ops::columns::{Encode, Label, Read, ScaleNode};
 use crate::dataset::walks::json_hash;
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
-use crate::source::{Source, check_column};
+use crate::source::{CsvOptions, Source, check_column};
 
 pub(super) struct Steps {
     /// The columns of the source.
@@ -55,9 +55,10 @@ impl Steps {
     fn of_source(data: &Dataset, label: Label) -> Result<Self> {
         let fields = data.info().schema.fields().iter();
         let readable = fields.filter(|&field| check_column(field, "").is_ok());
-        let readable = with_date_orders(readable.cloned().collect(), data)?;
+        let csv = data.csv_value_options();
+        let readable = with_date_orders(readable.cloned().collect(), data, &csv.unwrap_or_default())?;
         Ok(Self {
-            columns: Arc::new(Schema::new(readable)),
+            columns: Read::training_schema(readable, csv),
             nodes: Vec::from_iter((!label.is_empty()).then(|| (label.into(), None))),
         })
     }
@@ -78,7 +79,7 @@ impl Steps {
         let renames = |step: &(Node, _)| selects(step) || matches!(step.0, Node::Label(_));
         let share_selection = other.is_none()
             && parts[0].nodes.iter().any(selects)
-            && parts.iter().all(|part| part.columns == parts[0].columns);
+            && parts.iter().all(|part| part.columns.fields() == parts[0].columns.fields());
         if !share_selection && parts.iter().all(|part| part.nodes.iter().all(renames)) {
             return Self::of_source(data, Label::of_copy(data)?);
         }
@@ -93,8 +94,8 @@ impl Steps {
         Ok(parts.swap_remove(0))
     }
 
-    /// Whether a column is converted to floats before any step uses its values, so that an integer column may accept
-    /// fractions.
+    /// Whether a column is converted to floats before any step uses its values, so that an integer or decimal column
+    /// may accept any fraction.
     pub fn makes_floats_of(&self, column: &Names) -> bool {
         let mut path = column.clone();
         for (node, _) in &self.nodes {
@@ -132,19 +133,18 @@ impl Steps {
     }
 }
 
-/// Records in each date field whether its text had the day first, which a single request may not determine.
-fn with_date_orders(fields: Fields, data: &Dataset) -> Result<Fields> {
+/// Records in each date field the order of its text's parts, which a single request may not determine.
+fn with_date_orders(fields: Fields, data: &Dataset, csv: &CsvOptions) -> Result<Fields> {
     let dates = fields.iter().filter(|field| is_instant(field.data_type())).map(|field| vec![field.name().clone()]);
     // If the files are gone the order is unknown, and an ambiguous request is rejected.
     let Ok(written) = data.reading_as_text(&dates.collect::<Vec<_>>()) else { return Ok(fields) };
     let with_order = |field: &FieldRef| {
         let path = vec![field.name().clone()];
         let text = field_at(written.info().schema.fields(), &path).filter(|own| own.data_type().is_string());
-        let day_first = text.filter(|_| is_instant(field.data_type())).map(|_| written.has_days_first(&path));
-        Ok(match day_first.transpose()?.flatten() {
-            None => field.clone(),
-            day_first => Arc::new(Meaning { day_first, ..Meaning::of(field) }.given_to(field.as_ref().clone())),
-        })
+        let order = text.filter(|_| is_instant(field.data_type())).map(|_| written.date_order(&path, csv));
+        let Some(order) = order.transpose()? else { return Ok(field.clone()) };
+        let meaning = Meaning { day_first: order.day_first, is_year_first: order.is_year_first, ..Meaning::of(field) };
+        Ok(Arc::new(meaning.given_to(field.as_ref().clone())))
     };
     fields.iter().map(with_order).collect()
 }

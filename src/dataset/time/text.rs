@@ -14,6 +14,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::column;
 use crate::dataset::scan::{pieces, scan};
 use crate::error::{Result, error};
+use crate::source::{CsvOptions, is_null_cell};
 use crate::time_text::{Moment, Moments, ShortYears, YearPosition, parse_column};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +48,14 @@ impl TextTimes {
     }
 }
 
+/// The order of the day, month and year in a column's dates.
+#[derive(Default)]
+pub(in crate::dataset) struct DateOrder {
+    /// None if the dates do not show the order.
+    pub day_first: Option<bool>,
+    pub is_year_first: bool,
+}
+
 /// What has been inferred from some of a column's values.
 #[derive(Default)]
 struct FormatEvidence {
@@ -66,7 +75,9 @@ impl FormatEvidence {
             evidence.is_invalid = [0, 1].map(|reading| evidence.is_invalid[reading] || moment.dates[reading].is_none());
             evidence.has_either_order |= moment.has_either_order;
         }
-        texts.as_string_view().iter().flatten().for_each(|text| evidence.short_years.add(text.trim()));
+        // A null marker such as `NA` says nothing about where the year is.
+        let trimmed = texts.as_string_view().iter().flatten().map(str::trim);
+        trimmed.filter(|text| !is_null_cell(text)).for_each(|text| evidence.short_years.add(text));
         Ok(evidence)
     }
 
@@ -102,8 +113,27 @@ impl Dataset {
         Ok(self.infer_format(path, |it| it.has_either_order)?.and_then(|evidence| evidence.day_first()))
     }
 
-    /// Reads the whole column only if `is_needed` is true of its first rows.
+    /// The order in which a CSV reader with these options parses the dates of a text column.
+    pub(in crate::dataset) fn date_order(&self, path: &Names, csv: &CsvOptions) -> Result<DateOrder> {
+        let Some(evidence) = self.format_evidence(path, |it| it.has_either_order || it.short_years.fits())? else {
+            return Ok(DateOrder::default());
+        };
+        let is_year_first = csv.year_position(&evidence.short_years) == YearPosition::First;
+        Ok(DateOrder { day_first: csv.day_first.or(evidence.day_first()).filter(|_| !is_year_first), is_year_first })
+    }
+
+    /// Like [`Self::format_evidence`], but rejects dates whose two-digit years may come first.
     fn infer_format(&self, path: &Names, is_needed: fn(&FormatEvidence) -> bool) -> Result<Option<FormatEvidence>> {
+        let evidence = self.format_evidence(path, is_needed)?;
+        if evidence.as_ref().is_some_and(|it| it.short_years.year_position() != YearPosition::Last) {
+            let error = error!(Value, "its years have two digits, and may come first; give the column a type of dates");
+            return Err(error.in_column(path.join(".")));
+        }
+        Ok(evidence)
+    }
+
+    /// Reads the whole column only if `is_needed` is true of its first rows.
+    fn format_evidence(&self, path: &Names, is_needed: fn(&FormatEvidence) -> bool) -> Result<Option<FormatEvidence>> {
         const FIRST_ROWS: u64 = 256;
         let (table, wanted) = self.rows_to_scan(std::slice::from_ref(path))?;
         let all = pieces(&*table, &wanted)?;
@@ -120,10 +150,6 @@ impl Dataset {
             evidence.merge(other);
             Ok(())
         })?;
-        if evidence.short_years.year_position() != YearPosition::Last {
-            let error = error!(Value, "its years have two digits, and may come first; give the column a type of dates");
-            return Err(error.in_column(path.join(".")));
-        }
         Ok(Some(evidence))
     }
 }

@@ -96,10 +96,26 @@ pub(in crate::dataset) fn without_nan(floats: &ArrayRef) -> Result<ArrayRef> {
     Ok(nullif(floats, &BooleanArray::from_unary(wide.as_primitive::<Float64Type>(), f64::is_nan))?)
 }
 
+/// Whether a type is a decimal with no places, as Snowflake and Oracle export integers.
+pub(super) fn is_whole_decimal(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(data_type, Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0))
+}
+
 /// Converts values to text or integers. pandas stores an integer column that has nulls as floats, with NaN for null.
 pub(super) fn as_words(values: &ArrayRef) -> Result<ArrayRef> {
     if *values.data_type() == DataType::Boolean {
         return Ok(cast(values, &DataType::Int64)?);
+    }
+    if is_whole_decimal(values.data_type()) {
+        let integers = cast(values, &DataType::Int64)?;
+        return match (0..values.len()).find(|&row| integers.is_null(row) && values.is_valid(row)) {
+            Some(row) => {
+                Err(error!(Value, "a vocabulary's integers must fit int64; cast the column to VARCHAR with compute")
+                    .at_row(row as u64))
+            }
+            None => Ok(integers),
+        };
     }
     if !values.data_type().is_floating() {
         return Ok(values.clone());

@@ -252,7 +252,8 @@ impl Vocabulary {
 
     /// Checks that the vocabulary fits a column of type `leaf`. Floats are checked as they are read.
     fn check(&self, leaf: &DataType) -> Result<()> {
-        let is_certain = leaf.is_string() || leaf.is_integer() || *leaf == DataType::Boolean;
+        let is_certain =
+            leaf.is_string() || leaf.is_integer() || *leaf == DataType::Boolean || codes::is_whole_decimal(leaf);
         if !is_certain && !leaf.is_floating() && !leaf.is_null() {
             bail!(Type, "a vocabulary is for text or integers, found {}", type_name(leaf));
         }

@@ -32,6 +32,7 @@ use crate::column::field_at;
 use crate::error::{Result, bail};
 use crate::memory::{Arena, MemoMap, try_map};
 use crate::panics::catch_bug;
+use crate::source::request::text_options::CsvOptions;
 
 /// A chunk has a few hundred bytes of overhead for each column, so a read of many sections concatenates the tiny ones.
 const MANY_SECTIONS: usize = 1024;
@@ -54,6 +55,8 @@ pub(in crate::source) struct Provenance {
     /// For a Delta or Iceberg table, whose log identifies its data.
     pub fingerprint: Option<u64>,
     pub table_version: Option<TableVersion>,
+    /// The options that the files were parsed with, if they are CSV.
+    pub csv: Option<CsvOptions>,
 }
 
 /// Where a section of the table is stored.
@@ -158,6 +161,11 @@ impl Files {
 
     pub fn notes(&self) -> &[String] {
         &self.provenance.notes
+    }
+
+    /// The options that the files were parsed with, if they are CSV.
+    pub fn csv_options(&self) -> Option<CsvOptions> {
+        self.provenance.csv
     }
 
     /// Whether the file at this canonical path is one of the table's files.

@@ -162,7 +162,12 @@ fn open_locations(
         ..DataLocation::default()
     };
     let paths = paths.into_iter().map(str::to_owned).collect();
-    opened.provenance = Provenance { data_location, stamp, choice, training_split, paths, ..Provenance::default() };
+    let csv = match files.first() {
+        Some(&(_, first @ Format::Csv(csv))) if files.iter().all(|(_, format)| *format == first) => Some(csv),
+        _ => None,
+    };
+    opened.provenance =
+        Provenance { data_location, stamp, choice, training_split, paths, csv, ..Provenance::default() };
     Ok(opened)
 }
 

@@ -5,6 +5,7 @@ use encoding_rs::Encoding;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::error::{Result, bail, error};
+use crate::time_text::{ShortYears, YearPosition};
 
 /// The value of an option. It is stored inline, so that a format is `Copy`.
 type OptionValue = ArrayString<100>;
@@ -24,7 +25,7 @@ pub struct CsvOptions {
     pub(in crate::source) skip_last: Option<usize>,
     pub(in crate::source) header: Option<bool>,
     pub(in crate::source) quotes: Option<bool>,
-    pub(in crate::source) day_first: Option<bool>,
+    pub(crate) day_first: Option<bool>,
     pub(in crate::source) year_first: bool,
     pub(in crate::source) backslash_escapes: bool,
     pub(in crate::source) decimal_comma: Option<bool>,
@@ -144,12 +145,33 @@ impl CsvOptions {
         Ok(Self { encoding: Some(encoding(label)?), ..self })
     }
 
-    pub(in crate::source) fn null_words(&self) -> impl Iterator<Item = &str> {
+    /// These options, with those of `other` that decide a cell's value wherever these have none.
+    pub(crate) fn or_values_of(self, other: Self) -> Self {
+        Self {
+            day_first: self.day_first.or(other.day_first),
+            year_first: self.year_first || (other.year_first && self.day_first.is_none()),
+            decimal_comma: self.decimal_comma.or(other.decimal_comma),
+            percent_as_fraction: self.percent_as_fraction.or(other.percent_as_fraction),
+            nulls: if self.nulls.is_empty() { other.nulls } else { self.nulls },
+            ..self
+        }
+    }
+
+    /// Where the year is in a column of dates such as `24/01/15`.
+    pub(crate) fn year_position(&self, dates: &ShortYears) -> YearPosition {
+        match self {
+            Self { year_first: true, .. } if dates.fits() => YearPosition::First,
+            Self { day_first: Some(_), .. } => YearPosition::Last,
+            _ => dates.year_position(),
+        }
+    }
+
+    pub(crate) fn null_words(&self) -> impl Iterator<Item = &str> {
         self.nulls.split_terminator(NULL_SEPARATOR)
     }
 
     /// Applies the options in `text` on top of these.
-    pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
+    pub(crate) fn parse(self, text: &str) -> Result<Self> {
         options_in(text).try_fold(self, Self::with)
     }
 
@@ -203,7 +225,7 @@ impl CsvOptions {
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
-    pub(in crate::source) fn to_strings(self) -> Vec<String> {
+    pub(crate) fn to_strings(self) -> Vec<String> {
         let either = |choice: Option<bool>, yes: &str, no: &str| choice.map(|is| if is { yes } else { no }.to_owned());
         let rows = |name: &str, count: Option<usize>| count.map(|count| format!("{name}={count}"));
         let separator = self.separator.map(|separator| match separator {

@@ -1,6 +1,8 @@
 """Requests that are written otherwise than the training rows were."""
 
+import csv
 import datetime
+import decimal
 import pickle
 import uuid
 
@@ -37,6 +39,65 @@ def test_dates_are_read_in_the_order_of_the_training_file(tmp_path, telling, exp
     file = written(tmp_path / "request.csv", "t,v\n02/03/2024,1\n")
     for request in (file, [{"t": "02/03/2024"}], {"t": ["02/03/2024", "12/25/2024", "25/12/2024"]}):
         assert pa.table(prepare(request))["t"][0].as_py() == expected
+
+
+def rows(data):
+    return pa.table(data).to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("options", "cells", "expected"),
+    [
+        ("day_first", ["01/02/2024"], datetime.date(2024, 2, 1)),
+        ("day_first", ["10/02/01", "11/02/30", "NA"], datetime.date(2001, 2, 10)),
+        ("year_first", ["24/01/15", "24/02/03"], datetime.date(2024, 1, 15)),
+        ("year_first", ["99.01.15 09:30", "NA"], datetime.datetime(1999, 1, 15, 9, 30)),
+        ("", [f"24/01/{day:02}" for day in range(31, 0, -1)] + ["NA"], datetime.date(2024, 1, 31)),
+    ],
+)
+def test_dates_follow_the_options_and_the_year_position_of_training(tmp_path, options, cells, expected):
+    file = written(tmp_path / "train.csv", "t,v\n" + "".join(f"{cell},1\n" for cell in cells))
+    data = sheaf.Dataset(file, format=f"csv:{options}")
+    assert rows(saved(data)(file)) == rows(data)
+    assert rows(saved(data)([{"t": cells[0]}])) == [{"t": expected}]
+
+
+def test_what_was_missing_in_the_training_file_is_missing_in_a_request(tmp_path):
+    file = written(tmp_path / "train.csv", "n,c\n1,NA\n-999,-999\nunknown,unknown\nNA,\n,b\n")
+    prepare = saved(sheaf.Dataset(file, format="csv:null=-999,null=unknown"))
+    expected = [{"n": 1, "c": "NA"}, *[{"n": None, "c": None}] * 3, {"n": None, "c": "b"}]
+    assert rows(prepare(file)) == expected
+    assert rows(prepare(list(csv.DictReader(file.read_text().splitlines())))) == expected
+    assert rows(prepare({"n": [-999.0, 2.0]})) == [{"n": None}, {"n": 2}]
+    assert rows(pickle.loads(pickle.dumps(prepare({"n": [-999]})))) == [{"n": None}]
+    assert rows(saved(sheaf.Dataset({"c": ["a"]}))({"c": [""]})) == [{"c": ""}]
+
+
+def test_a_csv_request_parses_numbers_as_the_training_file_did(tmp_path):
+    training = written(tmp_path / "train.csv", "people\tshare\n1.234,5\t5%\n")
+    prepare = saved(sheaf.Dataset(training, format="csv:decimal_comma,percent=fraction"))
+    request = written(tmp_path / "request.csv", "people\tshare\n2.000\t50%\n")
+    assert rows(prepare(request)) == [{"people": 2000, "share": 0.5}]
+    assert rows(prepare(sheaf.Dataset(request, format="csv:decimal_point,percent=number"))) == [
+        {"people": 2, "share": 50}
+    ]
+
+
+def test_decimals_from_a_database_are_trained_on_and_served():
+    number = decimal.Decimal
+    table = pa.table({"id": [number(2**60 + 1), number(7)], "price": [number("1.0"), number("3.0")]})
+    data = sheaf.Dataset(table).encode("id").scale("price")
+    assert data.vocabulary["id"] == [7, 2**60 + 1]
+    assert rows(saved(data)(table.to_pylist())) == rows(data) == [{"id": 1, "price": -1}, {"id": 0, "price": 1}]
+    assert rows(saved(data)([{"price": number("2.25")}])) == [{"price": 0.25}]
+    with pytest.raises(sheaf.SheafError, match=r"'id', row 1.*int64"):
+        sheaf.Dataset(pa.table({"id": [number(1), number(2**70)]})).encode("id")[:]
+
+
+def test_a_stack_that_lacks_a_computed_column_names_the_absent_inputs():
+    data = sheaf.Dataset({"a": [1], "fare": [2]}).compute({"twice": "fare * 2"}).stack("x", ["a", "twice"])
+    with pytest.raises(KeyError, match=r"'twice'.*absent inputs are.*'fare'"):
+        saved(data)([{"a": 1}])
 
 
 def test_an_offset_is_rejected_where_training_had_none():

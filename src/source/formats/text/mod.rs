@@ -22,6 +22,7 @@ use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::block_groups::{FileBlock, for_each_group};
+pub(crate) use self::csv::is_null as is_null_cell;
 use self::format::TextFormat;
 pub(in crate::source) use self::json::{JsonDocuments, without_json_text};
 use self::store::{Decoded, RowStore};

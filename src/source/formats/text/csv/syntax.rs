@@ -16,7 +16,7 @@ pub(super) fn trimmed(cell: &str) -> &str {
 
 /// Whether a cell means a missing number, date or boolean. In a text column, only an empty cell is null.
 #[inline]
-pub(super) fn is_null(cell: &str) -> bool {
+pub(crate) fn is_null(cell: &str) -> bool {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
     const NULLS: [&str; 16] =
         ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "--", "?"];

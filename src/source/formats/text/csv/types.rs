@@ -80,7 +80,7 @@ impl<'a> TypeResolver<'a> {
             options.day_first,
             columns
                 .iter()
-                .filter(|cells| year_position(cells, options) == YearPosition::Last)
+                .filter(|cells| options.year_position(&cells.short_years) == YearPosition::Last)
                 .map(|cells| &cells.as_moments),
             format!(
                 "is ambiguous: the day or the month may come first; pass {} or {}",
@@ -126,7 +126,7 @@ impl<'a> TypeResolver<'a> {
     }
 
     pub fn is_year_first(&self, cells: &Cells) -> Result<bool> {
-        match (year_position(cells, self.options), &cells.first) {
+        match (self.options.year_position(&cells.short_years), &cells.first) {
             (YearPosition::Ambiguous, Some(Example { file_line, cell })) if !cells.as_moments.neither => {
                 let mut others = self.options.suggest("day_first");
                 if cells.as_moments.only[1].is_none() {
@@ -159,13 +159,5 @@ impl<'a> TypeResolver<'a> {
             let cause = format_args!("'{cell}' is ambiguous; pass {fraction} to read 5% as 0.05, or {number} for 5");
             file_line.error(self.files, cause)
         })
-    }
-}
-
-fn year_position(cells: &Cells, options: &CsvOptions) -> YearPosition {
-    match options {
-        CsvOptions { year_first: true, .. } if cells.short_years.fits() => YearPosition::First,
-        CsvOptions { day_first: Some(_), .. } => YearPosition::Last,
-        _ => cells.short_years.year_position(),
     }
 }
