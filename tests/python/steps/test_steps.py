@@ -1,5 +1,6 @@
 """Each step by itself: what it gives, and what it rejects."""
 
+import decimal
 import json
 import pickle
 
@@ -53,6 +54,32 @@ def test_join_matches_values_and_not_codes(coded):
     ours, theirs = ({"item": "auto"} if own else None for own in coded)
     other = Dataset({"item": [0, 1, 2, 7], "size": [10, 11, 12, 17]}, vocabulary=theirs)
     assert columns(Dataset({"item": [7, 1, 7]}, vocabulary=ours).join(other, on="item"))["size"] == [17, 11, 17]
+
+
+@pytest.mark.parametrize(
+    "keys", [[1.0, -0.0, 1.5, np.nan], [decimal.Decimal(text) for text in ("1.0", "0.0", "1.5")], [True, False]]
+)
+def test_an_encoded_key_matches_whole_numbers_of_any_type(keys):
+    found = [0, 1]
+    encoded = Dataset({"item": [1, 0], "code": found}).encode("item")
+    plain = Dataset(pa.table({"item": keys, "row": range(len(keys))}))
+    assert columns(encoded.join(plain, on="item"))["row"] == found
+    assert columns(plain.join(encoded, on="item", missing="null"))["code"] == found + [None] * (len(keys) - 2)
+
+
+def test_an_encoded_key_of_text_is_not_joined_with_numbers():
+    text = Dataset({"item": ["1"]})
+    numbers = Dataset({"item": [1], "size": [2]})
+    for ours, theirs in [(text.encode("item"), numbers), (text, numbers.encode("item"))]:
+        with pytest.raises(TypeError, match="cannot match str with the other dataset's int64"):
+            ours.join(theirs, on="item", missing="null")
+
+
+def test_class_labels_are_joined_with_encoded_text_by_name():
+    info = {"info": {"features": {"item": {"_type": "ClassLabel", "names": ["tea", "jam"]}}}}
+    labelled = Dataset(pa.table({"item": [0, 1]}, metadata={"huggingface": json.dumps(info)}))
+    other = Dataset({"item": ["jam", "tea"], "size": [1, 2]}).encode("item")
+    assert columns(labelled.join(other, on="item"))["size"] == [2, 1]
 
 
 def test_a_key_that_comes_twice_is_named(tmp_path):

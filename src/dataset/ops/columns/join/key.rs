@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::compute::cast;
-use arrow::datatypes::Int64Type;
+use arrow::compute::kernels::cmp::neq;
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array};
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 
 use crate::column::{ColumnPath, Names, field_at, innermost};
@@ -42,9 +43,11 @@ impl JoinKey {
         let coding = |of: &Dataset, path: &Names| of.info().coding(path).cloned();
         let mut codings = [coding(data, path), coding(other, &theirs)];
         // Class names are used only if the other side has text.
-        if ours.is_integer() && own_type.is_integer() {
+        let is_encoded_text = |coding: &Arc<Coding>| !coding.is_labels && coding.word_type.is_string();
+        if !ours.is_string() && !own_type.is_string() && !codings.iter().flatten().any(is_encoded_text) {
             codings = codings.map(|coding| coding.filter(|coding| !coding.is_labels));
         }
+        check_encoded_types(&codings, [&ours, own_type])?;
         let data_type = match &codings {
             [Some(_), _] => DataType::Int64,
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
@@ -76,6 +79,7 @@ impl JoinKey {
             (DataType::Date32 | DataType::Date64, to @ DataType::Timestamp(_, Some(_))) => {
                 &Clock::of(to)?.midnights(keys)?
             }
+            _ if self.codings[1].is_some() => &as_integers(keys)?,
             _ => keys,
         };
         conform_array(keys, &self.data_type, "")
@@ -103,7 +107,7 @@ impl JoinKey {
                 let codes = cast(keys, &DataType::Int64)?;
                 words.extend(codes.as_primitive::<Int64Type>().iter().map(|code| vocabulary.decode(code?).cloned()));
             }
-            None => for_each_block(std::slice::from_ref(keys), keys.len(), &mut |block| {
+            None => for_each_block(&[as_integers(keys)?], keys.len(), &mut |block| {
                 words.extend(block.iter().map(|key| Some(Word::of_key((*key)?, keys.data_type().is_string()))));
             })?,
         }
@@ -130,5 +134,43 @@ fn comparable_type(own: &DataType, other: &DataType) -> DataType {
         }
         (text, dates) if text.is_string() && is_instant(dates) => DataType::Timestamp(TimeUnit::Microsecond, None),
         _ => own.clone(),
+    }
+}
+
+/// Rejects an encoded key whose values can never equal the other side's, such as text and numbers.
+fn check_encoded_types(codings: &[Option<Arc<Coding>>; 2], stored: [&DataType; 2]) -> Result<()> {
+    // A vocabulary with only hash buckets may not know the type of its values.
+    let has_no_values = |coding: &Arc<Coding>| coding.declared.values().is_some_and(<[Word]>::is_empty);
+    if codings.iter().all(Option::is_none) || codings.iter().flatten().any(has_no_values) {
+        return Ok(());
+    }
+    let types = [0, 1].map(|side| codings[side].as_ref().map_or(stored[side], |coding| &coding.word_type));
+    let are_numbers = types.iter().all(|own| own.is_numeric() || **own == DataType::Boolean);
+    if are_numbers || types.iter().all(|own| own.is_string()) || types.iter().any(|own| own.is_null()) {
+        return Ok(());
+    }
+    let [ours, theirs] = types.map(type_name);
+    Err(error!(
+        Type,
+        "join cannot match {ours} with the other dataset's {theirs}; make them agree with spec= before encoding"
+    ))
+}
+
+/// Converts floats, decimals and bools to the integers that a vocabulary stores. Any other number becomes null.
+fn as_integers(keys: &ArrayRef) -> Result<ArrayRef> {
+    match keys.data_type() {
+        DataType::Boolean => Ok(cast(keys, &DataType::Int64)?),
+        own if own.is_floating() || own.is_decimal() => {
+            let integers = cast(keys, &DataType::Int64)?;
+            // Arrow's comparison tells -0.0 from 0.0, so floats are checked by their fraction.
+            let is_fraction = if own.is_floating() {
+                let floats = cast(keys, &DataType::Float64)?;
+                BooleanArray::from_unary(floats.as_primitive::<Float64Type>(), |value| value.fract() != 0.0)
+            } else {
+                neq(&cast(&integers, own)?, keys)?
+            };
+            Ok(nullif(&integers, &is_fraction)?)
+        }
+        _ => Ok(keys.clone()),
     }
 }
