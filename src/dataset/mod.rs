@@ -10,6 +10,7 @@
 //! The description, the fingerprint, the cache keys, pickles, fitting and a preparation are all walks over the nodes.
 
 mod builder;
+mod categories;
 mod cost;
 mod description;
 mod exec;

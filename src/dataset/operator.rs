@@ -4,8 +4,6 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
-
 use super::Dataset;
 use super::exec::{Chained, Conversions, Mapped, RowMap, Selected, Taken};
 use super::filter::RowFilter;
@@ -18,9 +16,9 @@ use super::ops::series::{Cuts, Extension, Filling, Grouping, Rules, TimeAxis};
 use super::ops::source::Scanned;
 use super::scan::count_rows;
 use super::series::Timelines;
-use crate::column::{Names, field_at};
+use crate::column::Names;
 use crate::error::Result;
-use crate::source::{Statistics, Table, conform_array, merge_categories};
+use crate::source::{Statistics, Table};
 
 macro_rules! operators {
     ($($name:ident($bound:ty),)+) => {
@@ -221,32 +219,6 @@ impl Dataset {
             (Operator::Scan(scanned), _) => scanned.files.statistics(section, path),
             (_, Some(source)) if self.node().keeps_rows() => self.input().statistics(section, &source),
             _ => Statistics::default(),
-        }
-    }
-
-    /// The values of an ordered categorical, in their order. None if the column is encoded.
-    pub(super) fn categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
-        if self.has_vocabulary_at(path) { Ok(None) } else { self.decoded_categories(path) }
-    }
-
-    /// As [`Self::categories`], also for the values that an encoded column's codes stand for.
-    pub(super) fn decoded_categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
-        if field_at(self.info().schema.fields(), path).is_none() {
-            return Ok(None);
-        }
-        match (self.node(), self.operator(), self.source_of(path)) {
-            (_, Operator::Scan(scanned), _) => scanned.files.categories(path),
-            (Node::Concat(_) | Node::Mix(_), ..) => {
-                let lists = self.parents().iter().map(|parent| parent.decoded_categories(path));
-                let Some(lists) = lists.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
-                let alike = lists.iter().map(|list| conform_array(list, lists[0].data_type(), ""));
-                let merged = alike.collect::<Result<Vec<_>>>().and_then(|lists| merge_categories(&lists));
-                merged.map(Some).map_err(|error| error.in_column(path.join(".")))
-            }
-            (_, _, Some(source)) => self.input().decoded_categories(&source),
-            (Node::Encode(_), _, None) => self.input().decoded_categories(path),
-            (Node::Join(_), _, None) => self.inputs()[1].decoded_categories(path),
-            _ => Ok(None),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, Schema};
 
 use super::Dataset;
 use super::mixture::{Mixture, MixturePart};
@@ -28,11 +28,14 @@ impl Dataset {
         Ok(stream(table, ranges))
     }
 
-    /// As [`Self::reader`] for a source, including the columns that only a later step can make readable.
+    /// As [`Self::reader`] for a source, including the columns that only a later step can make readable. The schema
+    /// keeps the order of categories.
     pub(crate) fn stored_rows(&self) -> Result<impl RecordBatchReader + Send + use<>> {
         let table = self.table()?;
         let all = Threads::shared().run(|| pieces(&*table, table.schema()))?;
-        Ok(stream(table, Box::new(all.into_iter())))
+        let fields = Threads::shared().run(|| self.fields_with_categories())?;
+        let schema = Schema::new_with_metadata(fields, table.schema().metadata().clone());
+        Ok(RecordBatchIterator::new(stream(table, Box::new(all.into_iter())), Arc::new(schema)))
     }
 
     /// All the rows of the `first` columns in one batch, including columns that only a later step can make readable.

@@ -112,7 +112,7 @@ impl Dataset {
         Ok(())
     }
 
-    /// The schema, with a metadata entry for each column that has a vocabulary or a scale.
+    /// The schema, with metadata for each column that has a vocabulary, a scale or ordered categories.
     fn schema_with_notes(&self) -> Result<SchemaRef> {
         let schema = self.schema();
         // This fits all vocabularies in one pass.
@@ -142,7 +142,7 @@ impl Dataset {
                 .map_err(|cause| error!(Bug, "a vocabulary cannot be written: {cause}"))?;
             metadata.insert(format!("{NOTE_PREFIX}{column}"), text);
         }
-        Ok(Arc::new(Schema::new_with_metadata(schema.fields().clone(), metadata)))
+        Ok(Arc::new(Schema::new_with_metadata(self.fields_with_categories()?, metadata)))
     }
 
     /// A source with the vocabularies and scales that [`Self::write`] stored in its files.

@@ -41,6 +41,7 @@ pub(crate) use self::request::options::OpenOptions;
 pub(crate) use self::request::specs::DeclaredSpecs;
 pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};
 pub(crate) use self::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
+pub(crate) use self::schema::categories::with_categories;
 pub(crate) use self::schema::conform::{conform, conform_array};
 pub(crate) use self::schema::json::{is_json_text, json_at, json_text};
 pub(crate) use self::schema::long_integers;

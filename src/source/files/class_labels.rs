@@ -177,6 +177,10 @@ impl FileReader for Recoded {
         self.inner.categories(path)
     }
 
+    fn has_categories(&self) -> bool {
+        self.inner.has_categories()
+    }
+
     fn fingerprint(&self) -> u64 {
         self.inner.fingerprint()
     }

@@ -28,7 +28,7 @@ use super::schema::conform::{conform, conform_array};
 use super::schema::json::is_json_text;
 use super::schema::size::decoded_bytes;
 use super::storage::location::DataLocation;
-use crate::column::field_at;
+use crate::column::{field_at, innermost};
 use crate::error::{Result, bail};
 use crate::memory::{Arena, MemoMap, try_map};
 use crate::panics::catch_bug;
@@ -188,13 +188,23 @@ impl Files {
         self.fragments.iter().all(|fragment| fragment.reader.reads_single_rows())
     }
 
+    /// Whether any file has an ordered categorical. This reads nothing.
+    pub fn has_categories(&self) -> bool {
+        self.fragments.iter().any(|fragment| fragment.reader.has_categories())
+    }
+
     /// The categories of the column at `path` in their order, if it is an ordered categorical.
     pub fn categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
         let Some(field) = field_at(self.schema.fields(), path) else { return Ok(None) };
+        let data_type = innermost(field.data_type());
+        let typed = |list: &ArrayRef| {
+            let is_encoded = list.data_type().is_string() && data_type.is_integer();
+            if is_encoded { Ok(list.clone()) } else { conform_array(list, data_type, "") }
+        };
         let of_fragment = |fragment: &Fragment| {
             let lists =
                 catch_bug(|| fragment.reader.categories(path)).map_err(|error| fragment.add_file_name(error))?;
-            lists.iter().map(|list| conform_array(list, field.data_type(), "")).collect::<Result<Vec<_>>>()
+            lists.iter().map(typed).collect::<Result<Vec<_>>>()
         };
         let merged = try_map(&self.fragments, of_fragment).and_then(|lists| {
             let mut lists = lists.concat();

@@ -213,6 +213,10 @@ impl FileReader for ConvertedReader {
         self.inner.categories(path)
     }
 
+    fn has_categories(&self) -> bool {
+        self.inner.has_categories()
+    }
+
     fn fingerprint(&self) -> u64 {
         self.inner.fingerprint()
     }

@@ -11,6 +11,7 @@ use super::table::{Section, Statistics};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
 use crate::memory::Arena;
+use crate::source::schema::categories::{any_is_ordered, stored_categories};
 
 pub(crate) struct Measured {
     pub sections: Vec<Section>,
@@ -98,7 +99,13 @@ pub(crate) trait FileReader: Send + Sync {
 
     /// The file's category lists for the column at `path`, if it is an ordered categorical.
     fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
-        in_dictionaries(self, path)
+        stored_categories(self.schema().fields(), path)?
+            .map_or_else(|| in_dictionaries(self, path), |own| Ok(vec![own]))
+    }
+
+    /// Whether any column is an ordered categorical. This reads nothing.
+    fn has_categories(&self) -> bool {
+        any_is_ordered(self.schema().fields())
     }
 
     /// Appends the length of each row's list at `path`. Returns false if that would need reading the lists.

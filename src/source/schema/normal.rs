@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 
+use super::categories::CATEGORIES;
 use crate::column::{item_field, with_item};
 use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
@@ -35,6 +36,8 @@ fn normal_field(field: &Field, depth: usize) -> Result<FieldRef> {
     // Dictionary and run-end values can be null even if the field is not nullable.
     let encoded = matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..));
     let mut metadata = field.metadata().clone();
+    // The file's reader returns the categories. Left here, they would outlive the steps that change the column.
+    metadata.remove(CATEGORIES);
     let data_type = match (normal_type(field.data_type(), depth)?, metadata.remove(WHOLE_SECONDS)) {
         (DataType::Timestamp(TimeUnit::Millisecond, zone), Some(_)) => DataType::Timestamp(TimeUnit::Second, zone),
         (DataType::Time32(TimeUnit::Millisecond), Some(_)) => DataType::Time32(TimeUnit::Second),

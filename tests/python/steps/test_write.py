@@ -154,3 +154,37 @@ def test_a_concat_has_a_scale_only_if_its_datasets_share_it(tmp_path):
 def test_the_codes_of_huge_ids_are_decoded_after_writing(tmp_path):
     Dataset({"id": np.array([1, 2**63 + 5], np.uint64)}).encode("id").write(tmp_path / "a.parquet")
     assert Dataset(tmp_path / "a.parquet").filter(f"id = {2**63 + 5}")[:]["id"].tolist() == [1]
+
+
+def sizes(*names):
+    ordered = pa.DictionaryArray.from_arrays([2, 0, 1, None], list(names), ordered=True)
+    return Dataset(pa.table({"id": range(4), "size": ordered, "box": pa.StructArray.from_arrays([ordered], ["size"])}))
+
+
+@pytest.mark.parametrize("names", [("low", "mid", "high", "unused"), (5, 3, 9, 1)])
+def test_an_ordered_categorical_keeps_its_order_in_a_file_and_in_a_pickle(names, tmp_path):
+    data = sizes(*names)
+    data.write(tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet")["size"].to_pylist() == [names[2], names[0], names[1], None]
+    Dataset(tmp_path / "a.parquet").encode("size").write(tmp_path / "coded.parquet")
+    for copy in (
+        Dataset(tmp_path / "a.parquet"),
+        Dataset(tmp_path / "coded.parquet"),
+        pickle.loads(pickle.dumps(data)),
+    ):
+        assert not copy.schema.field("size").metadata
+        for column in ("size", "box.size"):
+            assert copy.filter(f"{column} > {names[0]!r}")[:]["id"].tolist() == [0, 2]
+            assert copy.filter(f"{column} < {names[3]!r}")[:]["id"].tolist() == [0, 1, 2]
+        assert Dataset(copy.head(3), order_by="box.size")[:]["id"].tolist() == [[1, 2, 0]]
+
+
+def test_written_categories_are_merged_across_files_and_kept_in_series(tmp_path):
+    sizes("low", "mid", "high").write(tmp_path / "parts" / "a.parquet")
+    sizes("mid", "high", "extra").write(tmp_path / "parts" / "b.parquet")
+    assert Dataset(tmp_path / "parts").filter("size > 'mid'")[:]["size"] == ["high", "extra", "high"]
+    Dataset(sizes("low", "mid", "high"), order_by="id").write(tmp_path / "series.parquet")
+    above = Dataset(tmp_path / "series.parquet").compute({"above": "size > 'low'"})
+    assert pa.table(above)["above"].to_pylist() == [[True, False, True, None]]
+    sheaf.concat([sizes("a", "b", "c"), sizes("c", "b", "a")]).write(tmp_path / "unordered.parquet")
+    assert Dataset(tmp_path / "unordered.parquet").filter("size > 'b'")[:]["size"] == ["c", "c"]

@@ -101,6 +101,12 @@ def test_a_written_file_keeps_its_times_in_seconds():
     assert times.dtype == "datetime64[s]" and times.astype(int).tolist() == [0, 86_401]
 
 
+def test_a_written_file_keeps_the_order_of_its_categories():
+    data = Dataset(KEPT / "written-v1-categories.parquet")
+    for condition in ("size > 'low'", "coded > 'low'", "grade > 5"):
+        assert data.filter(condition)[:]["size"] == ["high", "mid"]
+
+
 def test_a_preparation_keeps_its_expressions():
     prepare = sheaf.Preparation.from_json((KEPT / "preparation-v1-compute.json").read_text())
     np.testing.assert_allclose(prepare(SHOPS)[:]["log"], np.log1p(SHOPS["sales"]))

@@ -48,6 +48,7 @@ use crate::source::request::options::OpenOptions;
 use crate::source::rows::reader::{Download, FileReader, Measured, RequestLimit};
 use crate::source::rows::sizing::added;
 use crate::source::rows::table::{Section, Statistics};
+use crate::source::schema::categories::{any_is_ordered, stored_categories};
 use crate::source::storage::blob::{Blob, changed};
 
 /// The number of rows sampled to detect whether a file's INT96 times have nanoseconds.
@@ -320,7 +321,14 @@ impl FileReader for ParquetFile {
         self.columns().scalar(path).and_then(of).unwrap_or_default()
     }
 
+    fn has_categories(&self) -> bool {
+        self.columns().leaves.iter().any(|leaf| leaf.is_ordered) || any_is_ordered(self.schema().fields())
+    }
+
     fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        if let Some(stored) = stored_categories(self.schema().fields(), path)? {
+            return Ok(vec![stored]);
+        }
         let Some(column) = self.columns().scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
         let leaf = &self.columns().leaves[column];
         // Other writers list a dictionary's entries in order of first appearance.
