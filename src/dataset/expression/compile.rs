@@ -143,7 +143,7 @@ impl<'a> Scope<'a> {
 struct Compiler<'a> {
     scope: &'a Scope<'a>,
     by_item: bool,
-    /// The encoded text columns that are decoded to their values.
+    /// The encoded columns that are decoded to text, or to booleans from 0 and 1.
     decoded: &'a [Names],
     program: Program<()>,
     input_indices: HashMap<Input, usize>,
@@ -271,7 +271,7 @@ impl Compiler<'_> {
             }
             (Term::Typed(left), Term::Typed(right)) => {
                 check_comparable(&left.data_type, &right.data_type).map_err(|error| {
-                    match left.data_type.is_string() {
+                    match left.data_type.is_string() || left.data_type == DataType::Boolean {
                         true => left.add_column_name(right.add_column_name(error)),
                         false => right.add_column_name(left.add_column_name(error)),
                     }
@@ -419,7 +419,7 @@ impl Compiler<'_> {
             column: Some(path.clone()),
         };
         let is_decoded = |coding: &&Arc<Coding>| {
-            list.is_none() && (is_cast_to_text || coding.word_type.is_integer() || self.decoded.contains(path))
+            list.is_none() && (is_cast_to_text || !coding.word_type.is_string() || self.decoded.contains(path))
         };
         let Some(coding) = self.scope.coding(path).filter(is_decoded).cloned() else { return Ok(operand) };
         if !coding.declared.is_lossless() {
@@ -431,9 +431,10 @@ impl Compiler<'_> {
             return Err(error.in_column(name));
         }
         self.program.codings.push(coding.clone());
-        let data_type = coding.word_type.clone();
-        let decoding =
-            operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type));
+        let is_boolean = coding.word_type.is_integer() && coding.may_be_boolean() && self.decoded.contains(path);
+        let data_type = if is_boolean { DataType::Boolean } else { coding.word_type.clone() };
+        let word_type = data_type.clone();
+        let decoding = operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &word_type));
         Ok(Operand { kind: Kind::Decoded(decoding.into()), data_type, column: Some(path.clone()) })
     }
 }

@@ -230,12 +230,13 @@ impl Vocabulary {
         Ok(Arc::new(Int64Array::new(codes, nulls)))
     }
 
-    /// The value of each code, as `word_type`: large text, `uint64` or `int64`.
+    /// The value of each code, as `word_type`: large text, `bool`, `uint64` or `int64`.
     pub(in crate::dataset) fn words(&self, codes: &ArrayRef, word_type: &DataType) -> Result<ArrayRef> {
         let codes = cast(codes, &DataType::Int64)?;
         let words = codes.as_primitive::<Int64Type>().iter().map(|code| self.decode(code?));
         let integer = |word: Option<&Word>| if let Some(&Word::Int(value)) = word { Some(value) } else { None };
         Ok(match word_type {
+            DataType::Boolean => Arc::new(words.map(|word| Some(integer(word)? != 0)).collect::<BooleanArray>()),
             DataType::Int64 => Arc::new(words.map(|word| integer(word)?.try_into().ok()).collect::<Int64Array>()),
             DataType::UInt64 => Arc::new(words.map(|word| integer(word)?.try_into().ok()).collect::<UInt64Array>()),
             _ => {

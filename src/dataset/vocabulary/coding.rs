@@ -24,7 +24,7 @@ pub(in crate::dataset) struct Coding {
     counted: Option<(Dataset, Vec<Names>)>,
     /// Whether the vocabulary only names class codes that the files already contain.
     pub is_labels: bool,
-    /// A type that can represent its values: large text, `uint64` or `int64`.
+    /// A type that can represent its values: large text, `bool`, `uint64` or `int64`.
     pub word_type: DataType,
     found: OnceLock<Vocabulary>,
     /// The first vocabulary computed among the copies that must give the same codes.
@@ -36,9 +36,11 @@ impl Coding {
     pub fn new(declared: Vocabulary, fields: [&FieldIndex; 2], counted: &Dataset, paths: &[Names]) -> Result<Self> {
         let mut own = Self::of_codes(declared, false);
         let mut kind: Option<(&Names, bool)> = None;
+        let mut are_booleans = true;
         for (of, path) in fields.into_iter().flat_map(|of| paths.iter().map(move |path| (of, path))) {
             let leaf = innermost(of.field_at(path).expect("it is resolved").data_type());
             own.declared.check(leaf).map_err(|error| error.in_column(path.join(".")))?;
+            are_booleans &= leaf.is_null() || *leaf == DataType::Boolean;
             if leaf.is_null() || leaf.is_floating() {
                 continue;
             }
@@ -58,6 +60,9 @@ impl Coding {
                 _ => {}
             }
         }
+        if are_booleans && kind.is_some() {
+            own.word_type = DataType::Boolean;
+        }
         own.counted = own.declared.values().is_none().then(|| (counted.clone(), paths.to_vec()));
         Ok(own)
     }
@@ -71,6 +76,11 @@ impl Coding {
             _ => DataType::Int64,
         };
         Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), guard: FitGuard::default() }
+    }
+
+    /// Whether the values may be booleans, which a stored vocabulary lists as 0 and 1.
+    pub fn may_be_boolean(&self) -> bool {
+        self.declared.values().is_some_and(|words| words.iter().all(|word| matches!(word, Word::Int(0 | 1))))
     }
 
     pub fn is_found(&self) -> bool {

@@ -302,3 +302,18 @@ def test_a_column_with_no_time_zone_is_compared_on_the_clock_of_one_that_has():
     data = Dataset(pa.table({"t": zoned, "day": [local.date()] * 2, "local": [local] * 2}))
     for expression in ("t >= CAST(t AS DATE)", "day < t", "t = local", "epoch(t - local) = 0"):
         assert computed(data, expression).to_pylist() == [True, None], expression
+
+
+def test_encoded_booleans_integers_and_dates_in_text_mean_their_values(tmp_path):
+    days = ["2024-01-03", "2024-01-01", "2024-01-02"]
+    columns = {"flag": [True, False, None], "other": [True] * 3, "n": [70, -5, 0], "x": [7.0, 2.0, None], "day": days}
+    data = Dataset(columns | {"plain": [True, True, False]})
+    coded = data.encode(list(columns))
+    coded.write(tmp_path / "coded.parquet")
+    flags = ["flag = true", "NOT flag", "flag AND other", "flag IN (false)", "flag = 1", "plain = flag", "flag < other"]
+    others = ["if(flag, n, 1) > 1", "n = '70'", "n < 0", "x = 7.0", "day > DATE '2024-01-01'", "day = '2024-01-01'"]
+    for copy in (coded, Dataset(tmp_path / "coded.parquet")):
+        for expression in flags + others:
+            assert computed(copy, expression).to_pylist() == computed(data, expression).to_pylist(), expression
+        assert len(copy.filter("flag = true")) == len(copy.filter("flag")) == 1
+    assert computed(coded, "CAST(flag AS VARCHAR)").to_pylist() == ["true", "false", None]
