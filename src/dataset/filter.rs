@@ -33,22 +33,22 @@ pub(super) fn skip_files(lake: &mut Lake, text: &str) -> Result<()> {
 
 pub(crate) struct RowFilter {
     expression: Expression,
-    compares_codes: bool,
+    has_old_rules: bool,
     program: Program<Condition>,
     wanted: SchemaRef,
 }
 
 impl RowFilter {
     /// Call on the thread pool, whose stacks are large enough for the recursion.
-    pub(super) fn new(text: &str, data: &Dataset, compares_codes: bool) -> Result<Self> {
+    pub(super) fn new(text: &str, data: &Dataset, has_old_rules: bool) -> Result<Self> {
         let info = data.info();
         let expression = Expression::parse_condition(text, &all_paths(info.schema.fields()))?;
         let wanted = prune(&info.schema, &expression.paths);
         let mut scope = Scope::new(info);
-        scope.compares_codes = compares_codes;
+        scope.has_old_rules = has_old_rules;
         let program = scope.condition(&expression)?;
         check(wanted.fields(), "")?;
-        Ok(Self { expression, compares_codes, program, wanted })
+        Ok(Self { expression, has_old_rules, program, wanted })
     }
 
     /// The columns that the condition reads.
@@ -56,12 +56,17 @@ impl RowFilter {
         &self.expression.paths
     }
 
+    /// Whether a state that was saved for the same condition over `data` may have had other rows.
+    pub(super) fn is_revised(&self, data: &Dataset) -> Result<bool> {
+        Ok(!self.has_old_rules && self.program.is_revised_for(data)?)
+    }
+
     /// The rows of `data` that match the condition.
     pub(super) fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(self.paths())?;
         let orders = self.program.orders_in(data)?;
         let mut scope = Scope::new(data.info());
-        scope.compares_codes = self.compares_codes;
+        scope.has_old_rules = self.has_old_rules;
         scope.orders = &orders;
         let reordered = (!orders.is_empty()).then(|| scope.condition(&self.expression)).transpose()?;
         let program = reordered.as_ref().unwrap_or(&self.program);

@@ -17,6 +17,7 @@ use super::operand::Operand;
 use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
+use crate::memory::Threads;
 
 /// A column in an ordering comparison, such as `<`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +59,17 @@ impl<T> Program<T> {
         }
         Ok(orders)
     }
+
+    /// Whether the result over `data` depends on a rule that changed after states of format 2 were first saved. At first,
+    /// a column lost its categories in `encode`, `join`, `concat` and `mix`.
+    pub fn is_revised_for(&self, data: &Dataset) -> Result<bool> {
+        for Ordered { path, .. } in &self.ordered {
+            if !data.has_one_source_at(path) && Threads::shared().run(|| data.decoded_categories(path))?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(self.is_revised)
+    }
 }
 
 /// The categories of one column.
@@ -98,13 +110,13 @@ impl Condition {
     }
 
     /// Rewrites one comparison to use its column's category order or date order.
-    pub(super) fn in_order(mut self, orders: &[ColumnOrder]) -> Result<Self> {
+    pub(super) fn in_order(mut self, orders: &[ColumnOrder], has_old_rules: bool) -> Result<Self> {
         let of_column = |own: &Ordered| orders.iter().find(|order| order.path == own.path);
         let Some(order) = self.ordered().iter().find_map(of_column) else { return Ok(self) };
         if let Self::Chronological(.., time) = &mut self {
             time.day_first = order.day_first;
         }
-        let Some(categories) = &order.categories else { return Ok(self) };
+        let Some(categories) = order.categories.as_ref().filter(|_| !has_old_rules) else { return Ok(self) };
         let typed = |operand: &Operand| cast(&StringArray::from(categories.clone()), &operand.data_type);
         Ok(match &self {
             Self::Compare(operand, how, value) | Self::Chronological(operand, how, value, _) => {

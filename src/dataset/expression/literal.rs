@@ -90,15 +90,20 @@ impl Literal {
         error!(Type, "cannot compare {} with {self}{hint}", type_name(data_type))
     }
 
+    /// The order of two numbers to 30 decimal places. Very large numbers are equal.
+    pub fn order_when_scaled(&self, other: &Self) -> Option<Ordering> {
+        let (Self::Number(left), Self::Number(right)) = (self, other) else { return None };
+        Some(scaled(left, 30)?.0.cmp(&scaled(right, 30)?.0))
+    }
+
     pub fn order(&self, other: &Self) -> Result<Ordering> {
         let order = match (self, other) {
             (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
             (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
             (Self::Number(left), Self::Number(right)) => {
-                let exactly = scaled(left, 30).zip(scaled(right, 30)).map(|(left, right)| left.0.cmp(&right.0));
                 // Floats tell apart the numbers that are too large or too small to scale.
                 let as_floats = || left.parse::<f64>().ok()?.partial_cmp(&right.parse().ok()?);
-                exactly.filter(|order| order.is_ne()).or_else(as_floats)
+                self.order_when_scaled(other).filter(|order| order.is_ne()).or_else(as_floats)
             }
             _ => None,
         };

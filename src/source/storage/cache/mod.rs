@@ -29,7 +29,7 @@ use crate::source::digest::hash_of;
 use crate::system::user_id;
 
 /// Part of every entry's name. Increase the number when the contents of entries change within a release.
-const VERSION: (&str, u32) = (env!("CARGO_PKG_VERSION"), 2);
+const VERSION: (&str, u32) = (env!("CARGO_PKG_VERSION"), 3);
 /// Starts with `_`, so that a cache inside a data folder is not mistaken for data.
 pub(in crate::source) const ENTRY_PREFIX: &str = "_sheaf-";
 const BATCH: &str = "pass";
