@@ -39,10 +39,11 @@ impl Dataset {
     }
 
     /// All the rows of the `first` columns in one batch, including columns that only a later step can make readable.
-    pub(crate) fn unchecked_rows(&self, first: usize) -> Result<RecordBatch> {
+    /// A series may be truncated to its first `steps` time steps.
+    pub(crate) fn unchecked_rows(&self, first: usize, steps: u32) -> Result<RecordBatch> {
         let columns = Vec::from_iter(self.schema().fields().iter().take(first).map(|own| vec![own.name().clone()]));
         Threads::shared().run(|| {
-            let table = self.own_table()?;
+            let table = self.first_steps(steps)?;
             let wanted = crate::column::prune(table.schema(), &columns);
             let all = Vec::from_iter(Some(0..self.row_count()?).filter(|rows| !rows.is_empty()));
             let chunks = if all.is_empty() { Vec::new() } else { catch_bug(|| table.read(&all, &wanted))? };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::Dataset;
 use super::exec::{RowMap, SeriesSlice, SeriesSlices};
@@ -206,6 +206,25 @@ impl Dataset {
             Ok(Arc::new(self.slices(timelines.lengths.iter().enumerate().map(own).collect())?))
         };
         once(&self.0.lazy.own_table, make).cloned()
+    }
+
+    /// As [`Self::own_table`], with only the first `count` time steps of each series if every list can be sliced.
+    pub(super) fn first_steps(&self, count: u32) -> Result<Arc<dyn Table>> {
+        let is_fixed = |list: &Names| {
+            field_at(self.info().schema.fields(), list)
+                .is_some_and(|field| matches!(field.data_type(), DataType::FixedSizeList(..)))
+        };
+        let is_sliceable =
+            |series: &Series| series.can_be_sliced && series.unchecked.is_empty() && !series.lists.iter().any(is_fixed);
+        if !self.info().series.as_ref().is_some_and(is_sliceable) {
+            return self.own_table();
+        }
+        let timelines = self.timelines()?;
+        let first = |(row, &length): (usize, &u32)| {
+            let start = timelines.history_of(row);
+            SeriesSlice { row: row as u64, steps: start..length.min(start.saturating_add(count)) }
+        };
+        Ok(Arc::new(self.slices(timelines.lengths.iter().enumerate().map(first).collect())?))
     }
 
     /// The estimated decoded size of each series in the `wanted` columns, including its history.

@@ -8,6 +8,8 @@ use arrow_schema::DataType;
 use crate::error::Printable;
 
 const MAX_CHARACTERS: usize = 60;
+/// A list of this many items is always truncated, since each separator has two characters.
+pub(super) const MAX_ITEMS: u32 = MAX_CHARACTERS as u32 / 2 + 1;
 
 /// The start of `text`, with terminal control characters escaped.
 pub(super) fn truncated(text: &str) -> String {

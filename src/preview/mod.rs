@@ -38,7 +38,7 @@ impl Dataset {
     /// Reads the first `count` rows for display, with their nulls.
     pub fn preview(&self, count: u64) -> Result<Preview> {
         let data = self.head(count)?;
-        let rows = data.unchecked_rows(MAX_COLUMNS)?;
+        let rows = data.unchecked_rows(MAX_COLUMNS, cells::MAX_ITEMS)?;
         // A column that cannot be read at all contains null placeholders, which must not be shown as data.
         let column = |(field, values): (&FieldRef, &ArrayRef)| -> (FieldRef, ArrayRef) {
             match field.data_type().is_null() && crate::source::check_column(field, "").is_err() {

@@ -53,6 +53,20 @@ def test_head_reads_only_its_rows_also_under_a_filter(tmp_path):
         len(odd)
 
 
+def test_a_long_series_is_read_only_as_far_as_it_is_shown(tmp_path):
+    path = tmp_path / "a.parquet"
+    steps = np.arange(90_000)
+    pq.write_table(pa.table({"t": steps, "x": steps, "text": [""] * len(steps)}), path, row_group_size=30_000)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(2).column(1).dictionary_page_offset)
+        file.write(b"\xff" * 64)
+    data = Dataset(path, order_by="t")
+    start = f"{list(range(99))}"[:60] + "…"
+    assert Page(data).rows[1] == [start, start, ("[" + ", " * 30)[:60] + "…"]
+    with pytest.raises(sheaf.SheafError, match=r"a\.parquet"):
+        data[0]
+
+
 def test_head_finds_late_rows_and_keeps_what_was_fitted():
     data = Dataset({"x": np.arange(40_000)})
     assert data.filter("x * 1 > 39997").head()[:]["x"].tolist() == [39_998, 39_999]
