@@ -39,14 +39,6 @@ impl Dataset {
         }
     }
 
-    /// Whether the column at `path` has the unchanged values of one source, which is not a joined table.
-    pub(super) fn has_one_source_at(&self, path: &[String]) -> bool {
-        match (self.source_of(path), self.parents()) {
-            (Some(source), [parent]) => parent.has_one_source_at(&source),
-            (_, parents) => parents.is_empty(),
-        }
-    }
-
     /// The fields for a copy of the rows, with the categories of each ordered categorical in its metadata.
     pub(super) fn fields_with_categories(&self) -> Result<Fields> {
         let fields = self.info().schema.fields();

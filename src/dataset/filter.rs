@@ -56,11 +56,6 @@ impl RowFilter {
         &self.expression.paths
     }
 
-    /// Whether a state that was saved for the same condition over `data` may have had other rows.
-    pub(super) fn is_revised(&self, data: &Dataset) -> Result<bool> {
-        Ok(!self.has_old_rules && self.program.is_revised_for(data)?)
-    }
-
     /// The rows of `data` that match the condition.
     pub(super) fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(self.paths())?;

@@ -44,8 +44,6 @@ impl Dataset {
                 (Node::Map(_) | Node::Custom(_), Operator::Step(bound)) => {
                     stable_hash([bound.step.fingerprint().unwrap_or_else(|| bound.step.describe())])
                 }
-                // Another hash rejects the states that were saved when the condition kept other rows.
-                (node, Operator::Filter(filter)) if filter.is_revised(self.input())? => json_hash(&(node, "revised"))?,
                 (node, _) => json_hash(node)?,
             };
             let inputs = self.inputs().iter().map(Self::fingerprint).collect::<Result<Vec<_>>>()?;

@@ -3,7 +3,7 @@
 use chrono::{Month, NaiveDate};
 
 /// The first day of the month or quarter in `text`.
-pub(super) fn period_start(text: &str) -> Option<NaiveDate> {
+pub(crate) fn period_start(text: &str) -> Option<NaiveDate> {
     let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
     let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
     // Spreadsheets write a month as `Jan-24`, and a day as `24-Jan`.

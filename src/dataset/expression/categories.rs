@@ -17,7 +17,6 @@ use super::operand::Operand;
 use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
-use crate::memory::Threads;
 
 /// A column in an ordering comparison, such as `<`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,17 +57,6 @@ impl<T> Program<T> {
             }
         }
         Ok(orders)
-    }
-
-    /// Whether the result over `data` depends on a rule that changed after states of format 2 were first saved. At first,
-    /// a column lost its categories in `encode`, `join`, `concat` and `mix`.
-    pub fn is_revised_for(&self, data: &Dataset) -> Result<bool> {
-        for Ordered { path, .. } in &self.ordered {
-            if !data.has_one_source_at(path) && Threads::shared().run(|| data.decoded_categories(path))?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(self.is_revised)
     }
 }
 

@@ -4,14 +4,15 @@ use std::cmp::Ordering;
 
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_schema::DataType;
-use chrono::{Datelike, Days, Months, NaiveDate, NaiveDateTime};
+use chrono::{Datelike, Days, Months, NaiveDate, NaiveDateTime, Utc};
 
 use super::compare::Comparison;
 use crate::error::{Result, error};
-use crate::time_text::{Moment, parse_column};
+use crate::time_text::{Moment, parse_column, period_start};
 
 /// A text literal that parses as a time, a month or a quarter.
 #[derive(Clone)]
@@ -20,16 +21,22 @@ pub(super) struct TimeLiteral {
     moment: Moment,
     /// Whether the compared column writes the day before the month, once that is known.
     pub day_first: Option<bool>,
+    has_old_rules: bool,
 }
 
 impl TimeLiteral {
-    pub fn of(text: &str) -> Result<Option<Self>> {
+    pub fn of(text: &str, has_old_rules: bool) -> Result<Option<Self>> {
         // `10.11.12` is more likely a version.
         let is_version = text.contains('.') && text.split('.').all(|part| part.len() <= 2);
         let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
         let ambiguous =
             || error!(Value, "finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
-        Ok(Some(Self { text: text.to_owned(), moment: moment.resolved(None).ok_or_else(ambiguous)?, day_first: None }))
+        Ok(Some(Self {
+            text: text.to_owned(),
+            moment: moment.resolved(None).ok_or_else(ambiguous)?,
+            day_first: None,
+            has_old_rules,
+        }))
     }
 
     /// A literal with no offset is interpreted in the time zone of each value.
@@ -44,6 +51,7 @@ impl TimeLiteral {
         let views = cast(texts, &DataType::Utf8View)?;
         let views = views.as_string_view();
         let order = |row: usize| match &moments[row] {
+            _ if self.has_old_rules => old_order(views.value(row), &self.text),
             Some(moment) => self.position(moment).cmp(&own),
             None => views.value(row).cmp(&self.text),
         };
@@ -71,4 +79,13 @@ impl TimeLiteral {
             (own < (start - slack).into() && min > self.text.as_str()).then_some(Ordering::Greater)
         }
     }
+}
+
+/// The order that states of format 1 resume with: a month or a quarter is compared as a time, and all else as text.
+fn old_order(text: &str, literal: &str) -> Ordering {
+    let iso = |text: &str| string_to_datetime(&Utc, text).ok().map(|time| time.naive_utc());
+    let period = |text| period_start(text).map(NaiveDateTime::from);
+    let iso_literal = iso(literal).or_else(|| iso(&format!("{literal}-01")));
+    let time = period(text).or_else(|| iso(text).filter(|_| iso_literal.is_none()));
+    time.zip(period(literal).or(iso_literal)).map_or_else(|| text.cmp(literal), |(time, own)| time.cmp(&own))
 }

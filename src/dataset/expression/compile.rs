@@ -36,7 +36,7 @@ pub(in crate::dataset) struct Scope<'a> {
     fields: FieldIndex<'a>,
     pub orders: &'a [ColumnOrder],
     /// Whether to compare as order versions 1 and 2 did, to resume their states: encoded columns by their codes,
-    /// categoricals as text, and times in UTC.
+    /// categoricals and most time strings as text, and times in UTC.
     pub has_old_rules: bool,
 }
 
@@ -54,8 +54,6 @@ pub(in crate::dataset) struct Program<T> {
     pub codings: Vec<Arc<Coding>>,
     /// The columns in ordering comparisons, each of which needs a [`ColumnOrder`].
     pub(super) ordered: Vec<Ordered>,
-    /// Whether the result depends on a rule that changed after states of format 2 were first saved.
-    pub(super) is_revised: bool,
 }
 
 impl<T> Program<T> {
@@ -104,13 +102,12 @@ impl<'a> Scope<'a> {
         root: impl Fn(&mut Compiler) -> Result<T>,
     ) -> Result<Program<T>> {
         let mut decoded = Vec::new();
-        let mut is_revised = false;
         loop {
             let mut compiler = Compiler {
                 scope: self,
                 by_item,
                 decoded: &decoded,
-                program: Program { root: (), inputs: Vec::new(), codings: Vec::new(), ordered: Vec::new(), is_revised },
+                program: Program { root: (), inputs: Vec::new(), codings: Vec::new(), ordered: Vec::new() },
                 input_indices: HashMap::new(),
                 nodes: 0,
                 depth: 0,
@@ -119,12 +116,11 @@ impl<'a> Scope<'a> {
             // So a type error in such a column is retried with the column decoded.
             let error = match root(&mut compiler) {
                 Ok(root) => {
-                    let Program { inputs, codings, ordered, is_revised, .. } = compiler.program;
-                    return Ok(Program { root, inputs, codings, ordered, is_revised });
+                    let Program { inputs, codings, ordered, .. } = compiler.program;
+                    return Ok(Program { root, inputs, codings, ordered });
                 }
                 Err(error) => error,
             };
-            is_revised = compiler.program.is_revised;
             let is_at_fault = |path: &&Names| error.column() == Some(&path.join(".")) && !decoded.contains(*path);
             match expression.paths.iter().filter(is_at_fault).find(|path| self.coding(path).is_some()) {
                 Some(path) => decoded.push(path.clone()),
@@ -244,28 +240,21 @@ impl Compiler<'_> {
     /// Rejects codes among `terms` that stand for text, so that [`Scope::compile`] retries with their column decoded.
     ///
     /// Types alone cannot tell: `'10'` converts to an integer, and another vocabulary's codes are integers too.
-    fn check_decoded<'t>(&mut self, terms: impl IntoIterator<Item = &'t Term>, orders: bool) -> Result<()> {
+    fn check_decoded<'t>(&self, terms: impl IntoIterator<Item = &'t Term>, orders: bool) -> Result<()> {
         let mut coded = Vec::new();
-        let mut has_digits = false;
-        let mut is_type_error = false;
+        let mut has_text = false;
         for term in terms {
             match term {
                 Term::Typed(operand) if let Some(codes) = self.codes_in(operand) => coded.push(codes),
-                Term::Typed(operand) if operand.data_type.is_string() => is_type_error = true,
-                Term::Literal(Literal::Text(text)) if text.trim().parse::<f64>().is_err() => is_type_error = true,
-                Term::Literal(Literal::Text(_)) => has_digits = true,
+                Term::Typed(operand) if operand.data_type.is_string() => has_text = true,
+                Term::Literal(Literal::Text(_)) => has_text = true,
                 Term::Literal(Literal::Null) => {}
                 _ => return Ok(()),
             }
         }
         let Some(((column, coding), others)) = coded.split_first() else { return Ok(()) };
-        if is_type_error
-            || has_digits
-            || others.iter().any(|(_, other)| orders || !coding.is_known_to_agree_with(other))
-        {
-            let error = column.add_column_name(error!(Type, "needs the values of this column, and not its codes"));
-            self.program.is_revised |= !is_type_error;
-            return Err(error);
+        if has_text || others.iter().any(|(_, other)| orders || !coding.is_known_to_agree_with(other)) {
+            return Err(column.add_column_name(error!(Type, "needs the values of this column, and not its codes")));
         }
         Ok(())
     }
@@ -291,11 +280,8 @@ impl Compiler<'_> {
                 if self.scope.has_old_rules {
                     return Ok(Condition::Pair(left, how, right));
                 }
-                let types = [left.data_type.clone(), right.data_type.clone()];
-                let left = comparable_with(left, &types[1])?;
-                let right = comparable_with(right, &types[0])?;
-                self.program.is_revised |= left.data_type != types[0] || right.data_type != types[1];
-                Condition::Pair(left, how, right)
+                let left_type = left.data_type.clone();
+                Condition::Pair(comparable_with(left, &right.data_type)?, how, comparable_with(right, &left_type)?)
             }
             (Term::Typed(operand), Term::Literal(literal)) => {
                 let (value, side) =
@@ -304,8 +290,8 @@ impl Compiler<'_> {
                     Literal::Text(text)
                         if how.orders()
                             && operand.data_type.is_string()
-                            && let Some(time) =
-                                TimeLiteral::of(&text).map_err(|error| operand.add_column_name(error))? =>
+                            && let Some(time) = TimeLiteral::of(&text, self.scope.has_old_rules)
+                                .map_err(|error| operand.add_column_name(error))? =>
                     {
                         Condition::Chronological(operand, how, value, time)
                     }
@@ -313,10 +299,8 @@ impl Compiler<'_> {
                 }
             }
             (Term::Literal(left), Term::Literal(right)) => {
-                let order = left.order(&right)?;
-                let old_order = left.order_when_scaled(&right).unwrap_or(order);
-                let order = if self.scope.has_old_rules { old_order } else { order };
-                self.program.is_revised |= order != old_order;
+                let old_order = left.order_when_scaled(&right).filter(|_| self.scope.has_old_rules);
+                let order = old_order.unwrap_or(left.order(&right)?);
                 Condition::Constant(Some(how.accepts(Some(order))))
             }
             (literal, typed) => return self.compare(typed, how.mirrored(), literal),
@@ -455,7 +439,6 @@ impl Compiler<'_> {
         self.program.codings.push(coding.clone());
         let is_boolean = coding.word_type.is_integer() && coding.may_be_boolean() && self.decoded.contains(path);
         let data_type = if is_boolean { DataType::Boolean } else { coding.word_type.clone() };
-        self.program.is_revised |= is_cast_to_text && data_type == DataType::Boolean;
         let word_type = data_type.clone();
         let decoding = operand.map(data_type.clone(), move |codes| coding.vocabulary()?.words(codes, &word_type));
         Ok(Operand { kind: Kind::Decoded(decoding.into()), data_type, column: Some(path.clone()) })

@@ -1,4 +1,4 @@
-"""A state that was saved when a condition or an order meant something else resumes exactly, or is rejected."""
+"""A state of format 1, when conditions and orders had other rules, resumes exactly, or is rejected."""
 
 import datetime
 import json
@@ -31,6 +31,12 @@ def joined():
     return Dataset(pa.table({"id": range(ROWS)})).join(table(), on="id")
 
 
+def dated(where):
+    days = [datetime.date(2024, 2, 20) + datetime.timedelta(days=row) for row in range(ROWS)]
+    slashed = [day.replace(year=2023 + day.day % 3, day=min(day.day, 28)).strftime("%m/%d/%Y") for day in days]
+    return Dataset(pa.table({"id": range(ROWS), "text": list(map(str, days)), "slashed": slashed}), where=where)
+
+
 def encoded():
     return table(vocabulary=dict.fromkeys(["size", "a", "b"], "auto"))
 
@@ -49,10 +55,12 @@ PLANS = {
     "encoded digits": lambda: encoded().filter("a IN ('1', '2')"),
     "two vocabularies": lambda: encoded().filter("a = b"),
     "time zone": lambda: table(where="time >= day"),
+    "month": lambda: dated("text > '2024-03'"),
+    "month name": lambda: dated("text > 'Mar 2024'"),
+    "slashes": lambda: dated("slashed < '03/15/2024'"),
     "tiny constant": lambda: table(where="id < 12 OR 1e-40 > 0"),
     "constant": lambda: table(where="id < 12 OR 1 > 2"),
 }
-UNCHANGED = {"order", "categories", "numbers after join", "encoded text", "constant"}
 SAVED = json.loads((KEPT / "state-conditions.json").read_text())
 
 
@@ -64,11 +72,11 @@ def rest_of(loader):
     return [batch["id"].ravel().tolist() for batch in loader]
 
 
-@pytest.mark.parametrize(("version", "plan"), [(version, plan) for version in SAVED for plan in SAVED[version]])
-def test_a_state_never_resumes_with_other_rows(version, plan):
-    saved = SAVED[version][plan]
+@pytest.mark.parametrize("plan", SAVED)
+def test_a_state_never_resumes_with_other_rows(plan):
+    saved = SAVED[plan]
     loader = loader_of(plan)
-    if plan in UNCHANGED or (version == "1" and not plan.startswith("order")):
+    if not plan.startswith("order after"):
         loader.load_state_dict(saved["state"])
         assert rest_of(loader) == saved["rest"]
     else:
