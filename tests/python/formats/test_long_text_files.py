@@ -150,3 +150,24 @@ def test_a_malformed_value_among_regular_rows_is_rejected(tmp_path, value):
     (tmp_path / "a.jsonl").write_text("".join(f'{{"x":{each}}}\n' for each in [usual, usual, value, usual]))
     with pytest.raises(sheaf.SheafError, match="line 3 is truncated or is not valid JSON"):
         read(tmp_path / "a.jsonl")
+
+
+def save_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_the_limit_on_sparse_keys_covers_all_depths_together(tmp_path):
+    ratings = [{f"u{row % 100}": {f"i{row // 100}": 1}} for row in range(6000)]
+    with pytest.raises(sheaf.SheafError, match="line 1: these objects have 6100 keys and share few"):
+        sheaf.Dataset(save_lines(tmp_path / "a.jsonl", ratings))
+    path = save_lines(tmp_path / "b.jsonl", ({"id": row, "ratings": own} for row, own in enumerate(ratings)))
+    with pytest.raises(sheaf.SheafError, match=r"column 'ratings'.*6100 keys"):
+        read(path)
+    assert read(path, columns=["id"])["id"].to_pylist() == list(range(6000))
+
+
+def test_events_of_many_kinds_are_not_too_sparse(tmp_path):
+    events = [{f"kind{row % 200}": {f"field{key}": True for key in range(10)}} for row in range(8000)]
+    found = read(save_lines(tmp_path / "a.jsonl", events), columns=["kind7"])["kind7"]
+    assert found.to_pylist() == [event.get("kind7") for event in events]

@@ -28,6 +28,10 @@ impl JsonShape {
         (has_text("role") && (self.has("content") || self.has("tool_calls"))) || (has_text("from") && has_text("value"))
     }
 
+    pub(super) fn lists_messages(&self) -> bool {
+        self.item.as_ref().is_some_and(|item| item.is_message())
+    }
+
     /// Whether this is a list of tools, or of tool calls.
     pub(super) fn lists_tools(&self) -> bool {
         self.item.as_ref().is_some_and(|tool| {

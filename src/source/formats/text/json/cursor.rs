@@ -12,6 +12,8 @@ pub(super) enum Number {
 pub(super) struct Cursor<'a> {
     pub text: &'a str,
     pub at: usize,
+    /// How many distinct keys the text has had so far, at all depths together.
+    pub keys: u64,
 }
 
 impl<'a> Cursor<'a> {

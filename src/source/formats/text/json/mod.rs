@@ -160,7 +160,7 @@ impl TextFormat for Json<'_> {
     }
 
     fn fields(&self, stats: &mut TypeStats, files: &[&FoundFile]) -> Result<Fields> {
-        TypeResolver::new(files, self.options).fields(&stats.rows)
+        TypeResolver::new(files, self.options).of_rows(&stats.rows)
     }
 
     fn warnings(&self, stats: &TypeStats, files: &[&FoundFile]) -> Vec<Warning> {

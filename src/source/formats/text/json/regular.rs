@@ -31,8 +31,9 @@ pub struct Regular {
 impl Regular {
     pub(super) fn parse(block: &TextBlock, file: usize) -> Option<Self> {
         let mut rows = Column::new();
+        let mut cursor = Cursor { text: &block.text, at: 0, keys: 0 };
         for (object, line, _) in objects(block) {
-            let mut cursor = Cursor { text: &block.text, at: object.start };
+            cursor.at = object.start;
             rows.add(&mut cursor, FileLine { file, line })?;
             if cursor.at != object.end {
                 return None;
@@ -332,9 +333,12 @@ fn find_member(
     let start = cursor.at;
     (cursor.peek() == b'"').then_some(())?;
     let index = object.index_or_add(cursor.string(&mut Vec::with_capacity(64))?, expected);
-    (cursor.take() == b':' && index < MAX_SPARSE_KEYS as usize).then_some(())?;
+    (cursor.take() == b':').then_some(())?;
     object.keys_change_order |= index + 1 < expected;
     if index == members.len() {
+        // With more keys, nulls must not be allocated before the shape shows that there are few enough.
+        cursor.keys += 1;
+        (cursor.keys <= MAX_SPARSE_KEYS).then_some(())?;
         members.push((RawKey::default(), Column::new()));
     }
     members[index].0.set(cursor.since(start));

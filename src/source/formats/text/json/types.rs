@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::chats::is_rendered;
-use super::shape::{JsonKind, JsonShape, KINDS};
+use super::shape::{JsonKind, JsonShape, KINDS, MAX_SPARSE_KEYS};
 use crate::column::{Names, item_field, with_item};
 use crate::error::{Error, Result, error};
 use crate::source::formats::text::file_line::FileLine;
@@ -14,6 +14,9 @@ use crate::source::schema::json::{is_json_text, json_text};
 use crate::source::schema::normal::{unbatchable, with_read_error};
 use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
+
+/// Up to this many cells are decoded however few of them have a value.
+const MIN_SPARSE_CELLS: u64 = 1 << 24;
 
 /// `fields` with the null type for those that are stored as JSON text.
 pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
@@ -45,7 +48,46 @@ impl<'a> TypeResolver<'a> {
 
     /// The field of a column whose cells are each a document.
     pub fn of_documents(self, name: &str, shape: &JsonShape) -> Field {
-        Self { path: vec![name.to_owned()], counts_rows: true, ..self }.field(name, shape)
+        let mut resolver = Self { path: vec![name.to_owned()], counts_rows: true, ..self };
+        let field = resolver.field(name, shape);
+        resolver.unless_sparse(field, shape, shape.objects)
+    }
+
+    /// The columns of a file whose objects are each a row.
+    pub fn of_rows(mut self, rows: &JsonShape) -> Result<Fields> {
+        let fields = self.fields(rows)?;
+        let column = |(field, (_, shape)): (&FieldRef, &(String, JsonShape))| {
+            self.unless_sparse(field.as_ref().clone(), shape, rows.objects)
+        };
+        let columns: Fields = fields.iter().zip(&rows.members).map(column).collect();
+        self.check_cells(&DataType::Struct(columns.clone()), rows, rows.objects).map(|()| columns)
+    }
+
+    /// Makes a column of too many nulls unreadable, which keeps the other columns readable. A chat becomes JSON text.
+    fn unless_sparse(&self, column: Field, shape: &JsonShape, rows: u64) -> Field {
+        match self.check_cells(column.data_type(), shape, rows) {
+            Ok(()) => column,
+            Err(reason) if shape.lists_tools() || shape.lists_messages() => {
+                unbatchable(json_text(column.name(), DataType::Utf8), &reason)
+            }
+            Err(reason) => with_read_error(Field::new(column.name(), DataType::Null, true), &reason),
+        }
+    }
+
+    /// Limits the nulls of all depths together to what one object with [`MAX_SPARSE_KEYS`] keys can cause.
+    fn check_cells(&self, data_type: &DataType, shape: &JsonShape, rows: u64) -> Result<()> {
+        let mut size = DecodedSize::default();
+        size.add_children(data_type, shape, rows, rows);
+        let limit = MAX_SPARSE_KEYS.saturating_mul(size.values + rows).max(MIN_SPARSE_CELLS);
+        match shape.first.iter().flatten().min().filter(|_| size.cells > limit) {
+            Some(&file_line) => Err(self.too_sparse(file_line, size.keys)),
+            None => Ok(()),
+        }
+    }
+
+    fn too_sparse(&self, file_line: FileLine, keys: usize) -> Error {
+        let message = format!("these objects have {keys} keys and share few; write them as lists of keys and values");
+        self.error(file_line, message)
     }
 
     fn error(&self, file_line: FileLine, message: impl std::fmt::Display) -> Error {
@@ -55,24 +97,20 @@ impl<'a> TypeResolver<'a> {
         }
     }
 
-    pub fn fields(&mut self, object: &JsonShape) -> Result<Fields> {
+    fn fields(&mut self, object: &JsonShape) -> Result<Fields> {
         if let Some(file_line) = object.first[JsonKind::Object as usize].filter(|_| object.is_sparse()) {
-            let keys = object.members.len();
-            let message =
-                format!("these objects have {keys} keys and share few; write them as lists of keys and values");
-            return Err(self.error(file_line, message));
+            return Err(self.too_sparse(file_line, object.members.len()));
         }
         let is_message = !self.path.is_empty() && object.is_message();
         let mut fields = Vec::new();
         for (key, member) in &object.members {
             self.path.push(key.clone());
-            let is_chat = member.item.as_ref().is_some_and(|item| item.is_message());
             fields.push(if member.repeated.is_some() {
                 // A repeated key has no single value, even as JSON text.
                 self.field(key, member)
             } else if member.lists_tools() || (is_message && is_rendered(key)) {
                 self.as_written(key, member)
-            } else if is_message || is_chat || (key == "tools" && member.item.is_some()) {
+            } else if is_message || member.lists_messages() || (key == "tools" && member.item.is_some()) {
                 self.try_field(key, member)
                     .unwrap_or_else(|reason| unbatchable(json_text(key, DataType::Utf8), &reason))
             } else {
@@ -145,5 +183,36 @@ impl<'a> TypeResolver<'a> {
         let conflict = format!("expected {expected} as {unit} {}{of_file}, found {found}", first.line);
         let hint = "fix it, declare str with spec=, or leave the column out with columns=";
         self.error(file_line, format_args!("{conflict}; {hint}"))
+    }
+}
+
+/// What the arrays below a field would hold once decoded.
+#[derive(Default)]
+struct DecodedSize {
+    keys: usize,
+    /// Includes the null that stands for each missing key.
+    cells: u64,
+    /// Only those that the text has.
+    values: u64,
+}
+
+impl DecodedSize {
+    /// Adds the arrays below one of `len` cells, in a table of `rows` rows.
+    fn add_children(&mut self, data_type: &DataType, shape: &JsonShape, len: u64, rows: u64) {
+        match (data_type, &shape.item) {
+            (DataType::List(field), Some(item)) => self.add(field, item, item.uses, rows),
+            (DataType::Struct(fields), _) => {
+                self.keys += fields.len();
+                fields.iter().zip(&shape.members).for_each(|(field, (_, own))| self.add(field, own, len, rows));
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, field: &Field, shape: &JsonShape, len: u64, rows: u64) {
+        // Even an empty array takes memory in every block of rows.
+        self.cells = self.cells.saturating_add(len.max(rows / 10));
+        self.values += shape.uses;
+        self.add_children(field.data_type(), shape, len, rows);
     }
 }
