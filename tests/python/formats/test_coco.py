@@ -270,6 +270,18 @@ def test_ids_that_do_not_match_are_rejected():
             rows(save(other))
 
 
+@pytest.mark.parametrize("fault", [{"bbox": [1, 2, 3]}, {"keypoints": [1, 2, 2, 4]}])
+def test_a_skipped_annotation_may_be_malformed(fault):
+    contents = one_object(keypoints=[1, 2, 2])
+    expected = rows(save(contents))
+    [listed] = contents["annotations"]
+    contents["annotations"].insert(0, listed | fault | {"image_id": "unlisted"})
+    assert rows(save(contents), "coco:skip_unlisted") == expected
+    listed |= fault
+    with pytest.raises(sheaf.SheafError, match="row 1: expected"):
+        rows(save(contents), "coco:skip_unlisted")
+
+
 def test_cut_and_changed_files_give_rows_or_an_error():
     whole = json.dumps(instances(2, 4, seed=3)).encode()
     rng, outcomes = random.Random(0), set()

@@ -105,9 +105,9 @@ pub(super) struct Annotations {
     /// False for a test set, which has no `annotations` list.
     pub is_annotated: bool,
     pub has_keypoints: bool,
-    /// The image and the length of the first `bbox` or `keypoints` whose length is wrong.
-    pub bad_bbox: Option<(u32, usize)>,
-    pub bad_keypoints: Option<(u32, usize)>,
+    /// The image and the length of each `bbox` or `keypoints` whose length is wrong.
+    pub bad_boxes: Vec<(u32, usize)>,
+    pub bad_keypoints: Vec<(u32, usize)>,
 }
 
 /// An annotation as it appears in the file.
@@ -252,10 +252,10 @@ impl Annotations {
     fn add_object(&mut self, image: u32, written: RawAnnotation) -> Result<()> {
         let RawAnnotation { category, bbox, area, is_crowd, keypoints, segmentation, .. } = written;
         if ![0, 4].contains(&bbox.len()) {
-            self.bad_bbox.get_or_insert((image, bbox.len()));
+            self.bad_boxes.push((image, bbox.len()));
         }
         if let Some(values) = keypoints.as_ref().filter(|values| values.len() % 3 != 0) {
-            self.bad_keypoints.get_or_insert((image, values.len()));
+            self.bad_keypoints.push((image, values.len()));
         }
         let keypoints: Option<Box<[[f32; 3]]>> =
             keypoints.map(|values| values.as_chunks().0.iter().map(|point| point.map(|value| value as f32)).collect());

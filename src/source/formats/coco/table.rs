@@ -38,6 +38,9 @@ pub(super) fn rows(
     let objects = rows.group(all.objects.iter().map(|object| object.image))?;
     if !all.objects.is_empty() || (all.is_annotated && all.captions.is_empty()) {
         let (names, codes) = categories(&all);
+        for faults in [&mut all.bad_boxes, &mut all.bad_keypoints] {
+            faults.retain(|&(image, _)| rows.by_number[image as usize].is_some());
+        }
         let at_image = |error: Error, image: u32| rows.locate(error, image).in_file(name);
         let fields = object_fields(&all, &objects, &codes, options, &at_image)?;
         let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = fields.into_iter().unzip();
@@ -200,7 +203,8 @@ fn object_fields(
     let mut boxes = Vec::with_capacity(4 * grouped.order.len());
     objects().for_each(|object| boxes.extend(object.bbox));
     let boxes = vectors(Arc::new(Float64Array::from(boxes)), 4, objects().map(|object| !object.bbox[0].is_nan()))?;
-    let bad_bbox = all.bad_bbox.map(|(image, len)| (image, format!("expected 4 numbers in a 'bbox', found {len}")));
+    let bad_bbox =
+        all.bad_boxes.first().map(|&(image, len)| (image, format!("expected 4 numbers in a 'bbox', found {len}")));
     let unlisted = objects().find_map(|object| {
         let id = all.category_ids.id_of(object.category.filter(|&number| codes[number as usize].is_none())?);
         Some((object.image, format!("an object has the category_id {id}, which 'categories' does not list")))
@@ -223,7 +227,8 @@ fn object_fields(
         let visibility = Int64Array::from_iter_values(all_points().map(|&[.., visibility]| visibility as i64));
         let fault = all
             .bad_keypoints
-            .map(|(image, len)| (image, format!("expected triples in 'keypoints', found {len} numbers")));
+            .first()
+            .map(|&(image, len)| (image, format!("expected triples in 'keypoints', found {len} numbers")));
         fields.push(checked(coordinates("keypoints", lists(Arc::new(points_xy), lengths())?), fault.clone()));
         fields.push(checked(column("visibility", lists(Arc::new(visibility), lengths())?), fault));
     }
