@@ -193,10 +193,25 @@ def test_a_member_that_cannot_be_read_in_one_of_several_files_is_an_error(tmp_pa
         Dataset([tmp_path / f"{name}.npz" for name in order])[:]
 
 
-@pytest.mark.parametrize("names", [["x_0", "x_1", "y_1", "y_2"], ["0/x", "1/x", "1/y", "2/y"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["x_0", "x_1", "y_1", "y_2"],
+        ["0/x", "1/x", "1/y", "2/y"],
+        ["x_0", "x_1", "y_2", "y_3"],
+        ["a/x_0", "a/x_1", "b/y_1", "b/y_2"],
+    ],
+)
 def test_columns_with_different_shards_are_not_misaligned(tmp_path, names):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         np.save(tmp_path / name, [1])
     with pytest.raises(ValueError, match="its rows would be paired with"):
         Dataset(tmp_path, format="npy:shards")
+
+
+def test_the_shards_of_two_columns_may_be_numbered_in_different_styles(tmp_path):
+    for shard in range(2):
+        np.save(tmp_path / f"x-0000{shard}-of-00002.npy", [shard])
+        np.save(tmp_path / f"top5_label_{shard}.npy", [-shard])
+    assert pa.table(Dataset(tmp_path, format="npy:shards")).to_pydict() == {"x": [0, 1], "top5_label": [0, -1]}

@@ -61,8 +61,8 @@ pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents
     Ok(Contents { fragments, ..Contents::default() })
 }
 
-/// Rejects pairing `y-1.npy` with `x-0.npy` if there is an `x-1.npy`, which would misalign the columns. Each pair is a
-/// file and the first file of the same rows.
+/// Rejects pairing `y-1.npy` with `x-0.npy`, or `1/y.npy` with `0/x.npy` if there is a `1/x.npy`, which would misalign
+/// the columns. Each pair is a file and the first file of the same rows.
 fn check_pairs(pairs: &[[&FoundFile; 2]], has_shards: bool) -> Result<()> {
     let shard_of = |file: &FoundFile| {
         format!("{}{}", file.folder(), file.file_name().replacen(column_name(file, has_shards), "", 1))
@@ -78,8 +78,29 @@ fn check_pairs(pairs: &[[&FoundFile; 2]], has_shards: bool) -> Result<()> {
             );
             return Err(error.in_file(&file.name));
         }
+        let numbers = [file, first].map(numbers_in_name);
+        if has_shards && !is_subsequence(&numbers[0], &numbers[1]) && !is_subsequence(&numbers[1], &numbers[0]) {
+            let error = error!(
+                Value,
+                "its rows would be paired with those of {}; list the same shards of each column, or number them alike",
+                first.name
+            );
+            return Err(error.in_file(&file.name));
+        }
     }
     Ok(())
+}
+
+/// The numbers around the column's name, without leading zeros. Besides the shard's, there may be a count or a size.
+fn numbers_in_name(file: &FoundFile) -> Vec<String> {
+    let numbering = file.file_name().replacen(column_name(file, true), " ", 1);
+    let numbers = numbering.split(|own: char| !own.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    numbers.map(|digits| digits.trim_start_matches('0').to_owned()).collect()
+}
+
+fn is_subsequence(some: &[String], all: &[String]) -> bool {
+    let mut rest = all.iter();
+    some.iter().all(|number| rest.any(|other| other == number))
 }
 
 fn column_name(file: &FoundFile, has_shards: bool) -> &str {
