@@ -240,3 +240,23 @@ def test_each_batch_of_a_stream_uses_its_own_extended_or_replaced_dictionaries(t
     table = pa.concat_tables(pa.table({"x": column(x), "y": column(y)}) for x, y in versions)
     path = save(tmp_path / "a.arrows", table, pa.ipc.new_stream, emit_dictionary_deltas=True)
     assert sheaf.Dataset(path)[:] == table.to_pydict()
+
+
+def test_replaced_dictionaries_that_are_too_large_to_keep_are_read_again(tmp_path):
+    def column(entries):
+        return pa.DictionaryArray.from_arrays([len(entries) - 1, 0], [entry * 300_000 for entry in entries])
+
+    versions = ["a", "ab", "c", "cd", "e", "ef", "efg", "h", "i"]
+    table = pa.concat_tables(pa.table({"x": column(entries)}) for entries in versions)
+    path = save(tmp_path / "a.arrows", table, pa.ipc.new_stream, emit_dictionary_deltas=True)
+    assert sheaf.Dataset(path)[:] == table.to_pydict()
+
+
+def test_the_values_of_a_dictionary_may_use_another_dictionary(tmp_path):
+    def column(entries):
+        inner = pa.ListArray.from_arrays([0, 1, len(entries)], pa.array(list(entries)).dictionary_encode())
+        return pa.DictionaryArray.from_arrays([1, 0], inner)
+
+    table = pa.concat_tables(pa.table({"x": column(entries)}) for entries in ["ab", "abc", "de"])
+    path = save(tmp_path / "a.arrows", table, pa.ipc.new_stream, emit_dictionary_deltas=True)
+    assert pa.table(sheaf.Dataset(path)).to_pydict() == table.to_pydict()

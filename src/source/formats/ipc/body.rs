@@ -2,7 +2,6 @@
 //!
 //! The file is not memory-mapped, since a mapping shows later writes, and kills the process if the file shrinks.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::Read;
 use std::ops::Range;
@@ -10,12 +9,13 @@ use std::ops::Range;
 use arrow::array::ArrayData;
 use arrow::buffer::NullBuffer;
 use arrow::ipc::CompressionType;
-use arrow_array::{Array, ArrayRef};
-use arrow_schema::{DataType, Field};
+use arrow_array::Array;
+use arrow_schema::DataType;
 use bytes::Bytes;
 use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::declared::{check_declared_len, declared_len};
+use super::dictionaries::{Decoded, id_of};
 use super::index::damaged;
 use super::layout::{ArrayLocation, BatchLayout, FieldNode};
 use crate::error::{Error, Result, error};
@@ -33,7 +33,7 @@ pub(super) struct BatchBody<'a> {
     /// The body's file offset and bytes, if it has been prefetched.
     fetched: Option<(u64, Bytes)>,
     layout: BatchLayout,
-    dictionaries: &'a HashMap<i64, ArrayRef>,
+    dictionaries: Decoded,
 }
 
 impl<'a> BatchBody<'a> {
@@ -42,7 +42,7 @@ impl<'a> BatchBody<'a> {
         access: Access<'a>,
         location: Option<Range<u64>>,
         layout: BatchLayout,
-        dictionaries: &'a HashMap<i64, ArrayRef>,
+        dictionaries: Decoded,
     ) -> Result<Self> {
         let fetched =
             match location.filter(|location| access.is_slow() && location.end - location.start <= MAX_FETCHED_BYTES) {
@@ -183,7 +183,7 @@ impl Original for StoredArray<'_> {
     }
 
     fn dictionary(&self) -> Result<ArrayData> {
-        match (dictionary_of(&self.node.field, self.body.dictionaries), self.data_type()) {
+        match (id_of(&self.node.field).and_then(|id| self.body.dictionaries.get(&id)), self.data_type()) {
             (Some(values), _) => Ok(values.to_data()),
             // A writer may omit the dictionary of an all-null column.
             (None, DataType::Dictionary(_, values)) => Ok(ArrayData::new_empty(values)),
@@ -194,9 +194,4 @@ impl Original for StoredArray<'_> {
     fn invalid(cause: impl Display) -> Error {
         damaged(cause)
     }
-}
-
-pub(super) fn dictionary_of<'a>(field: &Field, dictionaries: &'a HashMap<i64, ArrayRef>) -> Option<&'a ArrayRef> {
-    #[expect(deprecated, reason = "a file refers to its dictionaries by this id")]
-    dictionaries.get(&field.dict_id()?)
 }

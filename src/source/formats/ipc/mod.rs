@@ -2,6 +2,7 @@
 
 mod body;
 mod declared;
+mod dictionaries;
 mod index;
 mod layout;
 mod sizes;
@@ -10,8 +11,6 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::buffer::Buffer;
-use arrow::ipc::reader::read_dictionary;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
@@ -19,7 +18,7 @@ use rayon::prelude::*;
 pub(super) use self::index::NOTE;
 
 use self::body::{BatchBody, MAX_FETCHED_BYTES};
-use self::declared::check_expansion;
+use self::dictionaries::{Decoded, Dictionaries, DictionaryReader};
 use self::index::{FileIndex, Frame, damaged};
 use self::layout::{BatchLayout, FieldNode, flattened};
 use self::sizes::node_bytes;
@@ -42,8 +41,6 @@ const MAX_SPAN_BYTES: f64 = (8 << 20) as f64;
 const MIN_PARALLEL_BYTES: f64 = (1 << 20) as f64;
 /// A bound on a file's rows and decoded bytes, which keeps every later sum of them from overflowing.
 const MAX_DECLARED_SIZE: u64 = 1 << 48;
-
-type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
 
 #[derive(Clone)]
 pub(in crate::source) struct IpcFile {
@@ -75,25 +72,12 @@ impl IpcFile {
         let FileIndex { schema, frames, fingerprint, note } = FileIndex::read(&access, blob.size())?;
         normalize(&schema)?;
         let columns: Arc<[FieldNode]> = FieldNode::columns(&schema).into();
-        let mut batches = Vec::<StoredBatch>::new();
-        let mut dictionaries = Dictionaries::default();
-        // A delta only appends entries, so all batches up to a replacement share the last version of the dictionaries.
-        // A version for each batch would take quadratic memory.
-        let mut shared_from = 0;
+        let mut batches = Vec::new();
+        let mut dictionaries = DictionaryReader::new(&access, &schema, &columns);
         let mut declared_size = 0;
         for frame in frames {
-            let message = frame.message()?;
-            if let Some(dictionary) = message.header_as_dictionary_batch() {
-                let body = Buffer::from(access.read_range(frame.body.clone())?);
-                dictionary.data().map_or(Ok(()), |batch| check_expansion(&batch, &body))?;
-                if !dictionary.isDelta() {
-                    share_dictionaries(&mut batches[shared_from..], &dictionaries);
-                    shared_from = batches.len();
-                }
-                let known = Arc::make_mut(&mut dictionaries);
-                catch_decoder_panic(|| {
-                    read_dictionary(&body, dictionary, &schema, known, &message.version()).map_err(damaged)
-                })?;
+            if frame.message()?.header_as_dictionary_batch().is_some() {
+                dictionaries.add(frame)?;
                 continue;
             }
             let layout = BatchLayout::new(&frame, &columns)?;
@@ -103,15 +87,16 @@ impl IpcFile {
                 if declared_size >= MAX_DECLARED_SIZE {
                     return Err(damaged("its headers claim more than 256 TiB"));
                 }
-                batches.push(StoredBatch { frame, rows: layout.rows, bytes, dictionaries: Dictionaries::default() });
+                let dictionaries = dictionaries.for_batch();
+                batches.push(Arc::new(StoredBatch { frame, rows: layout.rows, bytes, dictionaries }));
             }
         }
-        share_dictionaries(&mut batches[shared_from..], &dictionaries);
+        dictionaries.finish()?;
         Ok(Self {
             blob: blob.clone(),
             schema: Arc::new(schema),
             columns,
-            batches: batches.into_iter().map(Arc::new).collect(),
+            batches,
             fingerprint: fingerprint.into(),
             note: note.into(),
         })
@@ -143,12 +128,14 @@ impl IpcFile {
         arena: &Arena,
     ) -> Result<Vec<RecordBatch>> {
         let layout = BatchLayout::new(&batch.frame, &self.columns)?;
-        let body = BatchBody::new(self.blob.open()?, Some(batch.frame.body.clone()), layout, &batch.dictionaries)?;
         let types: HashMap<_, _> = wanted.fields().iter().map(|field| (field.name(), field.data_type())).collect();
         let columns: Vec<(&FieldNode, &DataType)> =
             self.columns.iter().filter_map(|node| Some((node, *types.get(node.field.name())?))).collect();
-        let nodes = columns.iter().flat_map(|(node, _)| flattened(std::slice::from_ref(node)));
-        let row_bytes = nodes.map(|node| batch.bytes[node.index] as f64).sum::<f64>() / batch.rows as f64;
+        let nodes: Vec<_> = columns.iter().flat_map(|(node, _)| flattened(std::slice::from_ref(node))).collect();
+        let access = self.blob.open()?;
+        let dictionaries = batch.dictionaries.read(&nodes, &access, &self.schema)?;
+        let body = BatchBody::new(access, Some(batch.frame.body.clone()), layout, dictionaries)?;
+        let row_bytes = nodes.iter().map(|node| batch.bytes[node.index] as f64).sum::<f64>() / batch.rows as f64;
         let read_span = |span: Range<usize>, arena: &Arena| {
             let is_large = span.len() as f64 * row_bytes >= MIN_PARALLEL_BYTES;
             read_columns(&body, &columns, span, is_large, arena)
@@ -182,7 +169,7 @@ impl FileReader for IpcFile {
     fn profile(&self, section: usize, wanted: &Schema, _: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
         let batch = &self.batches[section];
         let layout = BatchLayout::new(&batch.frame, &self.columns)?;
-        let body = BatchBody::new(self.blob.open()?, None, layout, &batch.dictionaries)?;
+        let body = BatchBody::new(self.blob.open()?, None, layout, Decoded::new())?;
         let columns = wanted_columns(&self.schema, wanted).into_iter().map(|index| &self.columns[index]);
         let profile = sizes::profile(&body, columns.collect(), batch.rows, &batch.bytes);
         self.blob.check_unchanged().and(profile).map(Some)
@@ -219,10 +206,6 @@ impl FileReader for IpcFile {
             digest.finish()
         })
     }
-}
-
-fn share_dictionaries(batches: &mut [StoredBatch], dictionaries: &Dictionaries) {
-    batches.iter_mut().for_each(|batch| batch.dictionaries = dictionaries.clone());
 }
 
 /// Groups `rows` so that each group is best read as one range.

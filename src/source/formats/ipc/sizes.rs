@@ -1,18 +1,16 @@
 //! The decoded size of a batch, from its header.
 
-use std::collections::HashMap;
-
-use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 
-use super::body::{BatchBody, dictionary_of};
+use super::body::BatchBody;
 use super::declared::declared_len;
+use super::dictionaries::DictionaryReader;
 use super::layout::{BatchLayout, FieldNode, flattened};
 use crate::error::Result;
 use crate::memory::{Arena, Original, typed};
 use crate::source::rows::sizing::{added, in_proportion};
 use crate::source::rows::table::Section;
-use crate::source::schema::size::{array_bytes, value_bytes};
+use crate::source::schema::size::value_bytes;
 use crate::source::storage::blob::Access;
 
 const PROFILE_STEPS: u64 = 1 << 14;
@@ -22,15 +20,12 @@ pub(super) fn node_bytes(
     columns: &[FieldNode],
     layout: &BatchLayout,
     access: &Access,
-    dictionaries: &HashMap<i64, ArrayRef>,
+    dictionaries: &DictionaryReader,
 ) -> Result<Vec<u64>> {
     let mut bytes = Vec::new();
     let mut compressed = Vec::new();
     for (node, stored) in flattened(columns).into_iter().zip(&layout.arrays) {
-        let each = match dictionary_of(&node.field, dictionaries) {
-            Some(values) => array_bytes(values, 0..values.len()) / values.len().max(1) as u64,
-            None => value_bytes(node.field.data_type()),
-        };
+        let each = dictionaries.mean_bytes(&node.field).unwrap_or_else(|| value_bytes(node.field.data_type()));
         let mut total = (stored.len as u64).saturating_mul(each);
         for text in stored.buffers.iter().skip(1).filter(|_| is_text(node.field.data_type())) {
             let len = text.end - text.start;
