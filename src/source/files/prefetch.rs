@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
+use std::sync::{Condvar, Mutex, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use crate::error::Result;
-use crate::memory::{Budget, Threads, try_map};
+use crate::memory::{Budget, Threads, lock, try_map};
 use crate::panics::catch_bug;
 use crate::source::formats::fragment::Fragment;
 use crate::source::rows::reader::{Download, RequestLimit};
@@ -189,8 +189,4 @@ impl Drop for Reservation<'_> {
         *taken = (taken.0 - self.bytes, taken.1 - self.requests);
         self.window.freed.notify_one();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
 }

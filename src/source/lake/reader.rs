@@ -10,6 +10,7 @@ use arrow_schema::{Schema, SchemaRef};
 use super::mapping::{Located, Mapping};
 use crate::error::{Result, bail};
 use crate::memory::Arena;
+use crate::ranges::share;
 use crate::source::formats::parquet::ParquetFile;
 use crate::source::rows::reader::{Download, FileReader, Measured, RequestLimit};
 use crate::source::rows::table::{Section, Statistics};
@@ -91,7 +92,7 @@ impl RowGroup {
 /// A section of `rows` rows of the average size in `stored`, plus `extra_bytes` for each row.
 fn share_of(stored: Section, rows: usize, extra_bytes: u64) -> Section {
     let rows = rows as u64;
-    let bytes = (u128::from(stored.bytes) * u128::from(rows) / u128::from(stored.rows.max(1))) as u64;
+    let bytes = share(stored.bytes, rows, stored.rows);
     Section { rows, bytes: bytes.saturating_add(rows.saturating_mul(extra_bytes)) }
 }
 

@@ -6,6 +6,7 @@ use arrow_schema::SchemaRef;
 
 use super::table::{Section, Table};
 use crate::error::Result;
+use crate::ranges::share;
 use crate::source::schema::size::decoded_bytes;
 
 /// The number of positions that are sampled, and the most rows and bytes read at each.
@@ -43,19 +44,19 @@ impl Section {
     }
 
     fn bytes_of(&self, rows: u64) -> u64 {
-        (u128::from(self.bytes) * u128::from(rows) / u128::from(self.rows)) as u64
+        share(self.bytes, rows, self.rows)
     }
 }
 
 /// Sections with the rows of `weights`, with `bytes` distributed in proportion to their weights.
 pub(in crate::source) fn in_proportion(weights: &[Section], bytes: u64) -> Vec<Section> {
-    let whole = total_bytes(weights).max(1);
+    let whole = total_bytes(weights);
     let mut weight = 0u64;
     let mut given = 0;
     let mut sections = weights.to_vec();
     for section in &mut sections {
         weight = weight.saturating_add(section.bytes);
-        section.bytes = (u128::from(bytes) * u128::from(weight) / u128::from(whole)) as u64 - given;
+        section.bytes = share(bytes, weight, whole) - given;
         given += section.bytes;
     }
     sections
@@ -93,7 +94,7 @@ pub(crate) fn sampled_ratio(table: &dyn Table, wanted: &SchemaRef, sections: &[S
     let mut first_row = 0;
     let mut bytes_before = 0u64;
     for section in sections {
-        let rows_in = |bytes: u64| (u128::from(section.rows) * u128::from(bytes) / u128::from(section.bytes)) as u64;
+        let rows_in = |bytes: u64| share(section.rows, bytes, section.bytes);
         while let Some(position) = positions.next_if(|&position| position - bytes_before < section.bytes) {
             let start = first_row + rows_in(position - bytes_before);
             let end = (start + rows_in(SAMPLE_BYTES).clamp(1, SAMPLE_ROWS)).min(first_row + section.rows);

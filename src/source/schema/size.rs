@@ -7,6 +7,8 @@ use arrow::datatypes::ArrowNativeType;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
+use crate::ranges::share;
+
 pub(in crate::source) const OFFSET_BYTES: u64 = 4;
 
 /// Each value's width, four bytes for each list and string, and the bytes of strings.
@@ -44,7 +46,7 @@ pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> u64 {
     // Values that rows share are counted at their mean size.
     let shared = |values: &dyn Array, each: u64, count: usize| {
         let all = array_bytes(values, 0..values.len()) - each * values.len() as u64;
-        (u128::from(all) * rows.len() as u128 / count.max(1) as u128) as u64
+        share(all, rows.len() as u64, count as u64)
     };
     let own = value_bytes(array.data_type());
     let below = match array.data_type() {

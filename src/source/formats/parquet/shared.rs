@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use parquet::schema::types::SchemaDescPtr;
 
 use super::schema::Columns;
+use crate::memory::lock;
 
 /// Bounds the schema cache, since metadata such as pandas' may differ in every file.
 const MAX_SCHEMAS: usize = 256;
@@ -27,16 +28,12 @@ pub(crate) struct SharedFooters {
 }
 
 impl SharedFooters {
-    fn schemas(&self) -> MutexGuard<'_, HashMap<Vec<u8>, FileSchema>> {
-        self.schemas.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn find(&self, description: &[u8]) -> Option<FileSchema> {
-        self.schemas().get(description).cloned()
+        lock(&self.schemas).get(description).cloned()
     }
 
     pub(super) fn remember(&self, description: &[u8], schema: &FileSchema) {
-        let mut schemas = self.schemas();
+        let mut schemas = lock(&self.schemas);
         if schemas.len() < MAX_SCHEMAS {
             schemas.insert(description.to_vec(), schema.clone());
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Cursor;
 use std::ops::Bound;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 use delta_kernel::arrow::json::ReaderBuilder;
@@ -25,6 +25,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::error::Result;
+use crate::memory::lock;
 use crate::memory::try_map;
 use crate::source::lake::folder::TableFolder;
 use crate::source::storage::listing::FoundFile;
@@ -91,7 +92,7 @@ fn read_only<T>() -> KernelResult<T> {
 
 impl LogFiles {
     fn read(&self, url: &Url) -> Result<Bytes> {
-        let slot = self.contents.lock().unwrap_or_else(PoisonError::into_inner).entry(url.clone()).or_default().clone();
+        let slot = lock(&self.contents).entry(url.clone()).or_default().clone();
         slot.get_or_init(|| self.folder.read(&self.folder.find(&location_of(url))?)).clone()
     }
 

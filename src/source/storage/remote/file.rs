@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::disk::{CachedFile, DiskCache};
 use crate::error::{Error, Result, bail, error};
-use crate::memory::{Block, PerProcess};
+use crate::memory::{Block, PerProcess, lock};
 use crate::source::storage::blob::{Access, Blob, Remote};
 
 pub(in crate::source) struct RemoteFile {
@@ -42,7 +42,7 @@ impl RemoteFile {
 
     /// Other threads may wait for the claimed bytes, so call [`Claim::download`] next.
     pub fn claim(&self, ranges: &[Range<u64>]) -> Result<Claim<'_>> {
-        let mut all = self.spans.get_or_make(|| Ok(Mutex::default()))?.lock().expect("nothing panics under this lock");
+        let mut all = lock(self.spans.get_or_make(|| Ok(Mutex::default()))?);
         all.retain(|_, span| span.strong_count() > 0);
         let mut claim = Claim { file: self, spans: BTreeMap::new(), own: Vec::new() };
         for range in ranges {

@@ -32,6 +32,7 @@ use super::listing::{FoundFile, Listing, LocationKind};
 use super::names::Hidden;
 use super::secrets::without_secrets;
 use crate::error::{Result, bail, error};
+use crate::memory::lock;
 use crate::source::digest::hash_of;
 
 /// The clients of one source, which its URLs share.
@@ -92,13 +93,13 @@ impl<'a> Stores<'a> {
 
     /// The lock is held while connecting, so that all the URLs of one revision resolve to the same commit.
     fn store(&self, name: &str, connect: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<Arc<dyn Store>> {
-        let mut stores = self.stores.lock().expect("nothing panics under this lock");
+        let mut stores = lock(&self.stores);
         stores.entry(name.to_owned()).or_insert_with(connect).clone()
     }
 
     fn server(&self, url: &Url) -> Result<Arc<Client>> {
         let origin = url.origin().ascii_serialization();
-        let mut servers = self.servers.lock().expect("nothing panics under this lock");
+        let mut servers = lock(&self.servers);
         if let Some(client) = servers.get(&origin) {
             return Ok(client.clone());
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::Result;
-use crate::memory::PerProcess;
+use crate::memory::{PerProcess, lock};
 
 /// The clients that are in use, by a hash of their settings.
 pub(super) struct SharedClients<T: Send + Sync>(PerProcess<Mutex<HashMap<u64, Weak<T>>>>);
@@ -15,7 +15,7 @@ impl<T: Send + Sync> SharedClients<T> {
     }
 
     pub fn get_or_make(&self, settings: u64, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut clients = self.0.get_or_make(|| Ok(Mutex::default()))?.lock().expect("nothing panics under this lock");
+        let mut clients = lock(self.0.get_or_make(|| Ok(Mutex::default()))?);
         if let Some(client) = clients.get(&settings).and_then(Weak::upgrade) {
             return Ok(client);
         }
