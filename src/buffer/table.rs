@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::compute::cast;
-use arrow_array::{ArrayRef, FixedSizeListArray, RecordBatch, RecordBatchIterator};
+use arrow_array::{ArrayRef, Date32Array, FixedSizeListArray, RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 
 use super::columns::Buffer;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, error};
+use crate::memory::typed;
 use crate::source::Source;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, NOT_A_TIME, Tensor};
 
 /// A copy of the arrays as they are now, with their first axis as the rows.
 impl TryFrom<&Buffer> for RecordBatch {
@@ -45,6 +46,13 @@ pub(super) fn column_dtype(dtype: DType) -> DType {
     if dtype == DType::BFloat16 { DType::Float32 } else { dtype }
 }
 
+/// Arrow's dates have 32 bits, which cannot hold NaT, so NaT becomes null.
+fn dates(days: &[i64]) -> Result<Date32Array> {
+    let narrow =
+        |day| i32::try_from(day).map_err(|_| error!(Value, "expected a date that fits int32, found day {day}"));
+    days.iter().map(|&day| (day != NOT_A_TIME).then(|| narrow(day)).transpose()).collect()
+}
+
 impl Tensor {
     /// One row for each index of the first axis. The other axes become fixed-size lists.
     #[doc(hidden)]
@@ -55,7 +63,7 @@ impl Tensor {
         }
         let mut column = match self.dtype() {
             DType::Bool => cast(&self.storage(), &DataType::Boolean)?,
-            DType::Date => cast(&self.cast(DType::Int32)?.storage(), &DataType::Date32)?,
+            DType::Date => Arc::new(dates(typed(self.buffer()))?),
             dtype => self.cast(column_dtype(dtype))?.storage(),
         };
         for axis in (1..shape.len()).rev() {

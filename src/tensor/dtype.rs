@@ -7,6 +7,9 @@ use arrow_schema::{DataType, TimeUnit};
 
 use crate::error::{Error, Result, error};
 
+/// How NumPy stores NaT.
+pub(crate) const NOT_A_TIME: i64 = i64::MIN;
+
 /// The type of a tensor's elements, under NumPy's names.
 ///
 /// ```

@@ -15,6 +15,7 @@ use arrow_array::ArrayRef;
 
 pub use convert::Scalar;
 pub(crate) use convert::{Converter, Number, with_number};
+pub(crate) use dtype::NOT_A_TIME;
 pub use dtype::{DType, Element};
 pub(crate) use gather::{CACHE_LINE, gather, prefetch_row, scatter};
 pub use index::{Index, Mask};

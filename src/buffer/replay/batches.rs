@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
+use arrow::buffer::Buffer;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use super::record::{Record, RecordField};
@@ -10,8 +11,9 @@ use super::ring::Ring;
 use crate::buffer::table::column_dtype;
 use crate::column::Names;
 use crate::error::{Result, bail, error};
+use crate::memory::typed;
 use crate::spec::{LONE_LEAF, Spec, stored_values};
-use crate::tensor::Tensor;
+use crate::tensor::{NOT_A_TIME, Tensor};
 
 impl Record {
     /// The steps in `slots`, with the columns of the specs' schema.
@@ -53,17 +55,26 @@ pub(super) fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
     child.cloned().ok_or_else(|| error!(Key, "the data has no column for this spec"))
 }
 
+/// A null time becomes NaT. Any other null is an error.
 fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
     let mut values = spec.shape_column(column)?;
     let mut shape = vec![column.len()];
-    loop {
+    while let Some(lists) = values.as_fixed_size_list_opt() {
         reject_nulls(&values, shape[1..].iter().product())?;
-        let Some(lists) = values.as_fixed_size_list_opt() else { break };
         shape.push(lists.value_length() as usize);
         values = lists.values().clone();
     }
     let Some(dtype) = spec.dtype() else { bail!(Type, "expected a spec of numbers, found {spec}") };
-    Tensor::from_buffer(dtype, shape, stored_values(&values, dtype)?)
+    let mut stored = stored_values(&values, dtype)?;
+    match values.logical_nulls() {
+        Some(nulls) if dtype.is_time() => {
+            let times = typed::<i64>(&stored).iter().zip(&nulls);
+            stored =
+                Buffer::from_vec(times.map(|(&time, is_valid)| if is_valid { time } else { NOT_A_TIME }).collect());
+        }
+        _ => reject_nulls(&values, shape[1..].iter().product())?,
+    }
+    Tensor::from_buffer(dtype, shape, stored)
 }
 
 pub(super) fn reject_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Writes and reads a row group's floats as plain pages, with one copy.
 //!
-//! A saved column has a fixed shape and no null, so every row has the same levels. The `parquet` crate would encode
+//! A saved column of floats has a fixed shape and no null, so every row has the same levels. The `parquet` crate would encode
 //! and decode them value by value, which costs several times as much as the values. It handles the other types.
 
 use std::fs::File;
@@ -38,7 +38,7 @@ fn float_width(data_type: &DataType) -> Option<usize> {
     data_type.primitive_width().filter(|_| is_plain)
 }
 
-/// Appends each leaf of `array`, which has no nulls. A leaf that is not of floats becomes None.
+/// Appends each leaf of `array`, whose floats have no nulls. A leaf that is not of floats becomes None.
 fn push_leaves(array: &ArrayRef, sizes: &[usize], leaves: &mut Vec<Option<Floats>>) {
     if let Some(fields) = array.as_struct_opt() {
         return fields.columns().iter().for_each(|field| push_leaves(field, sizes, leaves));
@@ -55,7 +55,7 @@ fn push_leaves(array: &ArrayRef, sizes: &[usize], leaves: &mut Vec<Option<Floats
     }));
 }
 
-/// Writes `batch`, which has rows and no null, as one row group.
+/// Writes `batch`, which has rows and no null but in dates, as one row group.
 pub(super) fn write_group(
     file: &mut SerializedFileWriter<impl Write + Send>,
     factory: &ArrowRowGroupWriterFactory,

@@ -176,3 +176,21 @@ def test_floats_of_every_shape_are_ordinary_parquet_and_load_again(tmp_path, cap
     batch, _ = ReplayBuffer.load(tmp_path, capacity=capacity).sample(5000)
     assert batch["serial"].min() >= count - (capacity or count)
     assert_same(batch, sheaf.tree.map(lambda values: values[batch["serial"]], steps))
+
+
+def test_nat_in_dates_is_saved_as_null_and_read_back(tmp_path):
+    days = np.array([["2024-02-29", "NaT"], ["NaT", "1969-12-31"]], "M8[D]")
+    steps = {"day": days[:, 0], "trip": {"days": days, "km": np.float32([1, 2])}}
+    specs = {"day": Spec((), "M8[D]"), "trip": {"days": Spec((2,), "M8[D]"), "km": Spec(())}}
+    replay = ReplayBuffer(specs, 2)
+    replay.extend(steps)
+    replay.save(tmp_path)
+    saved = pq.read_table(tmp_path / "steps.parquet")
+    assert saved["day"].to_pylist() == days[:, 0].tolist()
+    assert [trip["days"] for trip in saved["trip"].to_pylist()] == days.tolist()
+    extended = ReplayBuffer(specs, 2)
+    extended.extend(sheaf.Dataset(tmp_path))
+    for restored in ReplayBuffer.load(tmp_path), extended:
+        batch, info = restored.sample(64)
+        np.testing.assert_array_equal(batch["day"], days[info.index, 0], strict=True)
+        np.testing.assert_array_equal(batch["trip"]["days"], days[info.index], strict=True)
