@@ -39,6 +39,11 @@ def is_instance(value: object, package: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
+def pandas_na() -> object:
+    """Returns `pandas.NA`, or None if pandas is not imported."""
+    return getattr(sys.modules.get("pandas"), "NA", None)
+
+
 def is_array(value: object) -> TypeGuard[Array]:
     return isinstance(value, _NUMPY) or target_of(value)[0] != "numpy"
 

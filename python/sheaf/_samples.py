@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sheaf import _native, _reprs
 from sheaf._arguments import integer, is_arrow_stream
 from sheaf._dataset import Dataset
-from sheaf._frameworks import holds_numbers, is_array, require
+from sheaf._frameworks import holds_numbers, is_array, pandas_na, require
 from sheaf._options import Pads
 from sheaf._types import (
     Array,
@@ -108,7 +108,8 @@ class Collate:
         batch, are_plain_dicts = self._core.samples(listed)
         if are_plain_dicts or self._options["to"] == "arrow":
             return batch
-        first = next((sample for sample in listed if sample is not None), None)
+        na = pandas_na()
+        first = next((sample for sample in listed if sample is not None and sample is not na), None)
         if _fields(first) is None:
             return _without_masks(batch, [_VALUE_KEY])[0]
         return _restore(batch, listed)
@@ -155,8 +156,11 @@ def _specs_by_path(specs: object, path: tuple[str, ...]) -> Iterator[tuple[Colum
 
 def _restore(batch: Batch, samples: list[object]) -> Batch:
     """Restores the samples' container types and keys in a batch of plain dicts."""
-    present = [sample for sample in samples if sample is not None]
-    if not isinstance(batch, dict) or not present or _fields(present[0]) is None:
+    if not isinstance(batch, dict):
+        return batch
+    na = pandas_na()
+    present = [sample for sample in samples if sample is not None and sample is not na]
+    if not present or _fields(present[0]) is None:
         return batch
     first = present[0]
     fields = [_fields(sample) or {} for sample in present]
@@ -182,6 +186,11 @@ def plain(value: Tree) -> tuple[object, bool]:
     """Converts a value that the native reader does not recognize. Also returns whether the result is an array."""
     if (fields := _fields(value)) is not None:
         return dict(fields), False
+    if value is pandas_na():
+        return None, False
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
+        # A NaT may have no unit. The core gives it the unit of the other samples.
+        return value.astype(f"{value.dtype.kind}8[ns]"), True
     if is_array(value):
         return (value, True) if holds_numbers(value) else (value.tolist(), False)
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:

@@ -269,6 +269,7 @@ impl Layout {
             };
             // Boxes become floats, whatever they are stored as.
             let from = output.dtype().unwrap_or(from);
+            let from = if options.dates.contains(&leaf.names) { DType::Date } else { from };
             let natural = match leaf.meaning.in_a_batch(from) {
                 _ if options.bfloat16.contains(&leaf.names) => DType::BFloat16,
                 dtype if column.scaled_in.is_some() && !dtype.is_float() => DType::Float32,

@@ -59,6 +59,8 @@ pub(crate) struct Options {
     pub stored_masks: bool,
     /// The bfloat16 leaves, which Arrow can only store as float32.
     pub bfloat16: Vec<Names>,
+    /// The leaves of dates that are stored as int64, which can hold NaT.
+    pub dates: Vec<Names>,
     pub decode: Option<Decoders>,
     /// Whether the batches will be split into unpadded rows.
     pub unpadded: bool,

@@ -11,6 +11,7 @@ use crate::column::{ColumnPath, with_parents};
 use crate::error::{Result, bail};
 use crate::layout::{Options, nearest};
 use crate::spec::LONE_LEAF;
+use crate::tensor::Converter;
 use crate::tree::Tree;
 use crate::{Batch, Collate, DType, Spec};
 
@@ -42,10 +43,14 @@ impl Collate {
             specs.iter().map(|(path, spec)| Ok((path.resolve(&known, "spec")?, spec))).collect::<Result<Vec<_>>>()?;
 
         let mut bfloat16 = Vec::new();
+        let mut dates = Vec::new();
         let arrays = columns.try_map(|path, column| {
             let spec = nearest(&specs, &path.names()).map(|(_, spec)| *spec);
             if spec.map_or(column.dtype, Spec::dtype) == Some(DType::BFloat16) {
                 bfloat16.push(path.names());
+            }
+            if column.dtype == Some(DType::Date) && spec.is_none_or(|spec| spec.dtype() == Some(DType::Date)) {
+                dates.push(path.names());
             }
             if spec.is_none() && column.uneven.is_some() && has_own_mask(&columns, &path.dotted()) {
                 return Ok(column.array.clone());
@@ -53,7 +58,7 @@ impl Collate {
             shaped(column, spec).map_err(|error| error.in_column(path.dotted()))
         })?;
         let rows = RecordBatch::from(dict_as_struct(&arrays, samples.len())?);
-        Self(Options { bfloat16, ..self.0.clone() }).apply(&rows.schema(), &[rows])
+        Self(Options { bfloat16, dates, ..self.0.clone() }).apply(&rows.schema(), &[rows])
     }
 }
 
@@ -66,9 +71,17 @@ fn has_own_mask(columns: &Tree<LeafColumn>, path: &str) -> bool {
     pair.is_some_and(|(values, mask)| mask.dtype == Some(DType::Bool) && mask.ndim == values.ndim)
 }
 
-/// A bfloat16 column is stored as float32.
+/// A bfloat16 column is stored as float32, and a column of dates as int64.
 fn shaped(column: &LeafColumn, spec: Option<&Spec>) -> Result<ArrayRef> {
+    let has_dates = column.dtype == Some(DType::Date);
+    if has_dates && let Some(to) = spec.and_then(Spec::dtype) {
+        // Rejects the casts that int64 allows and dates do not.
+        Converter::new(DType::Date, to)?;
+    }
     match (spec, &column.uneven) {
+        (Some(spec), _) if has_dates && spec.dtype() == Some(DType::Date) => {
+            spec.replace(spec.shape(), DType::Int64)?.shape_column(&column.array)
+        }
         (Some(spec), _) if spec.dtype() == Some(DType::BFloat16) => {
             spec.replace(spec.shape(), DType::Float32)?.shape_column(&column.array)
         }

@@ -8,14 +8,14 @@ use arrow_array::{ArrayRef, NullArray, make_array};
 use arrow_schema::DataType;
 
 use super::destination::Destination;
-use super::promotion::{NOT_A_TIME, finer_time, promote, widest};
+use super::promotion::{finer_time, promote, widest};
 use super::slots::{Slots, count_all};
 use super::value::{ArrayElements, SampleValue};
 use super::zones::common_zone;
 use crate::error::{Error, Result};
 use crate::memory::{Block, typed};
 use crate::spec::arrow_values;
-use crate::tensor::DType;
+use crate::tensor::{DType, NOT_A_TIME};
 
 /// Adds the column and the row of one of a level's entries to an error.
 pub(super) type Annotate<'a> = &'a dyn Fn(Error, usize) -> Error;
@@ -69,6 +69,8 @@ pub(super) fn numbers(
         let are_times: NullBuffer = typed::<i64>(&values).iter().map(|&count| count != NOT_A_TIME).collect();
         nulls = NullBuffer::union(nulls.as_ref(), Some(&are_times));
     }
+    // Arrow's dates have 32 bits, which cannot hold NaT.
+    let stored = if stored == DType::Date && destination == Destination::Batch { DType::Int64 } else { stored };
     let mut array = arrow_values(stored, values, nulls)?;
     if let DType::DateTime(unit) = stored
         && let Some(zone) = common_zone(level, annotate)?
@@ -82,8 +84,12 @@ fn common_dtype(level: &[Slots], destination: Destination, annotate: Annotate) -
     let mut scratch = [0; 8];
     let mut common = None;
     let mut has_signed = false;
+    let mut all_are_nat = true;
     for (at, &slots) in level.iter().enumerate() {
-        let Some((dtype, _)) = numbers_of(slots, &mut scratch) else { continue };
+        let Some((dtype, bytes)) = numbers_of(slots, &mut scratch) else { continue };
+        let is_nat = dtype.is_time() && *bytes == NOT_A_TIME.to_ne_bytes();
+        let follows_only_nat = all_are_nat;
+        all_are_nat &= is_nat;
         has_signed |= matches!(dtype, DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64);
         if common == Some(dtype) {
             continue;
@@ -91,6 +97,9 @@ fn common_dtype(level: &[Slots], destination: Destination, annotate: Annotate) -
         let so_far = common.unwrap_or(dtype);
         common = Some(match finer_time(so_far, dtype) {
             Some(finer) if destination == Destination::Table => finer,
+            // NaT fits every time dtype, so the other values decide.
+            _ if is_nat && so_far.is_time() => so_far,
+            _ if follows_only_nat && dtype.is_time() => dtype,
             _ => widest(so_far, dtype).map_err(|error| annotate(error, at))?,
         });
     }

@@ -3,10 +3,7 @@
 use arrow_schema::TimeUnit;
 
 use crate::error::{Result, bail, error};
-use crate::tensor::{Converter, DType, Number};
-
-/// How NumPy stores NaT.
-pub(super) const NOT_A_TIME: i64 = i64::MIN;
+use crate::tensor::{Converter, DType, NOT_A_TIME, Number};
 
 /// NumPy's promotion, except that `uint64` with a signed integer stays `uint64`, where NumPy would round to a float.
 pub(super) fn widest(a: DType, b: DType) -> Result<DType> {

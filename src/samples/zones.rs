@@ -6,11 +6,12 @@ use arrow_array::timezone::Tz;
 use chrono::{DateTime, Offset, TimeZone};
 
 use super::leaves::Annotate;
-use super::promotion::{NOT_A_TIME, nanoseconds};
+use super::promotion::nanoseconds;
 use super::slots::Slots;
 use super::value::{ArrayElements, SampleValue};
 use crate::error::{Result, error};
 use crate::memory::typed;
+use crate::tensor::NOT_A_TIME;
 use crate::time_text::Offsets;
 
 /// The zone that all the times of a level have, or else one that has all their offsets, or else UTC.

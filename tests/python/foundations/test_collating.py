@@ -8,6 +8,7 @@ from collections import OrderedDict
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import sheaf
@@ -123,6 +124,25 @@ def test_other_leaves():
     batch = collate([collections.UserDict(sample)], pad=Pad(mask=False))
     expected = {"at": np.array(["2020-01-01T12"], "M8[us]"), "day": np.array(["2020-01-01"], "M8[D]"), "raw": [b"a"]}
     assert_same(batch, expected | {"words": [["x"]], "n": np.int8([1]), "r": np.array([[0, 1]])})
+
+
+@pytest.mark.parametrize("value", [2**62 + 3, 0.5, "a", [1, 2], {"a": 0.5}, ("a", {1: 2.5})])
+def test_pandas_na_is_a_null_like_none(value):
+    pad = {"x": Pad(fill=0)} if isinstance(value, int) else None
+    assert repr(collate([{"x": pd.NA}, {"x": value}], pad=pad)) == repr(collate([{"x": None}, {"x": value}], pad=pad))
+    assert collate([pd.NA, ("a",)]) == ([None, "a"],)
+
+
+@pytest.mark.parametrize("nat", [pd.NaT, np.datetime64("NaT")])
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[s]", "M8[ns]", "m8[us]"])
+def test_nat_takes_the_dtype_of_the_times_beside_it(nat, dtype):
+    times = np.array(["NaT", 7, "NaT", 8], dtype)
+    np.testing.assert_array_equal(collate([nat, times[1], nat, times[3]]), times, strict=True)
+    np.testing.assert_array_equal(collate([[nat, times[1]]], spec=Spec((None,), dtype))[0], times[:2], strict=True)
+    counts = collate([times[1], nat], to="torch", cast={times.dtype.name: times.dtype.name})
+    assert counts.tolist() == times[1:3].view("int64").tolist()
+    with pytest.raises(TypeError, match="row 2"):
+        collate([nat, times[1], np.datetime64(1, "ms")])
 
 
 def test_a_spec_fixes_shapes_casts_and_checks():
