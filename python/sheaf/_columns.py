@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf._arguments import MAX_DEPTH
-from sheaf._frameworks import is_array, is_instance
+from sheaf._frameworks import is_array, is_instance, pandas_na
 from sheaf._types import Array
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -71,6 +71,8 @@ def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object
 
 def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:
     """Classifies a column for `read_column` in python/src/dataset/columns.rs."""
+    if is_instance(values, "pandas", "DataFrame") or is_instance(values, "polars", "DataFrame"):
+        return "rows", _exact_matrix(values)
     if hasattr(values, "combine_chunks"):
         values = _one_chunk(values)
     if hasattr(values, "__arrow_c_array__"):
@@ -96,6 +98,56 @@ def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", 
     if isinstance(values, list | tuple | range):
         return "rows", values
     raise SheafTypeError(f"expected an array or a list with one item per row, found {type(values).__name__}")
+
+
+def _exact_matrix(frame: Array) -> Array:
+    """Converts a pandas or Polars frame to a matrix, without the rounding of integers that `to_numpy` allows."""
+    matrix = frame.to_numpy()
+    if matrix.dtype.kind != "f":
+        return matrix
+    integers = [_IntegerColumn(frame, position) for position, dtype in enumerate(frame.dtypes) if _is_integer(dtype)]
+    if 0 < len(integers) == matrix.shape[1] and (dtype := _common_integer([column.values for column in integers])):
+        exact = np.zeros(matrix.shape, dtype)
+        for position, column in enumerate(integers):
+            exact[column.rows, position] = column.values
+        return np.ma.masked_array(exact, np.isnan(matrix))
+    for column in integers:
+        floats = column.values.astype(matrix.dtype)
+        for at in np.flatnonzero(np.abs(floats) >= 2.0 ** (np.finfo(matrix.dtype).nmant + 1)):
+            if int(floats[at]) != int(column.values[at]):
+                raise SheafValueError(
+                    f"the frame's common dtype, {matrix.dtype}, would round the integer {column.values[at]} in row "
+                    f"{column.rows[at]} of {column.name!r}; cast the frame to floats, or pass its columns separately, "
+                    "as {str(name): frame[name] for name in frame.columns}"
+                )
+    return matrix
+
+
+class _IntegerColumn:
+    """The non-null values of an integer column of a frame, and their rows."""
+
+    def __init__(self, frame: Array, position: int) -> None:
+        is_polars = is_instance(frame, "polars", "DataFrame")
+        series = frame.to_series(position) if is_polars else frame.iloc[:, position]
+        self.name = series.name
+        self.rows = np.flatnonzero((series.is_not_null() if is_polars else series.notna()).to_numpy())
+        self.values = (series.drop_nulls() if is_polars else series.dropna()).to_numpy()
+
+
+def _is_integer(dtype: Array) -> bool:
+    """Whether a pandas or Polars dtype holds integers, directly or as categories."""
+    of_values = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    return getattr(of_values, "kind", None) in ("i", "u") or str(of_values).lower() in _INTEGERS
+
+
+def _common_integer(columns: list[Array]) -> str | None:
+    """Returns an integer dtype that holds every value, if there is one."""
+    promoted = np.result_type(*{column.dtype for column in columns})
+    if promoted.kind in "iu":
+        return promoted.name
+    if all(int(column.max(initial=0)) < 2**63 for column in columns):
+        return "int64"
+    return "uint64" if all(column.min(initial=0) >= 0 for column in columns) else None
 
 
 def _one_chunk(chunks: Array) -> Array:
@@ -167,7 +219,7 @@ def describe_value(value: object) -> Described:
         return "numbers", value
     if isinstance(value, Mapping):
         return "plain", dict(value)
-    if value is getattr(sys.modules.get("pandas"), "NA", None):
+    if value is pandas_na():
         return "plain", None
     if isinstance(value, range):
         return "plain", list(value)

@@ -230,3 +230,32 @@ def test_records_may_have_their_keys_in_any_order_and_lack_some():
     assert (
         pa.table(sheaf.Dataset(records)).to_pydict() == pa.table(sheaf.Dataset(iter(records))).to_pydict() == expected
     )
+
+
+LARGE = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    ("frame", "rows"),
+    [
+        (pd.DataFrame({"a": [LARGE, -2], "b": np.uint64([1, 2])}), [[LARGE, 1], [-2, 2]]),
+        (pd.DataFrame({"a": [1, 2], "b": np.uint64([2**63 + 1, 2])}), [[1, 2**63 + 1], [2, 2]]),
+        (pd.DataFrame({"a": pd.Categorical([LARGE, None])}), [[LARGE], [None]]),
+        (pd.DataFrame({"a": pd.array([LARGE, None])}), [[LARGE], [None]]),
+        (pd.DataFrame({"a": [2**60, 2], "b": [0.5, 1]}), [[2**60, 0.5], [2, 1]]),
+        (pl.DataFrame({"a": [LARGE, None], "b": [None, None]}).cast(pl.Int64), [[LARGE, None], [None, None]]),
+        (pl.DataFrame({"a": [LARGE, -2], "b": np.uint64([1, 2])}), [[LARGE, 1], [-2, 2]]),
+    ],
+)
+def test_a_frame_as_one_column_keeps_its_integers(frame, rows):
+    assert pa.table(Dataset({"x": frame}))["x"].to_pylist() == rows
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("other", [[0.5, 1.0], np.uint64([1, 2**63])])
+def test_a_frame_with_no_exact_dtype_is_an_error_whose_fix_works(make, other):
+    frame = make({"id": [-1, LARGE], "other": other})
+    with pytest.raises(ValueError, match=f"column 'x'.* {LARGE} in row 1 of 'id'") as raised:
+        Dataset({"x": frame})
+    columns = eval(str(raised.value).partition("separately, as ")[2], {"frame": frame})
+    assert Dataset({"x": columns})[:]["x"]["id"].tolist() == [-1, LARGE]
