@@ -1,10 +1,11 @@
 //! The flags for dataset options.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::step_flags::StepFlags;
 use super::{choice, given, keyed, number, parsed, variant};
-use crate::error::{Result, bail};
+use crate::error::{Result, error};
+use crate::source::as_url;
 use crate::{
     Dataset, DatasetBuilder, Duplicates, Every, Format, Missing, Round, SortFiles, Spec, SpecType, Vocabulary, Word,
 };
@@ -141,20 +142,31 @@ impl DataFlags {
             vocabulary = given(vocabulary, self.max_size, Vocabulary::max_size);
             builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
         }
-        self.steps.apply(builder.open()?, self.missing, seed)
+        self.steps.apply(builder.open()?, |source| self.joined_table(source), self.missing, seed)
+    }
+
+    /// Validated here, because clap's error would echo a value that may be a secret.
+    fn storage_options(&self) -> Result<Vec<(&str, &str)>> {
+        let settings: Option<_> = self.storage_option.iter().map(|option| option.split_once('=')).collect();
+        settings.ok_or_else(|| error!(Value, "--storage-option takes KEY=VALUE, but one has no '='"))
+    }
+
+    fn joined_table(&self, source: &Path) -> Result<DatasetBuilder> {
+        let builder = given(Dataset::builder(source.to_path_buf()), &self.cache, DatasetBuilder::cache);
+        let stores: Vec<_> = self.sources.iter().map(PathBuf::as_path).filter_map(store_of).collect();
+        // Another kind of store would reject the sources' options, and another web server must not get their token.
+        if !stores.is_empty() && store_of(source).is_some_and(|store| !stores.contains(&store)) {
+            return Ok(builder);
+        }
+        Ok(given(builder, self.storage_options()?, |builder, (key, value)| builder.storage_option(key, value)))
     }
 
     fn source(&self) -> Result<DatasetBuilder> {
-        // Validated here, because clap's error would echo a value that may be a secret.
-        let Some(settings) =
-            self.storage_option.iter().map(|option| option.split_once('=')).collect::<Option<Vec<_>>>()
-        else {
-            bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='")
-        };
+        let settings = self.storage_options()?;
         #[cfg(feature = "media")]
         if self.lerobot {
             use crate::LeRobot;
-            let [root] = &self.sources[..] else { bail!(Value, "--lerobot takes one folder or URL") };
+            let [root] = &self.sources[..] else { return Err(error!(Value, "--lerobot takes one folder or URL")) };
             let mut lerobot = given(LeRobot::new(root), self.episodes.clone(), LeRobot::episodes);
             lerobot = given(lerobot, settings, |lerobot, (key, value)| lerobot.storage_option(key, value));
             return Ok(given(lerobot, &self.cache, LeRobot::cache).open()?.with_options());
@@ -165,6 +177,14 @@ impl DataFlags {
         };
         Ok(given(builder, settings, |builder, (key, value)| builder.storage_option(key, value)))
     }
+}
+
+/// A URL's scheme, followed by its host if it is on a web server. None for a local path.
+fn store_of(location: &Path) -> Option<String> {
+    let url = as_url(location)?.to_ascii_lowercase();
+    let (scheme, rest) = url.split_once("://")?;
+    let host = rest.split('/').next().filter(|_| scheme.starts_with("http"));
+    Some(format!("{scheme}://{}", host.unwrap_or_default()))
 }
 
 fn sort_files(text: &str) -> Result<SortFiles, String> {

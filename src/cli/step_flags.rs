@@ -1,12 +1,12 @@
 //! The flags for dataset steps, which are applied in the order listed here.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{given, keyed, parsed};
 use crate::error::{Result, bail};
 use crate::{
-    AsOf, CalendarFeature, Cut, DType, Dataset, Every, Format, Index, Missing, Preparation, Scale, ScaleMethod,
-    SplitOptions,
+    AsOf, CalendarFeature, Cut, DType, Dataset, DatasetBuilder, Every, Format, Index, Missing, Preparation, Scale,
+    ScaleMethod, SplitOptions,
 };
 
 #[derive(clap::Args)]
@@ -126,7 +126,14 @@ fn listed<T: Clone>(
 }
 
 impl StepFlags {
-    pub fn apply(&self, mut data: Dataset, missing: Option<Missing>, seed: u64) -> Result<Dataset> {
+    /// `table_at` returns the builder of a `--join` table.
+    pub fn apply(
+        &self,
+        mut data: Dataset,
+        table_at: impl Fn(&Path) -> Result<DatasetBuilder>,
+        missing: Option<Missing>,
+        seed: u64,
+    ) -> Result<Dataset> {
         if let Some(path) = &self.prepare {
             let text = std::fs::read_to_string(path).map_err(crate::Error::from);
             let read = text.and_then(|text| Preparation::from_json(&text, []));
@@ -136,7 +143,7 @@ impl StepFlags {
         if let Some(steps) = self.extend {
             data = data.extend(steps)?;
         }
-        data = self.joined(data, missing)?;
+        data = self.joined(data, table_at, missing)?;
         data = listed(data, &self.fill_forward, |data, paths| data.fill_forward(paths, self.fill_limit))?;
         #[cfg(feature = "text")]
         {
@@ -187,10 +194,14 @@ impl StepFlags {
         }
     }
 
-    fn joined(&self, mut data: Dataset, missing: Option<Missing>) -> Result<Dataset> {
+    fn joined(
+        &self,
+        mut data: Dataset,
+        table_at: impl Fn(&Path) -> Result<DatasetBuilder>,
+        missing: Option<Missing>,
+    ) -> Result<Dataset> {
         for (index, (keys, source)) in self.join.iter().enumerate() {
-            let table =
-                given(Dataset::builder(source), self.join_format, |table, format| table.format(format)).open()?;
+            let table = given(table_at(source)?, self.join_format, |table, format| table.format(format)).open()?;
             let keys = keys.split_terminator(',');
             data = match self.as_of.as_deref().filter(|_| index + 1 == self.join.len()) {
                 Some(time) => {

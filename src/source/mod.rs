@@ -56,3 +56,5 @@ pub(crate) use self::storage::cache::{Cache, EntryLock};
 pub(crate) use self::storage::hugging_face;
 pub(crate) use self::storage::local::expanded;
 pub(crate) use self::storage::location::{DataLocation, Root};
+#[cfg(feature = "cli")]
+pub(crate) use self::storage::names::as_url;

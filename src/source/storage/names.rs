@@ -6,7 +6,7 @@ use super::cache::ENTRY_PREFIX;
 use crate::error::{Error, error};
 
 /// `location` as a URL, unless it is local.
-pub(in crate::source) fn as_url(location: &Path) -> Option<&str> {
+pub(crate) fn as_url(location: &Path) -> Option<&str> {
     let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
     location.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }

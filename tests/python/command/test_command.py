@@ -11,6 +11,7 @@ import pytest
 import sheaf
 from paths import DATA
 from programs import plain, run
+from servers import Web, parquet, serving
 from sheaf import Pack, Pad, Windows
 
 
@@ -121,6 +122,25 @@ def test_join_format_opens_a_table_whose_name_does_not_say(tmp_path):
     (tmp_path / "users.dat").write_text("column_0::age::job\n1::25::7\n2::56::16\n")
     flags = f"--format csv:no_header --join column_0={tmp_path}/users.dat --join-format csv --json"
     assert json.loads(run(f"batch {tmp_path}/ratings.dat {flags}"))["age"] == [56, 25]
+
+
+def test_a_joined_table_gets_the_storage_options_and_the_cache(tmp_path, monkeypatch):
+    class Private(Web):
+        def do_GET(self):
+            if self.headers.get("Authorization") != self.authorization:
+                return self.reply(401)
+            super().do_GET()
+
+    (tmp_path / "rows.parquet").write_bytes(parquet([2, 1]))
+    files = {"/rows.parquet": parquet([2, 1]), "/ages.csv": b"x,age\n1,25\n2,56\n"}
+    with serving(monkeypatch) as serve:
+        private = serve(Private, files, authorization="Bearer dummy")
+        # The token of the sources' server must not reach another server.
+        public = serve(Private, files, authorization=None)
+        for source, table in (tmp_path, private), (private, private), (private, public):
+            flags = f"--join x={table}/ages.csv --storage-option bearer_token=dummy --cache {tmp_path}/cache --json"
+            assert json.loads(run(f"batch {source}/rows.parquet {flags}"))["age"] == [56, 25]
+            assert any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
 
 
 def test_json_has_a_struct_once_when_its_fields_are_not_adjacent(tmp_path):
