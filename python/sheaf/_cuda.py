@@ -40,8 +40,13 @@ class Copier:
 
     def start(self, batch: Batch) -> _Copy:
         device = self._stream.device
+
+        def start_copy(tensor: "torch.Tensor") -> "torch.Tensor":
+            # `collate` may return tensors that are already on a device, and only host memory can be pinned.
+            return (tensor.pin_memory() if tensor.is_cpu else tensor).to(device, non_blocking=True)
+
         with self._cuda.stream(self._stream):
-            batch = _map_tensors(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), batch)
+            batch = _map_tensors(start_copy, batch)
         return _Copy(batch, self._stream.record_event())
 
     def finish(self, pending: _Copy) -> Batch:

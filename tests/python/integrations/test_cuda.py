@@ -34,12 +34,13 @@ class Cuda:
         self.copies, cuda, empty = [], self, torch.empty
 
         def pin_memory(tensor):
+            assert tensor.is_cpu, "only dense CPU tensors can be pinned"
             pinned = tensor.clone()
             pinned.pinned = True
             return pinned
 
         def to(tensor, device, non_blocking=False):
-            assert tensor.pinned and non_blocking and device == torch.device("cuda:0")
+            assert (tensor.is_meta or tensor.pinned) and non_blocking and device == torch.device("cuda:0")
             copy = tensor.clone()
             copy.copied_on = cuda.current
             cuda.current.copies.append(copy)
@@ -128,6 +129,13 @@ def test_no_thread_is_made_for_a_batch(make, workers):
     with mock.patch.object(threading.Thread, "start", autospec=True, side_effect=threading.Thread.start) as start:
         assert len(list(batches)) == 200
     assert start.call_count <= workers and not loader._core.mock_calls
+
+
+def test_collate_may_return_tensors_that_are_already_on_a_device(cuda, make):
+    on_device = torch.empty_strided((2,), (1,), device="meta")
+    batch = next(iter(make(collate=lambda rows: {"host": torch.ones(2), "device": on_device})))
+    assert batch["device"].is_meta and batch["host"].tolist() == [1, 1]
+    assert all(tensor.used_on is cuda.default for tensor in batch.values())
 
 
 def test_an_error_ahead_waits_for_its_own_batch(make):
