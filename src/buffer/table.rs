@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::compute::cast;
-use arrow_array::{ArrayRef, Date32Array, FixedSizeListArray, RecordBatch, RecordBatchIterator};
+use arrow::compute::{cast, nullif};
+use arrow_array::{ArrayRef, BooleanArray, Date32Array, FixedSizeListArray, RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 
 use super::columns::Buffer;
@@ -54,7 +54,7 @@ fn dates(days: &[i64]) -> Result<Date32Array> {
 }
 
 impl Tensor {
-    /// One row for each index of the first axis. The other axes become fixed-size lists.
+    /// One row for each index of the first axis. The other axes become fixed-size lists, and NaT becomes null.
     #[doc(hidden)]
     pub fn into_column(self) -> Result<ArrayRef> {
         let shape = self.shape().to_vec();
@@ -64,6 +64,10 @@ impl Tensor {
         let mut column = match self.dtype() {
             DType::Bool => cast(&self.storage(), &DataType::Boolean)?,
             DType::Date => Arc::new(dates(typed(self.buffer()))?),
+            dtype if dtype.is_time() => {
+                let is_nat = typed::<i64>(self.buffer()).iter().map(|&time| time == NOT_A_TIME);
+                nullif(&self.storage(), &BooleanArray::new(is_nat.collect(), None))?
+            }
             dtype => self.cast(column_dtype(dtype))?.storage(),
         };
         for axis in (1..shape.len()).rev() {

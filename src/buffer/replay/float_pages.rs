@@ -1,7 +1,7 @@
 //! Writes and reads a row group's floats as plain pages, with one copy.
 //!
-//! A saved column of floats has a fixed shape and no null, so every row has the same levels. The `parquet` crate would encode
-//! and decode them value by value, which costs several times as much as the values. It handles the other types.
+//! A saved column of floats has a fixed shape and no null, so every row has the same levels. The `parquet` crate would
+//! encode and decode them value by value, which costs several times as much as the values. It handles the other types.
 
 use std::fs::File;
 use std::io::Write;
@@ -55,7 +55,7 @@ fn push_leaves(array: &ArrayRef, sizes: &[usize], leaves: &mut Vec<Option<Floats
     }));
 }
 
-/// Writes `batch`, which has rows and no null but in dates, as one row group.
+/// Writes `batch`, which has rows and nulls only in times, as one row group.
 pub(super) fn write_group(
     file: &mut SerializedFileWriter<impl Write + Send>,
     factory: &ArrowRowGroupWriterFactory,

@@ -178,10 +178,11 @@ def test_floats_of_every_shape_are_ordinary_parquet_and_load_again(tmp_path, cap
     assert_same(batch, sheaf.tree.map(lambda values: values[batch["serial"]], steps))
 
 
-def test_nat_in_dates_is_saved_as_null_and_read_back(tmp_path):
-    days = np.array([["2024-02-29", "NaT"], ["NaT", "1969-12-31"]], "M8[D]")
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[ms]"])
+def test_nat_is_saved_as_null_and_read_back(tmp_path, dtype):
+    days = np.array([["2024-02-29", "NaT"], ["NaT", "1969-12-31"]], dtype)
     steps = {"day": days[:, 0], "trip": {"days": days, "km": np.float32([1, 2])}}
-    specs = {"day": Spec((), "M8[D]"), "trip": {"days": Spec((2,), "M8[D]"), "km": Spec(())}}
+    specs = {"day": Spec((), dtype), "trip": {"days": Spec((2,), dtype), "km": Spec(())}}
     replay = ReplayBuffer(specs, 2)
     replay.extend(steps)
     replay.save(tmp_path)

@@ -81,6 +81,12 @@ def test_a_buffer_is_a_source_as_it_is_at_that_moment(rollout):
         sheaf.Dataset(Buffer({"a": np.ones(3), "b": np.ones(4)}))
 
 
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[s]", "M8[ns]", "m8[ms]"])
+def test_nat_in_a_buffer_is_null_in_a_dataset(dtype):
+    buffer = Buffer({"id": np.arange(3), "time": np.array([5, "NaT", 7], dtype)})
+    assert sheaf.Dataset(buffer, where="time IS NULL").select("id")[:]["id"].tolist() == [1]
+
+
 def test_the_ppo_example_beats_acting_at_random(tmp_path):
     score, _, at_random = last_figures(tmp_path, "ppo", "--rollouts=15")
     assert score > 3 * at_random
