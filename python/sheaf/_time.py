@@ -157,6 +157,8 @@ def _start(start: object) -> str:
         return str(start.astype("datetime64[D]"))
     if not isinstance(start, str | datetime.date | np.datetime64 | numbers.Integral):
         raise SheafTypeError(f"start is a column, a time or an int, found {type(start).__name__}")
+    if isinstance(start, numbers.Integral):
+        return str(check.whole_number(start, "start", -(2**63), 2**63 - 1))
     return str(_cut(start))
 
 

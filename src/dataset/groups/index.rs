@@ -120,7 +120,8 @@ impl ChunkSummary {
         let patterns = grouping.order.iter().map(check).collect::<Result<_>>()?;
         let mut spans: Vec<TimeSpan> = Vec::new();
         if let Some(grid) = &grouping.grid {
-            let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
+            let time = &grouping.order[0];
+            let ticks = grid.clock.ticks(&column(chunk, time)?).map_err(|error| error.in_column(time.join(".")))?;
             spans = spans_of(grid, &ticks, &starts, &groups, runs.as_deref());
         }
         let is_interleaved = !groups.is_sorted();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{Date32Type, Float64Type, Int32Type, Int64Type};
+use arrow::datatypes::{Date32Type, Float64Type, Int32Type, Int64Type, UInt64Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
@@ -13,6 +13,7 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecon
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
+use super::every::NANOSECONDS_IN_A_DAY;
 use crate::dataset::expression::{is_instant, nanoseconds_in, parse_time_literal};
 use crate::error::{Result, bail, error};
 use crate::memory::{with_best_instructions, written};
@@ -68,6 +69,11 @@ fn sortable_bits(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
+fn utc_at(nanoseconds: i128) -> Option<NaiveDateTime> {
+    let seconds = nanoseconds.div_euclid(NANOSECONDS).try_into().ok()?;
+    Some(DateTime::from_timestamp(seconds, nanoseconds.rem_euclid(NANOSECONDS) as u32)?.naive_utc())
+}
+
 impl Clock {
     pub fn of(data_type: &DataType) -> Result<Self> {
         let is_time = data_type.is_temporal() && !matches!(data_type, DataType::Interval(_));
@@ -103,7 +109,7 @@ impl Clock {
         if self.data_type.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 }
     }
 
-    /// The tick of a null is unspecified.
+    /// The tick of a null is unspecified. An error's row is the index in `times`.
     pub fn ticks(&self, times: &ArrayRef) -> Result<ScalarBuffer<i64>> {
         let integers = match times.data_type() {
             text if text.is_string() => return self.ticks(&parse_times(times, false)?),
@@ -123,7 +129,18 @@ impl Clock {
                 )
             });
         }
-        Ok(cast_with_options(&integers, &DataType::Int64, &STRICT)?.as_primitive::<Int64Type>().values().clone())
+        if let Some(unsigned) = integers.as_primitive_opt::<UInt64Type>()
+            && let Some(row) = unsigned.iter().position(|time| time > Some(i64::MAX as u64))
+        {
+            let error = error!(
+                Value,
+                "an integer time must be below 2**63, found {}; subtract a constant from the column with compute, or \
+                 leave such rows out with where",
+                unsigned.value(row)
+            );
+            return Err(error.at_row(row as u64));
+        }
+        Ok(cast(&integers, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
     }
 
     /// The value of a tick, in a column of floats.
@@ -137,6 +154,12 @@ impl Clock {
             let floats = ticks.into_iter().map(Self::float_of);
             return Ok(cast(&Float64Array::from_iter_values(floats), &self.data_type)?);
         }
+        if matches!(self.data_type, DataType::Time32(_) | DataType::Time64(_)) {
+            let midnight = (NANOSECONDS_IN_A_DAY / self.nanoseconds_in_a_tick()) as i64;
+            if ticks.iter().any(|&tick| tick >= midnight) {
+                return Err(self.out_of_range());
+            }
+        }
         let storage = if self.data_type.is_integer() { self.data_type.clone() } else { self.storage() };
         let integers =
             cast_with_options(&Int64Array::from(ticks), &storage, &STRICT).map_err(|_| self.out_of_range())?;
@@ -144,7 +167,17 @@ impl Clock {
     }
 
     pub fn out_of_range(&self) -> crate::Error {
-        error!(Value, "a time step is beyond what {} and the calendar can hold", type_name(&self.data_type))
+        match &self.data_type {
+            DataType::Time32(_) | DataType::Time64(_) => error!(
+                Value,
+                "a time step reaches midnight, where a time of day ends; use timestamps as the time, or fewer time steps"
+            ),
+            DataType::Int64 | DataType::UInt64 => error!(
+                Value,
+                "a time step is beyond what int64 can hold; subtract a constant from the times with compute"
+            ),
+            other => error!(Value, "a time step is beyond what {} and the calendar can hold", type_name(other)),
+        }
     }
 
     /// Formats a tick like the column's values.
@@ -194,15 +227,19 @@ impl Clock {
         self.zone.map_or(0, |zone| zone.offset_from_utc_datetime(utc).fix().local_minus_utc())
     }
 
-    fn utc(&self, tick: i64) -> Option<NaiveDateTime> {
-        let nanoseconds = i128::from(tick) * self.nanoseconds_in_a_tick();
-        let seconds = nanoseconds.div_euclid(NANOSECONDS).try_into().ok()?;
-        Some(DateTime::from_timestamp(seconds, nanoseconds.rem_euclid(NANOSECONDS) as u32)?.naive_utc())
+    /// The nanoseconds since 1970 at a tick.
+    fn nanoseconds(&self, tick: i64) -> i128 {
+        i128::from(tick) * self.nanoseconds_in_a_tick()
     }
 
     /// The local time at a tick.
     pub fn local(&self, tick: i64) -> Option<NaiveDateTime> {
-        let utc = self.utc(tick)?;
+        self.local_at(self.nanoseconds(tick))
+    }
+
+    /// The local time at some nanoseconds since 1970.
+    pub(super) fn local_at(&self, nanoseconds: i128) -> Option<NaiveDateTime> {
+        let utc = utc_at(nanoseconds)?;
         utc.checked_add_signed(TimeDelta::seconds(self.offset(&utc).into()))
     }
 
@@ -233,8 +270,7 @@ impl Clock {
     pub fn follows_offset_change(&self, tick: i64) -> bool {
         let hour_before = |utc: NaiveDateTime| utc.checked_sub_signed(TimeDelta::hours(1));
         self.has_zone()
-            && self
-                .utc(tick)
+            && utc_at(self.nanoseconds(tick))
                 .is_some_and(|utc| hour_before(utc).is_some_and(|before| self.offset(&before) != self.offset(&utc)))
     }
 
@@ -257,7 +293,7 @@ impl Clock {
         if moment.offset.is_some() { moment.utc_nanos(false) } else { self.nanoseconds_at(&moment.local()?) }
     }
 
-    fn nanoseconds_at(&self, local: &NaiveDateTime) -> Option<i128> {
+    pub(super) fn nanoseconds_at(&self, local: &NaiveDateTime) -> Option<i128> {
         let offset = match self.zone.map(|zone| zone.offset_from_local_datetime(local).earliest()) {
             None => 0,
             Some(Some(offset)) => offset.fix().local_minus_utc(),

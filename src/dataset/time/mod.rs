@@ -18,12 +18,13 @@ pub(super) use grid::{Grid, TimeSpan};
 pub use rounding::Round;
 pub(super) use spans::{Spans, SpansBuilder};
 pub(crate) use text::TextTimes;
+pub(super) use text::mixed_zones;
 pub(super) use tolerance::Tolerance;
 
 use arrow_array::RecordBatch;
 
 use super::Dataset;
-use super::nested::{ListLevel, column, lifted_at};
+use super::nested::{ListLevel, lifted, lifted_at};
 use super::scan::{DEFAULT_MEMORY, pieces, scan};
 use crate::column::{Names, innermost, prune};
 use crate::error::{Result, bail};
@@ -57,8 +58,10 @@ impl Dataset {
         let table = self.slices(self.slices_to_scan(&wanted, false)?)?;
         table.materialize(&wanted, DEFAULT_MEMORY)?;
         let read = |first: u64, chunk: &RecordBatch| {
-            let level = ListLevel::of(&column(chunk, path)?).expect("the time of a series is a list");
-            Ok((first, level.lengths().collect::<Vec<_>>(), clock.ticks(&level.shown_items()?)?))
+            let level = ListLevel::of(&lifted(chunk, path)?).expect("the time of a series is a list");
+            let ticks =
+                clock.ticks(&level.shown_items()?).map_err(|error| level.raise(error).in_column(path.join(".")));
+            Ok((first, level.lengths().collect::<Vec<_>>(), ticks?))
         };
         scan(&table, &wanted, &pieces(&table, &wanted)?, read, |(first, lengths, ticks)| {
             let mut start = 0;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::cast;
+use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow_schema::{DataType, TimeUnit};
@@ -13,7 +14,7 @@ use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::dataset::nested::column;
 use crate::dataset::scan::{pieces, scan};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::source::{CsvOptions, is_null_cell};
 use crate::time_text::{Moment, Moments, ShortYears, YearPosition, parse_column};
 
@@ -35,15 +36,30 @@ impl TextTimes {
         Self { day_first: None, zone }
     }
 
-    /// Parses timestamps in the zone. With no zone they are the local times as written, and offsets are ignored.
+    /// Parses timestamps in the zone. With no zone, a UTC offset is an error.
     pub fn parse(&self, texts: &ArrayRef) -> Result<ArrayRef> {
+        let moments = parse_column(texts, self.day_first)?;
+        if self.zone.is_none()
+            && let Some(row) = moments.iter().position(|moment| moment.is_some_and(|moment| moment.offset.is_some()))
+        {
+            return Err(mixed_zones(&format!("'{}'", array_value_to_string(texts, row)?)).at_row(row as u64));
+        }
+        self.timestamps(texts, moments)
+    }
+
+    /// Like [`Self::parse`], but with no zone the timestamps are the local times as written, to compare with dates.
+    pub fn parse_local(&self, texts: &ArrayRef) -> Result<ArrayRef> {
+        self.timestamps(texts, parse_column(texts, self.day_first)?)
+    }
+
+    fn timestamps(&self, texts: &ArrayRef, moments: Vec<Option<Moment>>) -> Result<ArrayRef> {
         let zone: Option<Arc<str>> = self.zone.as_deref().map(Into::into);
         let clock = Clock::of(&DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
         let tick = |moment: Moment| match moment.offset.filter(|_| clock.has_zone()) {
             Some(_) => moment.value(clock.data_type(), false),
             None => clock.tick(&moment.local()?),
         };
-        let ticks = parse_column(texts, self.day_first)?.into_iter().map(|moment| tick(moment?));
+        let ticks = moments.into_iter().map(|moment| tick(moment?));
         check_parsed(texts, Arc::new(ticks.collect::<TimestampMicrosecondArray>().with_timezone_opt(zone)))
     }
 }
@@ -54,6 +70,15 @@ pub(in crate::dataset) struct DateOrder {
     /// None if the dates do not show the order.
     pub day_first: Option<bool>,
     pub is_year_first: bool,
+}
+
+/// The error for `zoned`, a time or a type with a zone, next to times that have none.
+pub(in crate::dataset) fn mixed_zones(zoned: &str) -> Error {
+    error!(
+        Type,
+        "cannot compare {zoned}, which has a zone or UTC offset, with times that have none; give all the times a zone, or \
+         none. If timestamps with no zone are in UTC, replace them by to_timestamp(epoch(x)) with compute"
+    )
 }
 
 /// What has been inferred from some of a column's values.

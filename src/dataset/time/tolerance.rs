@@ -1,6 +1,6 @@
 //! How far back an as-of join may look.
 
-use chrono::Months;
+use chrono::{Months, NaiveDateTime};
 
 use super::every::{Interval, NANOSECONDS_IN_A_DAY};
 use super::grid::{date_of, epoch_day};
@@ -11,7 +11,7 @@ use crate::type_name::type_name;
 /// The option `within`, in the units of one time column.
 #[derive(Clone, Copy)]
 pub(in crate::dataset) enum Tolerance {
-    Ticks(i64),
+    Ticks(i128),
     Float(f64),
     Months(u32),
     BusinessDays(i64),
@@ -22,11 +22,11 @@ impl Tolerance {
     pub fn new(clock: &Clock, within: Every) -> Result<Self> {
         let data_type = clock.data_type();
         let name = type_name(data_type);
-        let in_ticks = |nanoseconds: i128| (nanoseconds / clock.nanoseconds_in_a_tick()).try_into().unwrap_or(i64::MAX);
+        let in_ticks = |nanoseconds: i128| nanoseconds / clock.nanoseconds_in_a_tick();
         Ok(match within.0 {
             Interval::Count(..0) => bail!(Value, "within must not be negative, but found {within}"),
             Interval::Count(count) if data_type.is_floating() => Self::Float(count as f64),
-            Interval::Count(count) if data_type.is_integer() || count == 0 => Self::Ticks(count),
+            Interval::Count(count) if data_type.is_integer() || count == 0 => Self::Ticks(count.into()),
             Interval::Count(_) => {
                 bail!(
                     Type,
@@ -51,26 +51,31 @@ impl Tolerance {
                 bail!(Value, "within must be finite and not negative, but found {within}")
             }
             float if float.is_floating() => Ok(Self::Float(within)),
-            integer if integer.is_integer() => Ok(Self::Ticks(within as i64)),
+            integer if integer.is_integer() => Ok(Self::Ticks(within as i128)),
             other => {
                 bail!(Type, "within={within} has no unit, and the time is {}; write it like '90min'", type_name(other))
             }
         }
     }
 
-    /// Whether the time `earlier` is close enough to the time `later`.
+    /// Whether the time `earlier` is close enough to the time `later`. Both are ticks of `clock`, but may exceed the
+    /// range of its type.
     #[inline]
-    pub fn allows(self, clock: &Clock, earlier: i64, later: i64) -> bool {
+    pub fn allows(self, clock: &Clock, earlier: i128, later: i128) -> bool {
         match self {
-            Self::Ticks(ticks) => later.abs_diff(earlier) <= ticks as u64,
-            Self::Float(distance) => Clock::float_of(later) - Clock::float_of(earlier) <= distance,
-            _ => self.earliest(clock, later).is_none_or(|earliest| earliest <= earlier),
+            Self::Ticks(ticks) => later - earlier <= ticks,
+            Self::Float(distance) => Clock::float_of(later as i64) - Clock::float_of(earlier as i64) <= distance,
+            _ => {
+                let tick = clock.nanoseconds_in_a_tick();
+                let Some(local) = clock.local_at(later * tick) else { return earlier == later };
+                self.earliest(clock, local).is_none_or(|earliest| earliest <= earlier * tick)
+            }
         }
     }
 
-    /// The earliest time within so many months or business days. None if it is before the calendar's range.
-    fn earliest(self, clock: &Clock, tick: i64) -> Option<i64> {
-        let local = clock.local(tick)?;
+    /// The earliest time within so many months or business days, in nanoseconds since 1970. None if it is before the
+    /// calendar's range.
+    fn earliest(self, clock: &Clock, local: NaiveDateTime) -> Option<i128> {
         let date = match self {
             Self::Months(months) => local.date().checked_sub_months(Months::new(months))?,
             Self::BusinessDays(days) => {
@@ -81,6 +86,6 @@ impl Tolerance {
             }
             Self::Ticks(_) | Self::Float(_) => return None,
         };
-        clock.tick(&date.and_time(local.time()))
+        clock.nanoseconds_at(&date.and_time(local.time()))
     }
 }

@@ -142,3 +142,38 @@ def test_held_out_times_do_not_reach_the_scale_of_a_joined_column(by):
         with pytest.raises(sheaf.SheafError, match="call scale after join"):
             part.join(other.scale("x"), **by)
     assert series.join(other, **by).scale("x").split_time(last=1)[0][0]["x"].tolist() == [-1, 1]
+
+
+def nanoseconds(times, zone=None):
+    return pa.array(pd.DatetimeIndex(times, tz=zone).as_unit("ns"))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("kind", ["text", "date32", "date64", "timestamp"])
+def test_dates_beyond_the_range_of_nanoseconds_join(kind, zone):
+    days = pa.array([dt.date(1600, 1, 1), dt.date(1, 1, 1), dt.date(2024, 1, 2), dt.date(9999, 12, 31)])
+    if kind == "timestamp":
+        days = days.cast(pa.timestamp("us", zone and "UTC"))
+        zone = zone and "UTC"
+    else:
+        days = days.cast(pa.string() if kind == "text" else kind)
+    times = nanoseconds(["2024-01-01 23:59:59.999999999", "2024-01-02", "2262-01-01"], zone)
+    assert joined(times, days) == [0, 2, 2]
+    assert joined(times, days, within="400y") == [None, 2, 2]
+    assert joined(times, days, within="160000d") == [0, 2, 2]
+    assert joined(days, times) == [None, None, 1, 2]
+    assert joined(days, times, within="1y") == joined(days, times, within="365d") == [None, None, 1, None]
+    for ours, theirs, expected in [(times, days, [None, 2, None]), (days, times, [None, None, 1, None])]:
+        data = Dataset({"t": ours}).join({"t": theirs, "x": range(len(theirs))}, "t", missing="null")
+        assert pa.table(data)["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("by", [{"as_of": "t"}, {"on": "t"}])
+@pytest.mark.parametrize("zoned", [["2024-01-01 09:00+09:00"], nanoseconds(["2024-01-01 09:00"], "Asia/Tokyo")])
+def test_times_with_an_offset_do_not_join_times_with_none(zoned, by):
+    naive = Dataset({"t": [dt.datetime(2024, 1, 1)], "x": [1]})
+    other = Dataset({"t": zoned, "y": [2]})
+    for left, right in [(naive, other), (other, naive)]:
+        with pytest.raises(sheaf.SheafError, match=r"column 't'.*UTC offset.*to_timestamp\(epoch\(x\)\)"):
+            left.join(right, **by)[0]
+    assert naive.compute({"t": "to_timestamp(epoch(t))"}).join(other, **by)[0]["y"] == 2

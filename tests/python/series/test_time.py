@@ -253,3 +253,36 @@ def test_text_that_is_no_month_or_quarter_is_rejected(text):
 def test_an_offset_with_seconds_gets_a_named_zone():
     data = sheaf.Dataset({"t": ["1900-01-01 00:09:21 Europe/Paris"]}).group_by([], "t", every="1d")
     assert data[0]["t"].astype("datetime64[s]").astype(str).tolist() == ["1900-01-01T00:00:00"]
+
+
+def test_an_offset_far_down_a_column_of_text_is_not_ignored():
+    times = [*pd.date_range("2024-01-01", periods=300, freq="h").astype(str), "2024-02-01 09:00+09:00"]
+    with pytest.raises(sheaf.SheafError, match=r"column 't', row 300.*UTC offset"):
+        Dataset({"t": times}).group_by([], "t", every="1h")[0]
+
+
+@pytest.mark.parametrize("dtype", [pa.time32("s"), pa.time64("ns")])
+def test_a_time_of_day_ends_at_midnight(dtype):
+    data = Dataset(pa.table({"t": pa.array([dt.time(22)], dtype), "y": [[1, 2, 3]]}))
+    series = data.drop("y").group_by([], "t", every="1h")
+    assert pa.table(series.extend(1))["t"].to_pylist() == [[dt.time(22), dt.time(23)]]
+    for late, name in [(series.extend(2), "t"), (data.with_time("y", "t", "1h"), "time")]:
+        with pytest.raises(ValueError, match=f"column '{name}'.*reaches midnight"):
+            pa.table(late)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda data: data.group_by([], "t", every=1),
+        lambda data: data.group_by([], "t").split_time(0.5)[0],
+        lambda data: data.with_time("y", "t", 1),
+        lambda data: data.join({"t": np.zeros(1, "uint64"), "x": [1]}, as_of="t"),
+        lambda data: Dataset({"t": np.zeros(1, "uint64")}).join(data, as_of="t"),
+    ],
+)
+def test_an_integer_time_is_below_2_to_the_63(step):
+    data = Dataset({"t": np.array([2**63 - 1, 2**63], "uint64"), "y": [[1], [2]]})
+    with pytest.raises(sheaf.SheafError, match=rf"column 't', row 1.*below 2\*\*63, found {2**63}; subtract"):
+        step(data)[:]
+    assert len(step(data.compute({"t": f"t - {2**63 - 1}"}))[:]["t"]) > 0

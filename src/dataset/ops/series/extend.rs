@@ -62,13 +62,15 @@ impl Extend {
             let has_time = |list: &Names| series.time.as_ref().is_some_and(|time| time.starts_with(list));
             series.extended = series.lists.iter().filter(|list| !has_time(list)).cloned().collect();
         }
-        Ok((info, Extension { steps, grid }))
+        let time = info.series.as_ref().and_then(|series| series.time.clone());
+        Ok((info, Extension { steps, grid, time }))
     }
 }
 
 pub(crate) struct Extension {
     steps: u32,
     grid: Grid,
+    time: Option<Names>,
 }
 
 impl Extension {
@@ -88,7 +90,9 @@ impl Extension {
             Ok(span.ending_at(grid.tick(grid.position(span.last)?.0 + u64::from(self.steps))?))
         };
         let lengths = before.lengths.iter().map(|&length| checked_length(u64::from(length) + u64::from(self.steps)));
-        let spans = before.spans.clone().unwrap_or_default().try_map(longer)?;
+        let spans = before.spans.clone().unwrap_or_default().try_map(longer);
+        let spans =
+            spans.map_err(|error| self.time.iter().fold(error, |error, time| error.in_column(time.join("."))))?;
         Ok(Timelines { lengths: lengths.collect::<Result<_>>()?, history: before.history.clone(), spans: Some(spans) })
     }
 }
@@ -119,7 +123,10 @@ impl Extended {
             splice.end_row(addition.read);
         }
         let time = self.series.time.as_ref().filter(|time| field_at(wanted.fields(), time).is_some());
-        let times = time.map(|time| self.times(&descend(chunk, time, &mut |_| {})?, additions)).transpose()?;
+        let times = |time: &Names| {
+            self.times(&descend(chunk, time, &mut |_| {})?, additions).map_err(|error| error.in_column(time.join(".")))
+        };
+        let times = time.map(times).transpose()?;
         let lists = self.series.lists_in(wanted);
         replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
             let items = with_times(

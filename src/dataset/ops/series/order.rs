@@ -11,7 +11,7 @@ use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::keys::for_each_block;
-use crate::dataset::nested::{ListLevel, ReplaceDepth, column, retyped};
+use crate::dataset::nested::{ListLevel, ReplaceDepth, column, lifted, retyped};
 use crate::dataset::ops::columns::{BoundStep, Step};
 use crate::dataset::time::{TextTimes, parse_times};
 use crate::dataset::vocabulary::{Vocabulary, Word};
@@ -20,7 +20,7 @@ use crate::meaning::Meaning;
 
 /// The number of time steps in each row of a chunk of series, and the flat values of each of its `order` columns.
 pub(super) fn order_values(chunk: &RecordBatch, order: &[Names]) -> Result<(Vec<usize>, Vec<ArrayRef>)> {
-    let level = |path: &Names| Ok(ListLevel::of(&column(chunk, path)?).expect("the order of steps is a list"));
+    let level = |path: &Names| Ok(ListLevel::of(&lifted(chunk, path)?).expect("the order of steps is a list"));
     let levels = order.iter().map(level).collect::<Result<Vec<_>>>()?;
     let values = levels.iter().map(ListLevel::shown_items).collect::<Result<_>>()?;
     Ok((levels[0].lengths().collect(), values))

@@ -1,5 +1,6 @@
 //! Finds the latest row of the other dataset at or before each time.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::key::JoinKey;
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
+use crate::dataset::expression::nanoseconds_in;
 use crate::dataset::info::is_default;
 use crate::dataset::time::{Clock, Every, TextTimes, Tolerance};
 use crate::dataset::vocabulary::without_nan;
@@ -112,7 +114,30 @@ pub(super) struct TimeIndex {
     /// The offset of each key's first row, and then the total number of rows.
     starts: Vec<usize>,
     ticks: Vec<i64>,
+    /// See [`Times::unit`].
+    unit: i64,
     rows: Vec<u32>,
+}
+
+/// The times of one dataset. They keep their own unit, since a date such as 9999-12-31 does not fit in nanoseconds.
+struct Times {
+    ticks: ScalarBuffer<i64>,
+    /// How many ticks of the common clock each tick is.
+    unit: i64,
+    /// Which times are null or NaN.
+    nulls: Option<NullBuffer>,
+}
+
+impl Times {
+    /// The last tick in another `unit` that is at or before each time, clamped to the range of ticks.
+    fn rounded_down(&self, unit: i64) -> ScalarBuffer<i64> {
+        let [multiplier, divisor] = [self.unit / unit, unit / self.unit];
+        match self.unit.cmp(&unit) {
+            Ordering::Equal => self.ticks.clone(),
+            Ordering::Greater => self.ticks.iter().map(|tick| tick.saturating_mul(multiplier)).collect(),
+            Ordering::Less => self.ticks.iter().map(|tick| tick.div_euclid(divisor)).collect(),
+        }
+    }
 }
 
 impl TimeMatcher {
@@ -133,18 +158,19 @@ impl TimeMatcher {
         Ok(Self { path: node.time.clone(), key, clock, day_first: node.format.day_first, tolerance })
     }
 
-    /// The ticks of either dataset's `times`, and which of them are null or NaN.
-    fn ticks(&self, times: &ArrayRef, day_first: Option<bool>) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
-        let mut times = self.key.conform(times, day_first)?;
+    /// Converts either dataset's `times`.
+    fn times(&self, times: &ArrayRef, day_first: Option<bool>) -> Result<Times> {
+        let mut times = self.key.conform_except_unit(times, day_first)?;
         if times.data_type().is_floating() {
             times = without_nan(&times)?;
         }
-        Ok((self.clock.ticks(&times)?, times.logical_nulls()))
+        let unit = (nanoseconds_in(times.data_type()) / self.clock.nanoseconds_in_a_tick()) as i64;
+        Ok(Times { ticks: self.clock.ticks(&times)?, unit, nulls: times.logical_nulls() })
     }
 
     /// Sorts the other dataset's rows. `numbers` has the number of each row's key, which is below `keys`.
     pub fn sort(&self, numbers: &[u32], keys: usize, times: &ArrayRef) -> Result<TimeIndex> {
-        let (ticks, nulls) = self.ticks(times, None)?;
+        let Times { ticks, unit, nulls } = self.times(times, None)?;
         let timed_rows = || (0..numbers.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
         let mut starts = vec![0; keys + 1];
         timed_rows().for_each(|row| starts[numbers[row] as usize + 1] += 1);
@@ -157,13 +183,14 @@ impl TimeMatcher {
             *next += 1;
         }
         starts.windows(2).for_each(|ends| rows[ends[0]..ends[1]].sort_by_key(|&row| ticks[row as usize]));
-        Ok(TimeIndex { starts, ticks: rows.iter().map(|&row| ticks[row as usize]).collect(), rows })
+        Ok(TimeIndex { starts, ticks: rows.iter().map(|&row| ticks[row as usize]).collect(), unit, rows })
     }
 
     /// The other dataset's row for each of our `times`, or null. `numbers` has each one's key, if there are keys.
     pub fn find(&self, index: &TimeIndex, numbers: Option<&UInt32Array>, times: &ArrayRef) -> Result<UInt32Array> {
-        let (ticks, nulls) = self.ticks(times, self.day_first)?;
-        let nulls = NullBuffer::union(nulls.as_ref(), numbers.and_then(|numbers| numbers.nulls()));
+        let times = self.times(times, self.day_first)?;
+        let ticks = times.rounded_down(index.unit);
+        let nulls = NullBuffer::union(times.nulls.as_ref(), numbers.and_then(|numbers| numbers.nulls()));
         let mut rows = vec![0; ticks.len()];
         let mut previous = None;
         // How many of the key's rows are at or before the previous time.
@@ -185,7 +212,10 @@ impl TimeMatcher {
             }
             let Some(latest) = passed.checked_sub(1) else { return false };
             rows[at] = index.rows[start + latest];
-            self.tolerance.is_none_or(|tolerance| tolerance.allows(&self.clock, candidates[latest], tick))
+            self.tolerance.is_none_or(|tolerance| {
+                let earlier = i128::from(candidates[latest]) * i128::from(index.unit);
+                tolerance.allows(&self.clock, earlier, i128::from(times.ticks[at]) * i128::from(times.unit))
+            })
         });
         Ok(UInt32Array::new(rows.into(), Some(NullBuffer::new(is_found)).filter(|nulls| nulls.null_count() > 0)))
     }

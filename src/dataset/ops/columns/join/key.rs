@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::dataset::expression::is_instant;
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::lifted_at;
-use crate::dataset::time::{Clock, TextTimes};
+use crate::dataset::time::{Clock, TextTimes, mixed_zones};
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, error};
 use crate::source::{conform_array, widen_fields};
@@ -28,6 +28,8 @@ pub(super) struct JoinKey {
     pub data_type: DataType,
     /// The vocabulary of each side. Equal codes may mean different values.
     pub codings: [Option<Arc<Coding>>; 2],
+    /// Whether either side has dates, which are in the zone of the other side's times.
+    has_dates: bool,
 }
 
 impl JoinKey {
@@ -48,6 +50,11 @@ impl JoinKey {
             codings = codings.map(|coding| coding.filter(|coding| !coding.is_labels));
         }
         check_encoded_types(&codings, [&ours, own_type])?;
+        for pair in [(&ours, own_type), (own_type, &ours)] {
+            if let (zoned @ DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, None)) = pair {
+                return Err(mixed_zones(&type_name(zoned)));
+            }
+        }
         let data_type = match &codings {
             [Some(_), _] => DataType::Int64,
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
@@ -65,24 +72,40 @@ impl JoinKey {
                 widen_fields(&our_fields, &their_fields).map_err(mismatch)?[0].data_type().clone()
             }
         };
-        Ok(Self { theirs, data_type, codings })
+        let has_dates = [&ours, own_type].iter().any(|own| matches!(own, DataType::Date32 | DataType::Date64));
+        Ok(Self { theirs, data_type, codings, has_dates })
     }
 
-    /// Converts either dataset's keys to the common type. A date becomes its midnight in the other side's zone.
+    /// Converts either dataset's keys to the common type. A time beyond its range, such as the year 9999 in
+    /// nanoseconds, equals no time of the other side and becomes null.
+    pub fn conform(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
+        let keys = self.conform_except_unit(keys, day_first)?;
+        Ok(if *keys.data_type() == self.data_type { keys } else { cast(&keys, &self.data_type)? })
+    }
+
+    /// Like [`Self::conform`], but a timestamp may have a coarser unit than the common type, so that it stays in range.
+    /// A date becomes its midnight in the other side's zone.
     ///
     /// If `day_first` is none, the order of day and month in text is inferred from `keys` alone.
-    pub fn conform(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
-        let keys = match (keys.data_type(), &self.data_type) {
+    pub fn conform_except_unit(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
+        match (keys.data_type(), &self.data_type) {
             (text, to) if text.is_string() && is_instant(to) => {
-                &TextTimes { day_first, ..TextTimes::compared_with(to) }.parse(keys)?
+                let format = TextTimes { day_first, ..TextTimes::compared_with(to) };
+                if self.has_dates { format.parse_local(keys) } else { format.parse(keys) }
             }
-            (DataType::Date32 | DataType::Date64, to @ DataType::Timestamp(_, Some(_))) => {
-                &Clock::of(to)?.midnights(keys)?
+            (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, zone @ Some(_))) => {
+                Clock::of(&DataType::Timestamp(TimeUnit::Second, zone.clone()))?.midnights(keys)
             }
-            _ if self.codings[1].is_some() => &as_integers(keys)?,
-            _ => keys,
-        };
-        conform_array(keys, &self.data_type, "")
+            (DataType::Date32, DataType::Timestamp(..)) => {
+                Ok(cast(keys, &DataType::Timestamp(TimeUnit::Second, None))?)
+            }
+            (DataType::Date64, DataType::Timestamp(..)) => {
+                Ok(cast(keys, &DataType::Timestamp(TimeUnit::Millisecond, None))?)
+            }
+            (DataType::Timestamp(..), DataType::Timestamp(..)) => Ok(keys.clone()),
+            _ if self.codings[1].is_some() => conform_array(&as_integers(keys)?, &self.data_type, ""),
+            _ => conform_array(keys, &self.data_type, ""),
+        }
     }
 
     /// Whether `row` of our conformed `keys` may lack a match only because its code represents many values.

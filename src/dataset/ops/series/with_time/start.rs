@@ -109,6 +109,7 @@ impl Start {
         let times = match values.data_type().is_string() {
             true if clock.has_calendar() => format.parse(&values)?,
             true => parse_times(&values, true)?,
+            false if values.data_type().is_integer() => values,
             false => cast(&values, clock.data_type())?,
         };
         if let Some(row) = times.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()) {

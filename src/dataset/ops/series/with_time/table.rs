@@ -82,7 +82,8 @@ impl TimedRows {
         if let Some((at, field)) = wanted.fields().find(&self.axis.node.name) {
             let item = item_field(field.data_type()).expect("the time is a list").clone();
             let offsets = OffsetBuffer::from_lengths(rows.iter().map(|(_, steps)| (steps.end - steps.start) as usize));
-            columns.insert(at, Arc::new(LargeListArray::try_new(item, offsets, self.times(rows)?, None)?));
+            let times = self.times(rows).map_err(|error| error.in_column(field.name()))?;
+            columns.insert(at, Arc::new(LargeListArray::try_new(item, offsets, times, None)?));
         }
         batch_of(wanted, columns, rows.len())
     }
