@@ -1,4 +1,4 @@
-//! Merges the time steps that have the same time.
+//! The rules for time steps that have the same time, and their arithmetic.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -23,7 +23,7 @@ pub enum Duplicates {
     First,
     /// Keeps the last in file order, or the latest if times are rounded.
     Last,
-    /// Sums numbers, skipping nulls and NaN. Other columns keep their first value.
+    /// Sums numbers, also in vectors and structs, skipping nulls and NaN. Other values are taken from the first row.
     Sum,
     /// Like [`Self::Sum`], with the mean.
     Mean,
@@ -71,17 +71,22 @@ impl Duplicates {
         Ok(take(items, &UInt64Array::from_iter_values(chosen), None)?)
     }
 
-    /// The sum or the mean of each of `runs`, in the type `to`. An error's row is the index of an item.
-    pub(super) fn merge(self, items: &ArrayRef, runs: &[Range<usize>], to: &DataType) -> Result<ArrayRef> {
+    /// The sum or the mean of each of `lanes`, in the type `to`. A lane is a row for errors, and indices of `items`.
+    pub(super) fn merge<Lane: Iterator<Item = usize> + Clone>(
+        self,
+        items: &ArrayRef,
+        lanes: impl Iterator<Item = (usize, Lane)>,
+        to: &DataType,
+    ) -> Result<ArrayRef> {
         match to {
-            DataType::Int64 => return sums::<Int64Type>(&cast(items, to)?, runs),
-            DataType::UInt64 => return sums::<UInt64Type>(items, runs),
+            DataType::Int64 => return sums::<Int64Type>(&cast(items, to)?, lanes),
+            DataType::UInt64 => return sums::<UInt64Type>(items, lanes),
             _ => {}
         }
         let floats = cast(items, &DataType::Float64)?;
         let floats = floats.as_primitive::<Float64Type>();
-        let merged = |run: &Range<usize>| {
-            let valid = || run.clone().filter(|&at| floats.is_valid(at)).map(|at| floats.value(at));
+        let merged = |(_, lane): (usize, Lane)| {
+            let valid = || lane.clone().filter(|&at| floats.is_valid(at)).map(|at| floats.value(at));
             let (count, sum) = valid()
                 .filter(|value| !value.is_nan())
                 .fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
@@ -91,19 +96,22 @@ impl Duplicates {
                 _ => Some(sum),
             }
         };
-        Ok(cast(&runs.iter().map(merged).collect::<Float64Array>(), to)?)
+        Ok(cast(&lanes.map(merged).collect::<Float64Array>(), to)?)
     }
 }
 
-fn sums<T: ArrowPrimitiveType>(items: &ArrayRef, runs: &[Range<usize>]) -> Result<ArrayRef> {
+fn sums<T: ArrowPrimitiveType>(
+    items: &ArrayRef,
+    lanes: impl Iterator<Item = (usize, impl Iterator<Item = usize>)>,
+) -> Result<ArrayRef> {
     let items = items.as_primitive::<T>();
-    let sum = |run: &Range<usize>| {
-        let mut values = run.clone().filter(|&at| items.is_valid(at)).map(|at| items.value(at));
+    let sums = lanes.map(|(row, lane)| {
+        let mut values = lane.filter(|&at| items.is_valid(at)).map(|at| items.value(at));
         let sum = values.next().map(|first| values.try_fold(first, ArrowNativeTypeOp::add_checked)).transpose();
         sum.map_err(|_| {
             error!(Value, "the sum of the time steps at this time exceeds what {} can hold", T::DATA_TYPE)
-                .at_row(run.start as u64)
+                .at_row(row as u64)
         })
-    };
-    Ok(Arc::new(runs.iter().map(sum).collect::<Result<PrimitiveArray<T>>>()?))
+    });
+    Ok(Arc::new(sums.collect::<Result<PrimitiveArray<T>>>()?))
 }

@@ -2,27 +2,29 @@
 
 mod arrange;
 mod merge;
+mod merger;
 mod scattered;
 mod table;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Schema, SchemaRef};
+use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 pub use merge::Duplicates;
+use merger::Merger;
 use scattered::ScatteredSeries;
 use table::RegularSeries;
 pub(super) use table::{lengthened, with_times};
 
-use crate::column::{Names, field_at, innermost, item_field, prune};
+use crate::column::{Names, field_at, innermost, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::Mapped;
 use crate::dataset::info::DatasetInfo;
 use crate::dataset::lengths::checked_length;
-use crate::dataset::nested::{ReplaceDepth, descend, replace_field, retyped};
+use crate::dataset::nested::descend;
 use crate::dataset::scan::{DEFAULT_MEMORY, pieces, ranges_of, scan};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Clock, Every, Grid, Round, TimeSpan};
@@ -39,8 +41,7 @@ pub(crate) struct Rules {
     grid: Option<Grid>,
     duplicates: Duplicates,
     rounds_down: bool,
-    /// The lists of numbers that are summed or averaged, with the type of the result.
-    merged: Vec<(Names, DataType)>,
+    merger: Merger,
 }
 
 /// This node always directly follows a `Group`.
@@ -127,23 +128,13 @@ impl Regular {
         let before = data.info();
         let series = data.series();
         let grid = self.every.map(|every| data.grid_of(&self.order, every)).transpose()?;
-        let merged_type = |list: &Names| {
-            let is_quantity = !self.order.contains(list) && before.coding(list).is_none();
-            let item = item_field(field_at(before.schema.fields(), list)?.data_type())?;
-            Some((list.clone(), duplicates.merged_type(item.data_type()).filter(|_| is_quantity)?))
-        };
-        let merged: Vec<(Names, DataType)> = series.lists.iter().filter_map(merged_type).collect();
-        let mut fields = before.schema.fields().to_vec();
-        for (path, to) in &merged {
-            let at = before.schema.index_of(&path[0])?;
-            fields[at] =
-                replace_field(&fields[at], &path[1..], ReplaceDepth::Values, &|item| Ok(retyped(item, to.clone())))?;
-        }
+        let merger = Merger::new(duplicates, before, &series.lists, &self.order);
+        let schema = Arc::new(merger.schema(&before.schema)?);
         let series = Series { grid: grid.clone(), may_repeat_times: duplicates == Duplicates::Keep, ..series.clone() };
-        let info = DatasetInfo { schema: Arc::new(Schema::new(fields)), series: Some(series), ..before.clone() };
+        let info = DatasetInfo { schema, series: Some(series), ..before.clone() };
         Ok((
             info,
-            Arc::new(Rules { order: self.order.clone(), grid, duplicates, rounds_down: self.round.is_some(), merged }),
+            Arc::new(Rules { order: self.order.clone(), grid, duplicates, rounds_down: self.round.is_some(), merger }),
         ))
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::compute::cast;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
@@ -116,7 +115,7 @@ impl Mapping for RegularSeries {
 
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let sections = inner.sections_by(&prune(inner.schema(), &leaf_paths(wanted.fields())), sizing)?;
-        let merged: Vec<Names> = self.rules.merged.iter().map(|(path, _)| path.clone()).collect();
+        let merged: Vec<Names> = self.rules.merger.paths().cloned().collect();
         let sections = with_growth(sections, inner, &merged, wanted, sizing)?;
         if self.series.lists_in(wanted).is_empty() {
             Ok(sections)
@@ -135,7 +134,7 @@ impl Mapping for RegularSeries {
     }
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let Rules { grid, order, duplicates, merged, .. } = &*self.rules;
+        let Rules { grid, order, merger, .. } = &*self.rules;
         let lists = self.series.lists_in(wanted);
         if lists.is_empty() {
             return project(chunk, wanted);
@@ -145,15 +144,10 @@ impl Mapping for RegularSeries {
         let times = time.map(|grid| grid.clock.times(std::mem::take(&mut arrangement.ticks))).transpose()?;
         replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
             let mut items = ListLevel::of(list).expect("steps are in lists").shown_items()?;
-            let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
-            items = match (&arrangement.merged, merged_type) {
-                (Some(runs), Some(to)) => {
-                    duplicates.merge(&items, runs, to).map_err(|error| arrangement.locate(error))?
-                }
-                (Some(runs), None) => duplicates.pick(&items, runs)?,
-                (None, Some(to)) => cast(&items, to)?,
-                (None, None) => items,
-            };
+            // `replace_in` casts to the merged types, also if nothing is merged.
+            if let Some(runs) = &arrangement.merged {
+                items = merger.merge(lists[index], &items, runs).map_err(|error| arrangement.locate(error))?;
+            }
             let items = with_times(&arrangement.splice, &items, &order[0], lists[index], times.as_ref())?;
             arrangement.splice.list(field, items)
         })
