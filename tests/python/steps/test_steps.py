@@ -67,6 +67,23 @@ def test_an_encoded_key_matches_whole_numbers_of_any_type(keys):
     assert columns(plain.join(encoded, on="item", missing="null"))["code"] == found + [None] * (len(keys) - 2)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pa.array([2**62 + 1, 7, 2**64 - 1, 2**62], pa.uint64()),
+        pa.array([2**62 + 1, 7, 2**64 - 1, 2**62], pa.decimal128(38, 0)),
+        pa.array([2**62 + 1, 7, decimal.Decimal("-1.5"), 2**62], pa.decimal128(38, 19)),
+    ],
+)
+def test_uint64_and_decimal_keys_are_joined_exactly_with_int64(keys):
+    wide = Dataset(pa.table({"id": keys, "row": range(4)}))
+    signed = Dataset({"id": [7, -1, 2**62 + 1], "position": range(3)})
+    assert columns(signed.join(wide, on="id", missing="null"))["row"] == [1, None, 0]
+    assert columns(wide.join(signed, on="id", missing="null"))["position"] == [2, 0, None, None]
+    with pytest.raises(TypeError, match="one type with spec="):
+        signed.join(wide, on=[], as_of="id")
+
+
 def test_an_encoded_key_of_text_is_not_joined_with_numbers():
     text = Dataset({"item": ["1"]})
     numbers = Dataset({"item": [1], "size": [2]})

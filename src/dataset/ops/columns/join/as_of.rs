@@ -149,6 +149,9 @@ impl TimeMatcher {
         if key.data_type.is_string() {
             key.data_type = DataType::Timestamp(TimeUnit::Microsecond, node.format.zone.as_deref().map(Into::into));
         }
+        if key.data_type.is_decimal() {
+            bail!(Type, "as_of cannot compare decimals, or uint64 with signed integers; give both one type with spec=");
+        }
         let clock = Clock::of(&key.data_type)?;
         let tolerance = match node.within {
             Some(Within::Interval(every)) => Some(Tolerance::new(&clock, every)?),

@@ -148,9 +148,13 @@ impl JoinKey {
     }
 }
 
-/// The type to convert `own` to for matching with `other`: text becomes timestamps, and dates take the other's zone.
+/// The type to convert `own` to for matching with `other`: text becomes timestamps, dates take the other's zone, and
+/// integers become decimals if no integer type can represent both sides.
 fn comparable_type(own: &DataType, other: &DataType) -> DataType {
+    const ANY_INTEGER: DataType = DataType::Decimal128(20, 0);
     match (own, other) {
+        (DataType::UInt64, signed) | (signed, DataType::UInt64) if signed.is_signed_integer() => ANY_INTEGER,
+        _ if own.is_integer() && other.is_decimal() => ANY_INTEGER,
         (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, Some(_))) => other.clone(),
         (text, DataType::Timestamp(_, zone)) if text.is_string() => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
