@@ -1,8 +1,13 @@
 //! Converts runs of elements between dtypes, rejecting values that would silently change.
 
 use std::fmt;
+use std::sync::Arc;
 
-use arrow_schema::TimeUnit;
+use arrow::compute::cast;
+use arrow::datatypes::{Float16Type, Float64Type};
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_schema::{DataType, TimeUnit};
 use half::{bf16, f16};
 
 use super::DType;
@@ -100,9 +105,27 @@ numbers!(f32, f64 => |value| match value {
 });
 numbers!(f16, bf16 => |value| {
     let (wide, _) = f64::nearest(value);
-    let narrow = Self::from_f64(wide);
+    let narrow = Self::from_f32(rounded_to_odd(wide));
     (narrow, narrow.is_finite() | !wide.is_finite())
 });
+
+/// Truncates to a float32, and sets its last bit if that is inexact. Rounding this again to a narrower float gives the
+/// value nearest to `wide`, which `half`'s `from_f64` does not. For a widened float32 both comparisons are constant.
+#[inline(always)]
+fn rounded_to_odd(wide: f64) -> f32 {
+    let nearest = wide as f32;
+    let is_above = f64::from(nearest).abs() > wide.abs();
+    let is_below = f64::from(nearest).abs() < wide.abs();
+    f32::from_bits((nearest.to_bits() - u32::from(is_above)) | u32::from(is_above | is_below))
+}
+
+/// Arrow's `cast`, except that a float64 is rounded only once on its way to float16.
+pub(crate) fn cast_array(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(match (values.as_primitive_opt::<Float64Type>(), to) {
+        (Some(wide), DataType::Float16) => Arc::new(wide.unary::<_, Float16Type>(|one| f16::nearest(one.into()).0)),
+        _ => cast(values, to)?,
+    })
+}
 
 impl Number for bool {
     #[inline(always)]

@@ -14,7 +14,7 @@ use arrow::buffer::Buffer;
 use arrow_array::ArrayRef;
 
 pub use convert::Scalar;
-pub(crate) use convert::{Converter, Number, with_number};
+pub(crate) use convert::{Converter, Number, cast_array, with_number};
 pub(crate) use dtype::NOT_A_TIME;
 pub use dtype::{DType, Element};
 pub(crate) use gather::{CACHE_LINE, gather, prefetch_row, scatter};

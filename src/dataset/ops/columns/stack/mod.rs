@@ -29,7 +29,7 @@ use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::{Block, typed_mut};
 use crate::source::fixed_bytes;
-use crate::tensor::DType;
+use crate::tensor::{DType, cast_array};
 use crate::type_name::type_name;
 
 /// Positions of a vector beyond this many have no name.
@@ -253,7 +253,7 @@ impl StackStep {
             values = level.items()?;
         }
         let width = values.len().checked_div(column.len()).unwrap_or(0);
-        let converted = cast(&values, &self.element)?;
+        let converted = cast_array(&values, &self.element)?;
         let is_lost = |&at: &usize| converted.is_null(at) && values.is_valid(at);
         let lost = (converted.null_count() > values.logical_null_count()).then(|| (0..values.len()).find(is_lost));
         if let Some(at) = lost.flatten().or(first_overflow(&values, &converted)?) {
