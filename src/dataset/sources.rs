@@ -90,6 +90,15 @@ impl Dataset {
         of_source(sources[0]).filter(|&first| sources.iter().all(|source| of_source(source) == Some(first)))
     }
 
+    /// Whether the column at `path` was parsed from CSV numbers with a decimal comma, in any source.
+    pub(super) fn has_decimal_comma(&self, path: &[String]) -> bool {
+        match (self.operator(), self.source_of(path)) {
+            (Operator::Scan(scanned), _) => scanned.files.has_decimal_comma(&path[0]),
+            (_, Some(source)) => self.parents().iter().any(|parent| parent.has_decimal_comma(&source)),
+            (_, None) => false,
+        }
+    }
+
     /// Reopens a dataset of CSV files that has no steps, so that it parses values with `options` where it has none.
     pub(super) fn with_csv_value_options(&self, options: CsvOptions) -> Result<Self> {
         let (Node::Scan(scan), Operator::Scan(scanned)) = (self.node(), self.operator()) else {

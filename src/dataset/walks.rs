@@ -41,6 +41,7 @@ impl Dataset {
             let own = match (self.node(), self.operator()) {
                 (Node::Cached(_) | Node::Robot(_), _) => return self.input().fingerprint(),
                 (Node::Scan(scan), Operator::Scan(scanned)) => scan.fingerprint(scanned)?,
+                (Node::Read(read), _) => json_hash(&Node::Read(read.without_syntax()))?,
                 (Node::Map(_) | Node::Custom(_), Operator::Step(bound)) => {
                     stable_hash([bound.step.fingerprint().unwrap_or_else(|| bound.step.describe())])
                 }
@@ -52,14 +53,15 @@ impl Dataset {
         once(&self.0.lazy.fingerprint, make).copied()
     }
 
-    /// What else a cache entry depends on: the modification times of files, and the code of functions. None if that is
-    /// unknown.
+    /// What else a cache entry depends on: the modification times of files, the code of functions, and the CSV options
+    /// of a preparation. None if that is unknown.
     fn stamp(&self) -> Option<u64> {
         *crate::memory::get_or_make(&self.0.lazy.stamp, || {
             let own = match (self.node(), self.operator()) {
                 (_, Operator::Scan(scanned)) => scanned.stamp(),
                 (Node::Map(map), _) => map.key.as_ref().map(|_| map.version)?,
                 (Node::Custom(custom), _) => custom.0.fingerprint().map(|_| 0)?,
+                (Node::Read(read), _) => json_hash(read).ok()?,
                 _ => 0,
             };
             let inputs: Vec<u64> = self.inputs().iter().map(Self::stamp).collect::<Option<_>>()?;

@@ -35,7 +35,7 @@ pub(crate) use self::files::notes::NOTE_PREFIX;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::files::opened::Opened;
 pub(crate) use self::formats::spill::Spill;
-pub(crate) use self::formats::text::is_null_cell;
+pub(crate) use self::formats::text::{is_null_cell, unformatted_number};
 pub(crate) use self::lake::{Lake, table_containing};
 pub(crate) use self::request::options::OpenOptions;
 pub(crate) use self::request::specs::DeclaredSpecs;
@@ -45,7 +45,9 @@ pub(crate) use self::schema::categories::with_categories;
 pub(crate) use self::schema::conform::{conform, conform_array};
 pub(crate) use self::schema::json::{is_json_text, json_at, json_text};
 pub(crate) use self::schema::long_integers;
-pub(crate) use self::schema::normal::{WHOLE_SECONDS, check, check_batched, check_column, normalize, unreadable};
+pub(crate) use self::schema::normal::{
+    WHOLE_SECONDS, check, check_batched, check_column, normalize, unreadable, with_read_error,
+};
 pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
 pub(crate) use self::schema::widen::{Conflict, widen_fields};
 #[cfg(feature = "media")]

@@ -15,7 +15,7 @@ use steps::Steps;
 
 use super::Dataset;
 use super::description::listed;
-use super::ops::columns::Read;
+use super::ops::columns::{CellSyntax, Read};
 use super::stored::StoredSchema;
 use crate::column::{FieldIndex, Names, innermost};
 use crate::error::{Error, ErrorKind, Result, error};
@@ -90,8 +90,8 @@ impl Preparation {
     /// the label's, is skipped. An absent input of `stack` is an error.
     pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
         let Prepared { steps, bound, .. } = &*self.0;
-        let csv = Read::csv_options(&steps.columns)?;
-        let data = csv.map_or_else(|| Ok(data.clone()), |csv| data.with_csv_value_options(csv))?;
+        let syntax = CellSyntax::of(&steps.columns)?;
+        let data = syntax.options.map_or_else(|| Ok(data.clone()), |csv| data.with_csv_value_options(csv))?;
         let given = data.schema();
         let training = steps.columns.fields();
         let given = FieldIndex::new(given.fields());
@@ -102,11 +102,14 @@ impl Preparation {
             return Err(error!(Key, "the data has none of the columns that the preparation takes: {expected}"));
         }
         let expected = FieldIndex::new(training);
+        // A short CSV file may not show that its `2.000` has a thousands separator.
+        let guesses_mark = data.csv_value_options().is_some_and(|own| own.decimal_comma.is_none());
         let is_mistyped = |leaf: &Names| {
             let (Some(ours), Some(theirs)) = (expected.field_at(leaf), given.field_at(leaf)) else { return false };
             let is_text = innermost(theirs.data_type()).is_string() && check_column(theirs, "").is_ok();
             let Meaning { day_first, is_year_first, .. } = Meaning::of(ours);
-            !is_text && (innermost(ours.data_type()).is_string() || day_first.is_some() || is_year_first)
+            let lacks_comma = guesses_mark && syntax.decimal_commas.contains(&leaf[0]) && !data.has_decimal_comma(leaf);
+            !is_text && (innermost(ours.data_type()).is_string() || day_first.is_some() || is_year_first || lacks_comma)
         };
         let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();
         let data = data.reading_as_text(&mistyped)?.only(present)?;
@@ -125,7 +128,7 @@ impl Preparation {
                 field.clone()
             }
         };
-        let types = Read::training_schema(training.iter().map(with_fractions).collect(), csv);
+        let types = syntax.stored_with(training.iter().map(with_fractions).collect());
         let data = data.then(Read(StoredSchema::new(types)))?;
         let info = data.info();
         // A step may lack a column that an earlier step computes, so the error also names the absent inputs.

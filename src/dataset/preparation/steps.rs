@@ -9,7 +9,7 @@ use crate::dataset::Dataset;
 use crate::dataset::expression::is_instant;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
-use crate::dataset::ops::columns::{Encode, Label, Read, ScaleNode};
+use crate::dataset::ops::columns::{CellSyntax, Encode, Label, ScaleNode};
 use crate::dataset::walks::json_hash;
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
@@ -57,8 +57,11 @@ impl Steps {
         let readable = fields.filter(|&field| check_column(field, "").is_ok());
         let csv = data.csv_value_options();
         let readable = with_date_orders(readable.cloned().collect(), data, &csv.unwrap_or_default())?;
+        let names = readable.iter().map(|field| field.name());
+        let decimal_commas =
+            names.filter(|&name| data.has_decimal_comma(std::slice::from_ref(name))).cloned().collect();
         Ok(Self {
-            columns: Read::training_schema(readable, csv),
+            columns: CellSyntax { options: csv, decimal_commas }.stored_with(readable),
             nodes: Vec::from_iter((!label.is_empty()).then(|| (label.into(), None))),
         })
     }

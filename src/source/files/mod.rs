@@ -10,6 +10,7 @@ pub(super) mod opened;
 mod prefetch;
 mod sizes;
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -57,6 +58,8 @@ pub(in crate::source) struct Provenance {
     pub table_version: Option<TableVersion>,
     /// The options that the files were parsed with, if they are CSV.
     pub csv: Option<CsvOptions>,
+    /// The CSV columns whose numbers had a decimal comma, whether it was requested or detected.
+    pub decimal_commas: HashSet<String>,
 }
 
 /// Where a section of the table is stored.
@@ -166,6 +169,10 @@ impl Files {
     /// The options that the files were parsed with, if they are CSV.
     pub fn csv_options(&self) -> Option<CsvOptions> {
         self.provenance.csv
+    }
+
+    pub fn has_decimal_comma(&self, column: &str) -> bool {
+        self.provenance.decimal_commas.contains(column)
     }
 
     /// Whether the file at this canonical path is one of the table's files.

@@ -1,5 +1,6 @@
 //! Opens a source's files, and unifies their schemas.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -124,6 +125,7 @@ fn open_locations(
     let mut fragments = Vec::new();
     let mut warnings = Vec::new();
     let mut cells_folder = None;
+    let mut decimal_commas = HashSet::new();
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;
         let remotes: Vec<_> = alike.iter_mut().map(|(file, _)| share_if_remote(file, disk.as_ref())).collect();
@@ -141,6 +143,7 @@ fn open_locations(
         }
         fragments.extend(contents.fragments);
         warnings.extend(contents.warnings);
+        decimal_commas.extend(contents.decimal_commas);
         cells_folder = cells_folder.or(contents.folder);
     }
     fragments.first().map_or(Ok(()), |fragment| skipped.check(fragment.reader.schema()))?;
@@ -166,8 +169,16 @@ fn open_locations(
         Some(&(_, first @ Format::Csv(csv))) if files.iter().all(|(_, format)| *format == first) => Some(csv),
         _ => None,
     };
-    opened.provenance =
-        Provenance { data_location, stamp, choice, training_split, paths, csv, ..Provenance::default() };
+    opened.provenance = Provenance {
+        data_location,
+        stamp,
+        choice,
+        training_split,
+        paths,
+        csv,
+        decimal_commas,
+        ..Provenance::default()
+    };
     Ok(opened)
 }
 

@@ -47,6 +47,8 @@ pub(in crate::source) struct Contents {
     pub warnings: Vec<Warning>,
     /// The folder that the paths in cells are relative to, if it is not the data files' folder.
     pub folder: Option<String>,
+    /// The columns whose numbers had a decimal comma.
+    pub decimal_commas: Vec<String>,
 }
 
 impl OpenContext<'_> {

@@ -146,8 +146,9 @@ const FORMATS: &[FormatEntry] = &[
 const PAGE_CODECS: [&str; 5] = ["snappy", "sz", "lz4", "br", "brotli"];
 
 fn open_text(context: &OpenContext) -> Result<Contents> {
-    let decoded = text::open(context.files, context.format, context.cache, context.options)?;
-    Ok(Contents { fragments: decoded.fragments, warnings: decoded.warnings, folder: None })
+    let text::Decoded { fragments, warnings, decimal_commas } =
+        text::open(context.files, context.format, context.cache, context.options)?;
+    Ok(Contents { fragments, warnings, folder: None, decimal_commas })
 }
 
 impl FormatEntry {

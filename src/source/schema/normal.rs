@@ -86,7 +86,7 @@ pub(in crate::source) fn ambiguous_text(name: &str, reason: &Error) -> Field {
 }
 
 /// Marks `field` so that reading it fails with this `reason`.
-pub(in crate::source) fn with_read_error(field: Field, reason: &Error) -> Field {
+pub(crate) fn with_read_error(field: Field, reason: &Error) -> Field {
     marked(field, READ_ERROR, reason)
 }
 

@@ -83,6 +83,49 @@ def test_a_csv_request_parses_numbers_as_the_training_file_did(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("options", "cells"),
+    [
+        ("decimal_comma", ["2.000", "1.234,5", "3,25 €"]),
+        ("", ["2.000", "1.234,5", "-0,5"]),
+        ("decimal_comma,null=9.999", ["2.000", "9.999", "7"]),
+        ("decimal_point", ["2.000", "1,234", "(5)"]),
+        ("percent=fraction", ["50%", "0.25", "NA"]),
+        ("percent=number", ["50%", " 7 "]),
+    ],
+)
+def test_text_in_a_record_is_the_number_that_it_was_in_the_training_file(tmp_path, options, cells):
+    file = tmp_path / "train.csv"
+    file.write_text("n;other\n" + "".join(f"{cell};1\n" for cell in cells), encoding="utf-8")
+    data = sheaf.Dataset(file, format=f"csv:{options}", columns=["n"])
+    assert rows(saved(data)([{"n": cell} for cell in cells])) == rows(data)
+
+
+def test_a_detected_decimal_comma_is_remembered_for_each_column(tmp_path):
+    data = sheaf.Dataset(written(tmp_path / "train.csv", "comma;point\n1,5;1.5\n"))
+    for prepare in saved(data), saved(sheaf.concat([data, data])):
+        for request in (
+            [{"comma": "2.000", "point": "2.000"}],
+            written(tmp_path / "a.csv", "comma,point\n2.000,2.000\n"),
+        ):
+            assert rows(prepare(request)) == [{"comma": 2000, "point": 2}]
+    assert rows(prepare([{"comma": 2.5}])) == [{"comma": 2.5}]
+    whole = saved(sheaf.Dataset(written(tmp_path / "whole.csv", "comma;whole\n1,5;7\n")))
+    assert rows(whole([{"whole": "2.000"}])) == [{"whole": 2000}]
+
+
+@pytest.mark.parametrize(("column", "text"), [("comma", "2.5"), ("point", "2,500"), ("point", "5%")])
+def test_a_number_that_training_gave_no_meaning_is_an_error(tmp_path, column, text):
+    prepare = saved(sheaf.Dataset(written(tmp_path / "train.csv", "comma;point\n1,5;1.5\n")))
+    with pytest.raises(sheaf.SheafError, match=f"'{column}', row 1.*as in training, found '{text}'"):
+        prepare({column: ["1", text]})[:]
+
+
+def test_a_numeric_null_marker_has_the_decimal_comma_of_its_column(tmp_path):
+    data = sheaf.Dataset(written(tmp_path / "train.csv", "n;m\n1,5;1\n-9,5;2\n"), format="csv:null=-9%2C5")
+    assert rows(saved(data)({"n": [-9.5, 9.5]})) == [{"n": None}, {"n": 9.5}]
+
+
 def test_decimals_from_a_database_are_trained_on_and_served():
     number = decimal.Decimal
     table = pa.table({"id": [number(2**60 + 1), number(7)], "price": [number("1.0"), number("3.0")]})

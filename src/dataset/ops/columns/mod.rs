@@ -4,6 +4,7 @@
 mod bound;
 mod cached;
 mod calendar;
+mod cell_syntax;
 #[cfg(feature = "text")]
 mod chat;
 #[cfg(feature = "text")]
@@ -33,6 +34,7 @@ mod tokenize_rows;
 pub(crate) use bound::{BoundStep, Custom};
 pub(crate) use calendar::Calendar;
 pub use calendar::CalendarFeature;
+pub(in crate::dataset) use cell_syntax::CellSyntax;
 #[cfg(feature = "text")]
 pub use chat::{Chat, EmptyChats};
 pub(crate) use compute::Compute;

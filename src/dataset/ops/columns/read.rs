@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::compute::{cast, nullif};
-use arrow::datatypes::Float64Type;
+use arrow::compute::cast;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
-use arrow_schema::{DataType, FieldRef, Fields, Metadata, Schema, SchemaRef};
+use arrow_array::{Array, ArrayRef, StringArray, new_null_array};
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use chrono::Datelike;
 use serde::{Deserialize, Serialize};
 
+use super::CellSyntax;
 use crate::column::{FieldIndex, Names, innermost, item_field, with_item};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
@@ -21,30 +21,21 @@ use crate::dataset::stored::StoredSchema;
 use crate::dataset::time::TextTimes;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
-use crate::source::{CsvOptions, is_null_cell};
+use crate::tensor::cast_array;
 use crate::time_text::{Moment, parse_column};
 use crate::type_name::type_name;
-
-/// The key in a training schema's metadata for the options of its CSV files.
-const CSV_KEY: &str = "sheaf.csv";
 
 /// The training schema. A leaf that only one side has is left unchanged.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Read(pub StoredSchema);
 
 impl Read {
-    /// `csv` has the options that decided the values of the training cells, if they came from CSV.
-    pub(in crate::dataset) fn training_schema(fields: Fields, csv: Option<CsvOptions>) -> SchemaRef {
-        let mut metadata = Metadata::default();
-        if let Some(csv) = csv {
-            metadata.insert(CSV_KEY, csv.to_strings().join(","));
+    /// The same step without its [`CellSyntax`], which is not part of a fingerprint.
+    pub(in crate::dataset) fn without_syntax(&self) -> Self {
+        match self.0.schema.metadata().is_empty() {
+            true => self.clone(),
+            false => Self(StoredSchema::new(Arc::new(Schema::new(self.0.schema.fields().clone())))),
         }
-        Arc::new(Schema::new_with_metadata(fields, metadata))
-    }
-
-    /// The options that were given to [`Self::training_schema`].
-    pub(in crate::dataset) fn csv_options(training: &Schema) -> Result<Option<CsvOptions>> {
-        training.metadata().get(CSV_KEY).map(|text| CsvOptions::default().parse(text)).transpose()
     }
 
     /// The leaves that are cast to the training types. Chat messages and tools are left out, since a template needs
@@ -77,12 +68,14 @@ impl Read {
         let training = self.0.schema.fields();
         let found = FieldIndex::new(before.schema.fields());
         let expected = FieldIndex::new(training);
-        let csv = Self::csv_options(&self.0.schema)?;
+        let syntax = CellSyntax::of(&self.0.schema)?;
         let convert = |path: Names| {
             let from = found.field_at(&path)?;
             let to = expected.field_at(&path)?;
             let is_nested = |field: &FieldRef| innermost(field.data_type()).is_nested();
-            let csv = csv.filter(|csv| before.coding(&path).is_none() && may_have_markers(from.data_type(), csv));
+            let csv = syntax
+                .of_column(&path[0])
+                .filter(|csv| before.coding(&path).is_none() && csv.applies_to(from.data_type()));
             if (from == to && csv.is_none()) || is_nested(from) || to.extension_type_name() == Some("arrow.json") {
                 return None;
             }
@@ -90,8 +83,7 @@ impl Read {
             let data_type = field.data_type().clone();
             let Meaning { day_first, is_year_first, .. } = Meaning::of(to);
             let read = move |values: &ArrayRef| {
-                let mut values =
-                    csv.map_or_else(|| Ok(values.clone()), |csv| without_markers(values, &data_type, &csv))?;
+                let mut values = csv.map_or_else(|| Ok(values.clone()), |csv| csv.normalize(values, &data_type))?;
                 if is_year_first && values.data_type().is_string() {
                     values = with_centuries(&values)?;
                 }
@@ -108,29 +100,6 @@ impl Read {
         let (info, conversions) = Conversions::bind(before, ReplaceDepth::Field, columns, |_, _| Ok(()))?;
         Ok((DatasetInfo { vocabularies: before.vocabularies.clone(), ..info }, conversions))
     }
-}
-
-fn numeric_markers(csv: &CsvOptions) -> impl Iterator<Item = f64> {
-    csv.null_words().filter_map(|word| word.parse().ok())
-}
-
-fn may_have_markers(data_type: &DataType, csv: &CsvOptions) -> bool {
-    data_type.is_string() || (data_type.is_numeric() && numeric_markers(csv).next().is_some())
-}
-
-/// Replaces with null each value that was null in a training column of type `to`, such as `NA` or a `null=` marker.
-fn without_markers(values: &ArrayRef, to: &DataType, csv: &CsvOptions) -> Result<ArrayRef> {
-    let is_marker = if values.data_type().is_string() {
-        BooleanArray::from_unary(cast(values, &DataType::Utf8View)?.as_string_view(), |text| {
-            let is_usual = if to.is_string() { text.is_empty() } else { is_null_cell(text.trim()) };
-            is_usual || csv.null_words().any(|word| word == text.trim())
-        })
-    } else {
-        let markers: Vec<f64> = numeric_markers(csv).collect();
-        let numbers = cast(values, &DataType::Float64)?;
-        BooleanArray::from_unary(numbers.as_primitive::<Float64Type>(), |number| markers.contains(&number))
-    };
-    Ok(nullif(values, &is_marker)?)
 }
 
 /// Rewrites `24/01/15` as `2024/01/15`, and leaves other text unchanged.
@@ -199,7 +168,7 @@ fn read_values_as(given: &ArrayRef, to: &DataType, day_first: Option<bool>) -> R
     let values = whole.and_then(Result::ok).unwrap_or_else(|| values.clone());
     let is_readable =
         is_instant(to) == is_instant(values.data_type()) || to.is_string() || values.null_count() == values.len();
-    let read = cast(&values, to).ok().filter(|_| is_readable);
+    let read = cast_array(&values, to).ok().filter(|_| is_readable);
     let read =
         read.ok_or_else(|| error!(Type, "expected {} as in training, found {}", type_name(to), type_name(from)))?;
     let may_lose = !from.is_string() && !to.is_floating() && !to.is_string() || is_instant(to);

@@ -40,6 +40,11 @@ pub(super) trait TextFormat: Sync {
         Vec::new()
     }
 
+    /// The names of the columns whose numbers have a decimal comma.
+    fn decimal_commas(&self, _stats: &Self::TypeStats) -> Vec<String> {
+        Vec::new()
+    }
+
     /// A detector for a row of totals, if files of this format may have one.
     fn totals(&self) -> Option<Totals> {
         None

@@ -22,10 +22,11 @@ use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::block_groups::{FileBlock, for_each_group};
-pub(crate) use self::csv::is_null as is_null_cell;
+pub(crate) use self::csv::{is_null as is_null_cell, unformatted_number};
 use self::format::TextFormat;
 pub(in crate::source) use self::json::{JsonDocuments, without_json_text};
-use self::store::{Decoded, RowStore};
+pub(in crate::source) use self::store::Decoded;
+use self::store::RowStore;
 use self::totals::Totals;
 use crate::error::{Result, bail, error};
 use crate::source::digest::hash_of;
@@ -94,7 +95,7 @@ fn read<F: TextFormat>(format: &F, files: &[&FoundFile], cache_entry: (&Cache, u
         file.blob.check_unchanged().map_err(|error| error.in_file(&file.name))?;
     }
     output.totals.map_or(Ok(()), |totals| totals.check(files))?;
-    output.store.finish(files, format.warnings(&types.stats, files))
+    output.store.finish(files, format.warnings(&types.stats, files), format.decimal_commas(&types.stats))
 }
 
 fn decode_all<'a, F: TextFormat>(types: &Types<F>, files: &[&FoundFile], mut output: Output<'a>) -> Result<Output<'a>> {

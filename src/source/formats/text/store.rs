@@ -23,6 +23,8 @@ use crate::warning::{Warning, WarningKind};
 pub(in crate::source) struct Decoded {
     pub fragments: Vec<Fragment>,
     pub warnings: Vec<Warning>,
+    /// The columns whose numbers had a decimal comma.
+    pub decimal_commas: Vec<String>,
 }
 
 /// The footer of a spilled file, which describes the source text.
@@ -30,6 +32,7 @@ pub(in crate::source) struct Decoded {
 struct Footer {
     files: Vec<FileContents>,
     warnings: Vec<CachedWarning>,
+    decimal_commas: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -135,18 +138,19 @@ impl<'a> RowStore<'a> {
         Ok(())
     }
 
-    pub fn finish(self, files: &[&FoundFile], warnings: Vec<Warning>) -> Result<Decoded> {
+    pub fn finish(self, files: &[&FoundFile], warnings: Vec<Warning>, decimal_commas: Vec<String>) -> Result<Decoded> {
         let Some(spill) = self.spill else {
             let readers =
                 self.in_memory.into_iter().map(|own| Arc::new(InMemoryTable::new(self.schema.clone(), own)) as _);
-            return Ok(Decoded { fragments: fragments(files, readers, &self.contents), warnings });
+            return Ok(Decoded { fragments: fragments(files, readers, &self.contents), warnings, decimal_commas });
         };
         let to_cached = |warning: &Warning| CachedWarning {
             cause: warning.cause().to_owned(),
             hint: warning.cure().to_owned(),
             file: files.iter().position(|file| warning.file() == Some(&file.name)).unwrap_or(0),
         };
-        let footer = Footer { files: self.contents, warnings: warnings.iter().map(to_cached).collect() };
+        let footer =
+            Footer { files: self.contents, warnings: warnings.iter().map(to_cached).collect(), decimal_commas };
         let spilled = spill.into_file(&serde_json::json!(footer).to_string())?;
         read_back(&spilled, files).ok_or_else(|| error!(Io, "the rewritten text cannot be read back"))
     }
@@ -167,7 +171,8 @@ fn read_back(spilled: &IpcFile, files: &[&FoundFile]) -> Option<Decoded> {
         Some(Warning::new(WarningKind::Data, cached.cause, cached.hint).in_file(&files.get(cached.file)?.name))
     };
     let warnings = footer.warnings.into_iter().map(warning).collect::<Option<_>>()?;
-    Some(Decoded { fragments: fragments(files, readers.into_iter(), &footer.files), warnings })
+    let fragments = fragments(files, readers.into_iter(), &footer.files);
+    Some(Decoded { fragments, warnings, decimal_commas: footer.decimal_commas })
 }
 
 fn fragments(

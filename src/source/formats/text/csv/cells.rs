@@ -11,7 +11,9 @@ use arrow_schema::DataType;
 
 use super::ambiguity::{CellKind, CellKinds, CommaPairs};
 use super::plain::Plain;
-use super::syntax::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, parse_bool, trimmed};
+use super::syntax::{
+    Formatted, MARKS, is_code, is_null, is_placeholder, number_in, parse_bool, trimmed, unformatted_number,
+};
 use crate::error::Result;
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
@@ -254,11 +256,7 @@ pub(super) fn convert_year_first<'a>(
 #[inline(always)]
 fn number<T: FromStr>(cell: &str, has_decimal_comma: bool, percent_as_fraction: bool) -> Option<T> {
     let unformatted = if has_decimal_comma { None } else { cell.parse().ok() };
-    unformatted.or_else(|| {
-        let mark = MARKS[usize::from(has_decimal_comma)];
-        let formatted = || Formatted::of(cell)?.plain(mark, percent_as_fraction).map(Into::into);
-        plain_number(cell, mark).or_else(formatted)?.parse().ok()
-    })
+    unformatted.or_else(|| unformatted_number(cell, has_decimal_comma, percent_as_fraction)?.parse().ok())
 }
 
 fn array_of<T: ArrowPrimitiveType>(values: impl ExactSizeIterator<Item = Option<T::Native>>) -> PrimitiveArray<T> {

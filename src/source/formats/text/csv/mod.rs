@@ -30,7 +30,7 @@ use self::plain::Plain;
 use self::rows::{Rows, line_breaks};
 use self::scanner::CsvScanner;
 use self::strings::{string_array, string_arrays};
-pub(crate) use self::syntax::is_null;
+pub(crate) use self::syntax::{is_null, unformatted_number};
 use self::syntax::{is_value, trimmed};
 use self::types::TypeResolver;
 use super::blocks::{NOT_UTF8, Splitter, Text, TextBlock, not_utf8};
@@ -63,6 +63,7 @@ struct ColumnStats {
     /// Which interpretation applies, once the type is resolved.
     second_interpretation: bool,
     is_year_first: bool,
+    has_decimal_comma: bool,
     /// The first cell that is not UTF-8.
     undecoded: Option<FileLine>,
 }
@@ -290,6 +291,7 @@ impl TextFormat for Csv<'_> {
                 repeated: None,
                 second_interpretation: false,
                 is_year_first: false,
+                has_decimal_comma: false,
                 undecoded: undecoded(position),
             });
         }
@@ -338,6 +340,9 @@ impl TextFormat for Csv<'_> {
             let resolved = self.resolve(column, &stats.ends, &resolver, files);
             column.second_interpretation = matches!(resolved, Ok((_, true)));
             column.is_year_first = matches!(resolver.is_year_first(&column.cells), Ok(true));
+            column.has_decimal_comma = resolved.as_ref().is_ok_and(|(field, is_comma)| {
+                field.data_type().is_numeric() && (*is_comma || resolver.inherits_decimal_comma(&column.cells))
+            });
             resolved.map_or_else(|why| unreadable(&column.name, &why), |(field, _)| field)
         };
         Ok(stats.columns.iter_mut().map(field).collect())
@@ -349,6 +354,10 @@ impl TextFormat for Csv<'_> {
             .iter()
             .flat_map(|column| [column.second_interpretation, column.is_year_first, column.cells.is_formatted])
             .collect()
+    }
+
+    fn decimal_commas(&self, stats: &TypeStats) -> Vec<String> {
+        stats.columns.iter().filter(|column| column.has_decimal_comma).map(|column| column.name.clone()).collect()
     }
 
     fn totals(&self) -> Option<Totals> {

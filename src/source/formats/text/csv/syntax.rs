@@ -1,5 +1,7 @@
 //! Recognizes nulls, booleans, numbers and codes in the text of one cell.
 
+use std::borrow::Cow;
+
 use crate::source::formats::text::numbers::plain_number;
 use crate::time_text::Moment;
 
@@ -43,6 +45,16 @@ pub(super) fn is_value(cell: &str) -> bool {
 pub(super) fn number_in(cell: &str) -> Option<f64> {
     let read = |cell: &str| MARKS.iter().find_map(|&mark| plain_number(cell, mark)?.parse().ok());
     read(cell).or_else(|| read(&Formatted::of(cell)?.number))
+}
+
+/// Rewrites a number in Rust's syntax, without its thousands separators and symbols.
+pub(crate) fn unformatted_number(
+    cell: &str,
+    has_decimal_comma: bool,
+    percent_as_fraction: bool,
+) -> Option<Cow<'_, str>> {
+    let mark = MARKS[usize::from(has_decimal_comma)];
+    plain_number(cell, mark).or_else(|| Formatted::of(cell)?.plain(mark, percent_as_fraction).map(Into::into))
 }
 
 /// Whether a cell is an id or a code, such as `007`, `K1A 0B1` or `05db9a64`, and so not a typo among integers.

@@ -140,6 +140,12 @@ impl<'a> TypeResolver<'a> {
         }
     }
 
+    /// Whether the numbers of a column show no decimal mark, and the table's other columns have decimal commas.
+    pub fn inherits_decimal_comma(&self, cells: &Cells) -> bool {
+        let Interpretations { only, differs, .. } = &cells.as_numbers;
+        only[0].is_none() && differs.is_none() && self.comma.requested.or(self.comma.proven) == Some(true)
+    }
+
     /// Rejects a column whose commas may separate labels.
     pub fn check_pairs(&self, cells: &Cells) -> Result<()> {
         let is_undecided = self.options.decimal_comma.is_none() && !self.has_semicolons && !cells.as_numbers.neither;
