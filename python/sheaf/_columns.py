@@ -20,6 +20,8 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _ZONED_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+#: What pyarrow raises for a pandas column that it cannot convert.
+CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError)
 
 Described = tuple[Literal["plain", "numbers", "time", "zoned", "masked", "text", "bytes", "objects"], object]
 
@@ -176,6 +178,18 @@ def columns_with_tools(frame: Array) -> dict[str, object] | None:
     if not any(column.dtype == object and _has_tools(column) for _, column in frame.items()):
         return None
     return {str(name): column for name, column in frame.reset_index(drop=not any(frame.index.names)).items()}
+
+
+def split_frame(frame: Array) -> dict[str, object]:
+    """Splits a pandas frame into pyarrow columns, and the pandas columns that pyarrow cannot convert."""
+    arrow = sys.modules["pyarrow"]
+    columns: dict[str, object] = {}
+    for name, column in frame.reset_index(drop=not any(frame.index.names)).items():
+        try:
+            columns[str(name)] = arrow.array(column)
+        except CONVERSION_ERRORS:
+            columns[str(name)] = column
+    return columns
 
 
 def _has_tools(column: Array) -> bool:

@@ -1,5 +1,6 @@
 """Classifies the source that a user passes to `Dataset`."""
 
+import types
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -7,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf._arguments import is_arrow_stream, is_collection, location
-from sheaf._columns import columns_with_tools
+from sheaf._columns import CONVERSION_ERRORS, columns_with_tools, split_frame
 from sheaf._frameworks import is_instance
 from sheaf._lakes import DeltaTable, IcebergTable
-from sheaf._types import ArrowStream, StrPath
+from sheaf._types import Array, ArrowStream, StrPath
 from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
@@ -37,13 +38,15 @@ Source: TypeAlias = (
 
 
 class DescribedSource(NamedTuple):
-    kind: Literal["location", "locations", "table", "stream", "arrays", "records"]
+    kind: Literal["location", "locations", "table", "stream", "arrays", "frame", "records"]
     contents: object
 
 
 def describe(source: object) -> DescribedSource:
     if (columns := columns_with_tools(source)) is not None:
-        return DescribedSource("arrays", columns)
+        return DescribedSource("frame", columns)
+    if is_instance(source, "pandas", "DataFrame") and is_arrow_stream(source):
+        return _describe_frame(source)
     if is_arrow_stream(source):
         # The attributes that give the size of an in-memory table in pyarrow, Polars and pandas.
         resident = any(hasattr(type(source), name) for name in ("nbytes", "estimated_size", "memory_usage"))
@@ -63,6 +66,17 @@ def describe(source: object) -> DescribedSource:
             return DescribedSource("records", items)
         return DescribedSource("locations", [location(one, expected) for one in items])
     return DescribedSource("location", [location(source, expected)])
+
+
+def _describe_frame(frame: Array) -> DescribedSource:
+    """Converts a pandas frame to Arrow, one column at a time if some column cannot be converted."""
+    try:
+        stream = frame.__arrow_c_stream__()
+    except CONVERSION_ERRORS:
+        if not frame.columns.is_unique:
+            raise
+        return DescribedSource("frame", split_frame(frame))
+    return DescribedSource("table", types.SimpleNamespace(__arrow_c_stream__=lambda: stream))
 
 
 def _is_of_datasets(source: object, *names: str) -> bool:

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, StructArray};
-use arrow_schema::Field;
+use arrow_array::{ArrayRef, RecordBatch, StructArray, new_null_array};
+use arrow_schema::{DataType, Field};
 
 use super::chats::as_json_text;
 use super::value::SampleValue;
 use super::walk::lay_out_column;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
+use crate::source::with_read_error;
 
 /// All the rows of one column.
 #[doc(hidden)]
@@ -26,6 +27,12 @@ impl ColumnValues {
             bail!(Value, "the dict has no columns");
         }
         Ok(side_by_side(columns, &[])?.into())
+    }
+
+    /// A placeholder for a column that cannot be converted. Only reading it fails, with this `reason`.
+    pub fn unreadable(reason: &Error, rows: usize) -> Self {
+        let field = with_read_error(Field::new("", DataType::Null, true), reason);
+        Self::Arrow(field, new_null_array(&DataType::Null, rows))
     }
 }
 

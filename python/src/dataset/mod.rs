@@ -66,10 +66,13 @@ impl CoreDataset {
     #[new]
     fn new(kind: &str, source: &Object<'_>, options: Options<'_>) -> Result<Self> {
         let is_small = kind == "location" && options.only_opens() && is_small_file(&source.get_item(0)?);
-        let builder = options.apply(builder_of(kind, source)?)?;
+        let builder = builder_of(kind, source, &options)?;
+        let builder = options.apply(builder)?;
         match kind {
             // A stream may call into Python, and some sources allow that only on the thread that created them.
-            "table" | "stream" | "arrays" | "records" | "sliced" => Ok(Self(source.py().detach(|| builder.open())?)),
+            "table" | "stream" | "arrays" | "frame" | "records" | "sliced" => {
+                Ok(Self(source.py().detach(|| builder.open())?))
+            }
             _ => run_interruptible_unless(is_small, source.py(), || builder.open()).map(Self),
         }
     }

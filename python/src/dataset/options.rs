@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use sheaf::{Dataset, DatasetBuilder, Every, GroupBy, Missing, SortFiles, Source};
 
-use super::columns::{source_of_dict, source_of_records};
+use super::columns::{Raise, source_of_dict, source_of_records};
 use super::sliced::source_of_sliced;
 use super::to_dataset;
 use super::vocabulary::to_vocabulary;
@@ -65,16 +65,18 @@ impl GroupOptions<'_> {
     }
 }
 
-pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
+pub fn builder_of(kind: &str, source: &Object<'_>, options: &Options<'_>) -> Result<DatasetBuilder> {
+    let raise = if options.columns.is_some() { Raise::WhenRead } else { Raise::AtOnce };
     Ok(match kind {
         "dataset" => to_dataset(source)?.with_options(),
         "location" => Dataset::builder(source.get_item(0)?.extract::<PathBuf>()?),
         "locations" => Dataset::builder(source.extract::<Vec<PathBuf>>()?),
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
-        "arrays" => Dataset::builder(source_of_dict(source)?),
+        "arrays" => Dataset::builder(source_of_dict(source, raise)?),
+        "frame" => Dataset::builder(source_of_dict(source, Raise::WhenRead)?),
         "sliced" => Dataset::builder(source_of_sliced(source)?),
-        "records" => Dataset::builder(source_of_records(source, None)?),
+        "records" => Dataset::builder(source_of_records(source, None, raise)?),
         other => bail!(Value, "'{other}' is not a kind of source"),
     })
 }

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use sheaf::{Inverted, Preparation};
 
 use super::CoreDataset;
-use super::columns::source_of_records;
+use super::columns::{Raise, source_of_records};
 use super::map::to_map;
 use super::vocabulary::word_to_python;
 use crate::Object;
@@ -30,7 +30,7 @@ impl CorePreparation {
     }
 
     fn apply_to_records(&self, records: &Object<'_>) -> Result<CoreDataset> {
-        let source = source_of_records(records, Some(&self.0.columns().collect::<Vec<_>>()))?;
+        let source = source_of_records(records, Some(&self.0.columns().collect::<Vec<_>>()), Raise::AtOnce)?;
         Ok(CoreDataset(records.py().detach(|| self.0.apply(source))?))
     }
 

@@ -15,7 +15,7 @@ use crate::dataset::fit::Fitted;
 use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::nested::{ReplaceDepth, leaf_paths, retyped};
 use crate::dataset::vocabulary::{Coding, Vocabulary};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
 use crate::source::check;
 
@@ -88,6 +88,15 @@ impl Dataset {
         let mut entries = entries.to_vec();
         entries.retain(|(path, vocabulary)| !vocabulary.is_of_dataset() || path.expand(&known, option).is_ok());
         let has_words = |path: &Names| leaf(path).is_string() || leaf(path).is_integer() || !is_readable(path);
+        let mut named = entries.iter().filter_map(|(path, _)| path.find(&known));
+        if let Some(path) = named.find(|path| has_float_or_time_intervals(leaf(path))) {
+            let error = error!(
+                Type,
+                "{option} cannot take intervals, as pandas.cut makes; name them first, with \
+                 pandas.cut(...).cat.rename_categories(str), or pass labels=False to pandas.cut for their numbers"
+            );
+            return Err(error.in_column(path.join(".")));
+        }
         let mut node = Encode::default();
         let mut as_text = Vec::new();
         for (path, vocabulary) in by_leaf(&entries, fields, option, has_words)? {
@@ -114,6 +123,13 @@ impl Dataset {
             false => self.then(node),
         }
     }
+}
+
+/// pandas stores intervals as their two ends. Integer ends can be encoded, like the fields of any struct.
+fn has_float_or_time_intervals(data_type: &DataType) -> bool {
+    let DataType::Struct(ends) = data_type else { return false };
+    ends.iter().map(|end| end.name().as_str()).eq(["left", "right"])
+        && ends.iter().all(|end| end.data_type().is_floating() || end.data_type().is_temporal())
 }
 
 impl Encode {
