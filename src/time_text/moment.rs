@@ -89,6 +89,11 @@ impl Moment {
         Some(Self { dates: [date; 2], ..self })
     }
 
+    /// Whether the time is finer than a microsecond.
+    pub fn has_nanoseconds(&self) -> bool {
+        self.time % 1000 != 0
+    }
+
     /// The local time as written, once the date is [resolved](Self::resolved).
     pub fn local(&self) -> Option<NaiveDateTime> {
         Some(NaiveDateTime::from(self.dates[0]?) + TimeDelta::nanoseconds(self.time))

@@ -1,11 +1,9 @@
 //! The date order and the zone of a text column, which one chunk alone may not determine.
 
-use std::sync::Arc;
-
 use arrow::compute::cast;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +14,7 @@ use crate::dataset::nested::column;
 use crate::dataset::scan::{pieces, scan};
 use crate::error::{Error, Result, error};
 use crate::source::{CsvOptions, is_null_cell};
-use crate::time_text::{Moment, Moments, ShortYears, YearPosition, parse_column};
+use crate::time_text::{Moment, Moments, ShortYears, YearPosition, moment_array, parse_column};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,31 +34,41 @@ impl TextTimes {
         Self { day_first: None, zone }
     }
 
-    /// Parses timestamps in the zone. With no zone, a UTC offset is an error.
+    /// Parses timestamps in the zone, to microseconds. With no zone, a UTC offset is an error.
     pub fn parse(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         let moments = parse_column(texts, self.day_first)?;
+        self.check_offsets(texts, &moments)?;
+        self.timestamps(texts, moments, TimeUnit::Microsecond)
+    }
+
+    /// Like [`Self::parse`], but in nanoseconds if the text has them. With `are_dates` and no zone, the
+    /// timestamps are the local times as written.
+    pub fn parse_exactly(&self, texts: &ArrayRef, are_dates: bool) -> Result<ArrayRef> {
+        let moments = parse_column(texts, self.day_first)?;
+        if !are_dates {
+            self.check_offsets(texts, &moments)?;
+        }
+        let has_nanoseconds = moments.iter().flatten().any(Moment::has_nanoseconds);
+        self.timestamps(texts, moments, if has_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond })
+    }
+
+    fn check_offsets(&self, texts: &ArrayRef, moments: &[Option<Moment>]) -> Result<()> {
         if self.zone.is_none()
             && let Some(row) = moments.iter().position(|moment| moment.is_some_and(|moment| moment.offset.is_some()))
         {
             return Err(mixed_zones(&format!("'{}'", array_value_to_string(texts, row)?)).at_row(row as u64));
         }
-        self.timestamps(texts, moments)
+        Ok(())
     }
 
-    /// Like [`Self::parse`], but with no zone the timestamps are the local times as written, to compare with dates.
-    pub fn parse_local(&self, texts: &ArrayRef) -> Result<ArrayRef> {
-        self.timestamps(texts, parse_column(texts, self.day_first)?)
-    }
-
-    fn timestamps(&self, texts: &ArrayRef, moments: Vec<Option<Moment>>) -> Result<ArrayRef> {
-        let zone: Option<Arc<str>> = self.zone.as_deref().map(Into::into);
-        let clock = Clock::of(&DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
+    fn timestamps(&self, texts: &ArrayRef, moments: Vec<Option<Moment>>, unit: TimeUnit) -> Result<ArrayRef> {
+        let clock = Clock::of(&DataType::Timestamp(unit, self.zone.as_deref().map(Into::into)))?;
         let tick = |moment: Moment| match moment.offset.filter(|_| clock.has_zone()) {
             Some(_) => moment.value(clock.data_type(), false),
             None => clock.tick(&moment.local()?),
         };
         let ticks = moments.into_iter().map(|moment| tick(moment?));
-        check_parsed(texts, Arc::new(ticks.collect::<TimestampMicrosecondArray>().with_timezone_opt(zone)))
+        check_parsed(texts, moment_array(ticks.collect(), clock.data_type())?)
     }
 }
 

@@ -177,3 +177,17 @@ def test_times_with_an_offset_do_not_join_times_with_none(zoned, by):
         with pytest.raises(sheaf.SheafError, match=r"column 't'.*UTC offset.*to_timestamp\(epoch\(x\)\)"):
             left.join(right, **by)[0]
     assert naive.compute({"t": "to_timestamp(epoch(t))"}).join(other, **by)[0]["y"] == 2
+
+
+@pytest.mark.parametrize("by", [{"as_of": "t"}, {"on": "t"}])
+def test_nanoseconds_in_text_are_matched_exactly(by):
+    texts = ["2024-01-01 09:00:00", "2024-01-01 09:00:00.000000001"]
+    times = Dataset({"t": nanoseconds(texts), "x": [0, 1]})
+    assert Dataset({"t": texts}).join(times, **by)[:]["x"].tolist() == [0, 1]
+    assert times.join({"t": texts, "y": [0, 1]}, **by)[:]["y"].tolist() == [0, 1]
+    assert Dataset({"t": texts}).join({"t": texts, "y": [0, 1]}, **by)[:]["y"].tolist() == [0, 1]
+    coarse = {"t": [dt.datetime(2024, 1, 1, 9)], "x": [0]}
+    exact = Dataset({"t": texts}).join(coarse, **by, missing="null")
+    assert pa.table(exact)["x"].to_pylist() == [0, 0 if "as_of" in by else None]
+    later = Dataset(coarse).join({"t": texts[1:], "y": [1]}, **by, missing="null")
+    assert pa.table(later)["y"].to_pylist() == [None]

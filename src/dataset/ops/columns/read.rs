@@ -194,5 +194,5 @@ fn read_times(texts: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Resul
         let found = array_value_to_string(texts, row)?;
         return Err(error!(Value, "expected a time with no offset as in training, found '{found}'").at_row(row as u64));
     }
-    format.parse(texts)
+    format.parse_exactly(texts, false)
 }

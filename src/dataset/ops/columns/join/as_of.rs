@@ -147,7 +147,9 @@ impl TimeMatcher {
             bail!(Type, "as_of expects times, found a vocabulary's codes; join before encoding");
         }
         if key.data_type.is_string() {
-            key.data_type = DataType::Timestamp(TimeUnit::Microsecond, node.format.zone.as_deref().map(Into::into));
+            key.data_type = DataType::Timestamp(TimeUnit::Nanosecond, node.format.zone.as_deref().map(Into::into));
+        } else if let (true, DataType::Timestamp(unit, _)) = (key.has_text, &mut key.data_type) {
+            *unit = TimeUnit::Nanosecond;
         }
         if key.data_type.is_decimal() {
             bail!(Type, "as_of cannot compare decimals, or uint64 with signed integers; give both one type with spec=");

@@ -30,6 +30,8 @@ pub(super) struct JoinKey {
     pub codings: [Option<Arc<Coding>>; 2],
     /// Whether either side has dates, which are in the zone of the other side's times.
     has_dates: bool,
+    /// Whether either side has text, whose times may be finer than the common type.
+    pub has_text: bool,
 }
 
 impl JoinKey {
@@ -73,17 +75,26 @@ impl JoinKey {
             }
         };
         let has_dates = [&ours, own_type].iter().any(|own| matches!(own, DataType::Date32 | DataType::Date64));
-        Ok(Self { theirs, data_type, codings, has_dates })
+        let has_text = ours.is_string() || own_type.is_string();
+        Ok(Self { theirs, data_type, codings, has_dates, has_text })
     }
 
-    /// Converts either dataset's keys to the common type. A time beyond its range, such as the year 9999 in
+    /// Converts either dataset's keys to the common type. A time that does not fit it, such as the year 9999 in
     /// nanoseconds, equals no time of the other side and becomes null.
     pub fn conform(&self, keys: &ArrayRef, day_first: Option<bool>) -> Result<ArrayRef> {
         let keys = self.conform_except_unit(keys, day_first)?;
-        Ok(if *keys.data_type() == self.data_type { keys } else { cast(&keys, &self.data_type)? })
+        if *keys.data_type() == self.data_type {
+            return Ok(keys);
+        }
+        let conformed = cast(&keys, &self.data_type)?;
+        if !matches!(keys.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)) {
+            return Ok(conformed);
+        }
+        let is_rounded = neq(&cast(&conformed, keys.data_type())?, &keys)?;
+        Ok(nullif(&conformed, &is_rounded)?)
     }
 
-    /// Like [`Self::conform`], but a timestamp may have a coarser unit than the common type, so that it stays in range.
+    /// Like [`Self::conform`], but a timestamp may have another unit than the common type, so that it stays exact.
     /// A date becomes its midnight in the other side's zone.
     ///
     /// If `day_first` is none, the order of day and month in text is inferred from `keys` alone.
@@ -91,7 +102,7 @@ impl JoinKey {
         match (keys.data_type(), &self.data_type) {
             (text, to) if text.is_string() && is_instant(to) => {
                 let format = TextTimes { day_first, ..TextTimes::compared_with(to) };
-                if self.has_dates { format.parse_local(keys) } else { format.parse(keys) }
+                format.parse_exactly(keys, self.has_dates)
             }
             (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, zone @ Some(_))) => {
                 Clock::of(&DataType::Timestamp(TimeUnit::Second, zone.clone()))?.midnights(keys)
